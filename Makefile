@@ -1,0 +1,46 @@
+# PYTHON=... uses an existing environment and installs nothing. ARGS=... passes flags on.
+VENV := .venv
+ifeq ($(origin PYTHON),command line)
+SETUP :=
+else
+PYTHON := $(VENV)/bin/python
+SETUP := $(VENV)/.installed
+endif
+export PYTHONPATH := $(CURDIR)/harness$(if $(PYTHONPATH),:$(PYTHONPATH))
+
+NATIVE_SOURCES = $(shell find kernels tests -name '*.cpp' -o -name '*.cu' -o -name '*.cuh' -o -name '*.h')
+CLANG_FORMAT = $(PYTHON) -c 'import clang_format; clang_format.clang_format()'
+SANITIZER = compute-sanitizer --error-exitcode 1 --kernel-name kns=fairlap
+
+.PHONY: bench report test lint format sanitize
+
+bench: $(SETUP)
+	$(PYTHON) -m fairlap run --report $(ARGS)
+
+report: $(SETUP)
+	$(PYTHON) -m fairlap report results/h100 $(ARGS)
+
+test: lint
+	$(PYTHON) -m pytest $(ARGS)
+
+lint: $(SETUP)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+	$(CLANG_FORMAT) --dry-run --Werror $(NATIVE_SOURCES)
+
+format: $(SETUP)
+	$(PYTHON) -m ruff format .
+	$(PYTHON) -m ruff check --fix .
+	$(CLANG_FORMAT) -i $(NATIVE_SOURCES)
+
+# Without torch's caching allocator each tensor is its own allocation, whose edges memcheck can see.
+sanitize: export PYTORCH_NO_CUDA_MEMORY_CACHING := 1
+sanitize: $(SETUP)
+	$(SANITIZER) --tool memcheck $(PYTHON) -m pytest -m sanitize --require-gpu $(ARGS)
+	$(SANITIZER) --tool racecheck $(PYTHON) -m pytest -m sanitize --require-gpu $(ARGS)
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	python3 -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

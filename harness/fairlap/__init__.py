@@ -1,0 +1,3 @@
+"""GPU kernels for LLM inference, verified and timed beside true baselines."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,3 @@
+from fairlap.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Pure functions from a stored run to tables of times and speedups."""

@@ -1,0 +1,88 @@
+"""A run's times and speedups, as data frames."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from fairlap.analysis.intervals import Estimate, estimate, speedup
+from fairlap.results.records import FamilyInfo, Run
+
+_CASE = ["family", "experiment", "case"]
+_TIME = ["median_us", "ci_low_us", "ci_high_us"]
+
+
+def time_table(run: Run) -> pd.DataFrame:
+    """A row per case, implementation and timer. Only `ok` rows have times."""
+    rows = []
+    for case in run.cases:
+        for one in case.measurements:
+            times = [np.nan] * 3
+            if one.status == "ok":
+                time = estimate(one.rounds, one.resolution_us)
+                times = [time.median, time.low, time.high]
+            outcome = [one.impl, one.timer, one.status, one.reason]
+            rows.append([case.family, case.experiment, case.case, *outcome, *times])
+    return pd.DataFrame(rows, columns=[*_CASE, "impl", "timer", "status", "reason", *_TIME])
+
+
+def part_table(run: Run) -> pd.DataFrame:
+    """A row per part, for the implementations that say how their time divides."""
+    rows = []
+    for case in run.cases:
+        for one in case.measurements:
+            for part, rounds in one.parts.items():
+                time = estimate(rounds, one.resolution_us)
+                place = [case.family, case.experiment, case.case, one.impl, one.timer, part]
+                rows.append([*place, time.median, time.low, time.high])
+    return pd.DataFrame(rows, columns=[*_CASE, "impl", "timer", "part", *_TIME])
+
+
+def fair_pairs(family: FamilyInfo) -> Iterator[tuple[str, str]]:
+    """(implementation, baseline) wherever both do the same job."""
+    device = {impl.name: impl.device for impl in family.implementations}
+    for impl in family.implementations:
+        if impl.reference or impl.covers != "compute":
+            continue
+        for baseline in family.baselines:
+            if baseline == impl.name:
+                break
+            # Code whose tensors are already on the host is spared the baseline's copies.
+            if impl.device == "cuda" or device[baseline] == "cpu":
+                yield impl.name, baseline
+
+
+def speedup_table(run: Run) -> pd.DataFrame:
+    """A row per case, fair pair and timer that both sides have, and were right under."""
+    pairs = {family.name: list(fair_pairs(family)) for family in run.header.families}
+    rows = []
+    for case in run.cases:
+        times: dict[str, dict[str, Estimate]] = defaultdict(dict)
+        for one in case.measurements:
+            if one.status == "ok":
+                times[one.impl][one.timer] = estimate(one.rounds, one.resolution_us)
+        place = [case.family, case.experiment, case.case, case.needed_bytes > 0]
+        for impl, baseline in pairs[case.family]:
+            for timer, time in times[impl].items():
+                if timer in times[baseline]:
+                    ratio = speedup(times[baseline][timer], time)
+                    rows.append(
+                        [*place, impl, baseline, timer, ratio.median, ratio.low, ratio.high]
+                    )
+    columns = [*_CASE, "has_work", "impl", "baseline", "timer", "speedup", "ci_low", "ci_high"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def summarise(speedups: pd.DataFrame) -> pd.DataFrame:
+    """Each speedup over the cases that have work to do. A loss is an interval wholly under 1."""
+    working = speedups[speedups["has_work"].astype(bool)]
+    groups = working.groupby(["family", "impl", "baseline", "timer"], sort=False)
+    return groups.agg(
+        cases=("speedup", "size"),
+        geometric_mean=("speedup", statistics.geometric_mean),
+        least=("speedup", "min"),
+        most=("speedup", "max"),
+        losses=("ci_high", lambda high: int((high < 1).sum())),
+    ).reset_index()

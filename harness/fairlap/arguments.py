@@ -1,0 +1,96 @@
+"""Validation that the public ops share. Every message names the argument."""
+
+import operator
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.dlpack import from_dlpack
+
+
+def as_tensor(name: str, value: Any, dtype: torch.dtype, *, written: bool = False) -> torch.Tensor:
+    """A torch view of any DLPack tensor, never a copy."""
+    if not isinstance(value, torch.Tensor):
+        value = _from_dlpack(name, value, written)
+    tensor: torch.Tensor = value
+    if tensor.dtype != dtype:
+        raise TypeError(f"{name} must be {dtype}, not {tensor.dtype}")
+    if tensor.device.type not in ("cpu", "cuda") or tensor.layout != torch.strided:
+        raise ValueError(f"{name} must be a dense tensor on the CPU or a CUDA device")
+    if tensor.data_ptr() % dtype.itemsize:
+        raise ValueError(f"{name} must start at a multiple of {dtype.itemsize} bytes")
+    return tensor
+
+
+def _from_dlpack(name: str, value: Any, written: bool) -> torch.Tensor:
+    if not hasattr(value, "__dlpack__"):
+        raise TypeError(f"{name} must be a tensor with DLPack support, not {type(value).__name__}")
+    # torch aborts the process on a negative stride, and ignores the read-only flag.
+    strides = getattr(value, "strides", ())
+    if isinstance(strides, tuple) and any(stride < 0 for stride in strides):
+        raise ValueError(f"{name} has a negative stride; pass a copy")
+    if written and isinstance(value, np.ndarray) and not value.flags.writeable:
+        raise ValueError(f"{name} is written in place, but is read-only")
+    try:
+        return from_dlpack(value)
+    except (BufferError, RuntimeError) as error:
+        raise TypeError(f"{name} cannot be shared through DLPack: {error}") from None
+
+
+def as_int(name: str, value: Any, *, least: int) -> int:
+    # Reading a CUDA scalar would synchronise.
+    if isinstance(value, bool | torch.Tensor) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an int, not {type(value).__name__}")
+    number = operator.index(value)
+    if number < least:
+        raise ValueError(f"{name} must be at least {least}, not {number}")
+    return number
+
+
+def common_device(tensors: Mapping[str, torch.Tensor]) -> torch.device:
+    (first_name, first), *others = tensors.items()
+    for name, tensor in others:
+        if tensor.device != first.device:
+            raise ValueError(f"{name} is on {tensor.device}, but {first_name} is on {first.device}")
+    return first.device
+
+
+def refuse_overlap(tensors: Mapping[str, torch.Tensor], written: tuple[str, ...]) -> None:
+    """No element of a written tensor may be another's, or its own twice. Interleaving is fine."""
+    spans = {
+        name: (tensor.data_ptr(), tensor.data_ptr() + span_bytes(tensor))
+        for name, tensor in tensors.items()
+        if tensor.numel()
+    }
+    for name in written:
+        if name not in spans:
+            continue
+        output, (start, stop) = tensors[name], spans[name]
+        if len(output) > 1 and output.stride(0) < output.numel() // len(output):
+            raise ValueError(f"{name} is written in place, but its rows overlap")
+        for other, (other_start, other_stop) in spans.items():
+            near = other != name and other_start < stop and start < other_stop
+            if near and np.shares_memory(_addresses(output), _addresses(tensors[other])):
+                raise ValueError(f"{name} is written in place, but overlaps {other}")
+
+
+def span_bytes(tensor: torch.Tensor) -> int:
+    """From a tensor's first byte to its last, gaps included."""
+    if tensor.is_contiguous():
+        return tensor.nbytes
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return (last + 1) * tensor.itemsize
+
+
+def _addresses(tensor: torch.Tensor) -> np.ndarray:
+    """An array with the tensor's addresses, for NumPy to reason about and never to read."""
+    layout = {
+        "data": (tensor.data_ptr(), True),
+        "shape": tuple(tensor.shape),
+        "strides": tuple(step * tensor.itemsize for step in tensor.stride()),
+        "typestr": f"|V{tensor.itemsize}",
+        "version": 3,
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=layout))

@@ -1,0 +1,8 @@
+"""The built-in families. Nothing else in the core names one."""
+
+from typing import Any
+
+from fairlap.family import Family
+from fairlap.ngram.family import NGRAM
+
+FAMILIES: dict[str, Family[Any]] = {family.name: family for family in (NGRAM,)}

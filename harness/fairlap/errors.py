@@ -1,0 +1,24 @@
+"""The errors that fairlap raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class FairlapError(Exception):
+    """The job cannot be done. The message names the place and the remedy."""
+
+
+class Skipped(Exception):
+    """A case or an implementation cannot run here, through no fault of its own."""
+
+    def __init__(self, reason: str, *, missing: str) -> None:
+        super().__init__(reason)
+        self.missing = missing  # what it lacks, as one word: "gpu", "trace"
+
+
+def unknown(kind: str, name: object, known: Iterable[object]) -> str:
+    """A message for a name that is not among `known`."""
+    names = [str(choice) for choice in known]
+    close = get_close_matches(str(name), names, n=1)
+    guess = f" Did you mean {close[0]!r}?" if close else ""
+    return f"unknown {kind} {name!r}.{guess} Choose from: {', '.join(names)}."

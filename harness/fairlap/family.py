@@ -1,0 +1,97 @@
+"""What a kernel family gives the harness: axes, workloads with an oracle, and implementations."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, Literal, TypeVar
+
+import msgspec
+import torch
+
+from fairlap.jit import Library
+from fairlap.launch import Launch
+
+Tensors = Mapping[str, torch.Tensor]
+AxesT = TypeVar("AxesT", bound=msgspec.Struct)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    """One case's data, on the host, and how to tell a right answer."""
+
+    inputs: Tensors  # must come through a call unchanged
+    outputs: Tensors  # as they are on entry: poison, or the state that the op updates
+    params: Mapping[str, Any]  # the arguments that are not tensors
+    check: Callable[[Tensors], str | None]  # given the outputs, says what is wrong with them
+    valid_bytes: int  # the input without padding: what read_floor reads
+    needed_bytes: int  # what even a perfect implementation reads; 0 where there is no work
+    idempotent: bool = True  # a second call on the first one's outputs repeats it
+
+
+class Inputs(dict[str, Any]):
+    """A workload's inputs, outputs and params by name, with the tensors on `device`."""
+
+    def __init__(self, values: Mapping[str, Any], device: torch.device, valid_bytes: int) -> None:
+        super().__init__(values)
+        self.device = device
+        self.valid_bytes = valid_bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Implementation:
+    name: str
+    summary: str
+    prepare: Callable[[Inputs], Launch]  # untimed; the launch that it returns is timed
+    device: Literal["cpu", "cuda"]  # where its tensors are
+    covers: Literal["compute", "transfers", "both"] = "compute"  # what its time includes
+    libraries: tuple[Library, ...] = ()  # built in parallel before the run
+    reference: bool = False  # does not do the job, so it is in no speedup and writes no output
+    on_request: bool = False  # runs only where an experiment or --only names it
+
+    @property
+    def timers(self) -> tuple[str, ...]:
+        on_device = self.device == "cuda" and self.covers == "compute"
+        return ("cold", "warm", "wall") if on_device else ("wall",)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family(Generic[AxesT]):
+    name: str
+    summary: str
+    axes: type[AxesT]  # its fields are the axes, and its types validate experiments
+    # (axes, seed, what `readers` returned) -> the workload. Raises Skipped for want of a file.
+    generate: Callable[[AxesT, int, Mapping[str, Any]], Workload]
+    footprint: Callable[[AxesT], int]  # the bytes of a workload's tensors, without making them
+    implementations: tuple[Implementation, ...]
+    # Weakest first: a baseline is itself compared only with those before it.
+    baselines: tuple[str, ...]
+    readers: Mapping[str, Callable[[Path], Any]] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)  # of axes
+
+    def __post_init__(self) -> None:
+        doing_the_job = {impl.name for impl in self.implementations if not impl.reference}
+        if false_baselines := set(self.baselines) - doing_the_job:
+            raise ValueError(f"a baseline must do the whole job: {sorted(false_baselines)}")
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    axes: msgspec.Struct
+
+
+def equal_to(expected: Tensors) -> Callable[[Tensors], str | None]:
+    """A check for outputs that have one right answer."""
+
+    def check(outputs: Tensors) -> str | None:
+        for name, right in expected.items():
+            differing = (outputs[name] != right).nonzero()
+            if len(differing):
+                slot = tuple(differing[0].tolist())
+                return (
+                    f"{name}{list(slot)} is {outputs[name][slot].item()}, not "
+                    f"{right[slot].item()} ({len(differing)} of {right.numel()} slots differ)"
+                )
+        return None
+
+    return check

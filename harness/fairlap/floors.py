@@ -1,0 +1,33 @@
+"""The two floors that any family can show beside its kernels."""
+
+import torch
+
+from fairlap.family import Implementation, Inputs
+from fairlap.launch import Launch
+from fairlap.timing.device import DEVICE_LIBRARY, empty_launch, streaming_read
+
+
+def _prepare_read(inputs: Inputs) -> Launch:
+    # Packed end to end, so that no layout of the same bytes could be read faster.
+    tensors = [value for value in inputs.values() if isinstance(value, torch.Tensor)]
+    packed = torch.cat([tensor.reshape(-1).view(torch.uint8) for tensor in tensors])
+    return streaming_read(packed[: inputs.valid_bytes])
+
+
+EMPTY_LAUNCH = Implementation(
+    name="empty_launch",
+    summary="A kernel that does nothing: the least that any launch costs.",
+    prepare=lambda inputs: empty_launch(inputs.device),
+    device="cuda",
+    libraries=(DEVICE_LIBRARY,),
+    reference=True,
+)
+
+READ_FLOOR = Implementation(
+    name="read_floor",
+    summary="A streaming read of as many bytes as the valid input holds.",
+    prepare=_prepare_read,
+    device="cuda",
+    libraries=(DEVICE_LIBRARY,),
+    reference=True,
+)

@@ -1,0 +1,51 @@
+"""A source file with C entry points, built when first used."""
+
+import ctypes
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from fairlap.jit.cache import build
+from fairlap.jit.toolchain import Compiler, cuda_compiler, host_compiler
+
+
+@dataclass(frozen=True)
+class Library:
+    """A `.cpp` file for the host compiler, or a `.cu` file for nvcc."""
+
+    source: Path
+
+    def compiler(self, device: torch.device | None = None) -> Compiler:
+        """CUDA sources are built for `device`, or for the current one."""
+        if self.source.suffix != ".cu":
+            return host_compiler()
+        major, minor = torch.cuda.get_device_capability(device)
+        return cuda_compiler(f"sm_{major}{minor}")
+
+    def load(self, device: torch.device | None = None) -> ctypes.CDLL:
+        return _load(self.source, self.compiler(device))
+
+    def entry(self, name: str, device: torch.device | None = None) -> Any:
+        """The function `const char* name(void* arguments, void* stream)`: null, or an error."""
+        function = getattr(self.load(device), name)
+        function.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
+        function.restype = ctypes.c_char_p
+        return function
+
+
+@cache
+def _load(source: Path, compiler: Compiler) -> ctypes.CDLL:
+    return ctypes.CDLL(str(build(source, compiler)))
+
+
+def build_all(libraries: Iterable[Library]) -> None:
+    """Fills the cache, one compiler a core."""
+    compilers = {library.source: library.compiler() for library in libraries}
+    with ThreadPoolExecutor(len(psutil.Process().cpu_affinity())) as pool:
+        list(pool.map(build, compilers, compilers.values()))

@@ -1,0 +1,44 @@
+"""The axes of an n-gram experiment."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from fairlap.ngram.problem import MAX_ROW_TOKENS
+
+Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
+
+# How far a planted occurrence, with its drafts, keeps from the end of the region that it is near.
+MARGIN = 4
+
+
+class Axes(Struct, kw_only=True, frozen=True):
+    batch: Count
+    seq_len: Count  # prompt tokens a row
+    generated: Count = 20
+    source: Literal["planted", "generated", "trace"] = "planted"
+    # Only for planted rows. High is near the start and low near the end; input is the prompt and
+    # pre the generated tokens.
+    hit: Literal["high_input", "high_pre", "low_input", "low_pre", "none"] | None = None
+    threshold: Annotated[int, Meta(ge=0, le=2**62)] = 8192
+    max_ngram_size: Count = 3
+    drafts: Count = 10
+    op: Literal["ngram_match", "ngram_match_split", "hybrid_mtp_ngram"] = "ngram_match"
+
+    def __post_init__(self) -> None:
+        if self.seq_len + self.generated > MAX_ROW_TOKENS:
+            raise ValueError(f"seq_len + generated is over the limit of {MAX_ROW_TOKENS:,} tokens")
+        if self.source != "planted":
+            if self.hit is not None:
+                raise ValueError(f"hit applies to planted rows. Remove it for source {self.source}")
+            return
+        if self.hit is None:
+            raise ValueError('planted rows need a hit. Add one, such as hit = "low_input"')
+        planted = self.max_ngram_size + self.drafts + 2 * MARGIN
+        least = {
+            "seq_len": planted if self.hit.endswith("input") else 1,
+            "generated": self.max_ngram_size + 1 + (planted if self.hit.endswith("pre") else 0),
+        }
+        for axis, tokens in least.items():
+            if getattr(self, axis) < tokens:
+                raise ValueError(f"no room for the pattern. Raise {axis} to at least {tokens}")

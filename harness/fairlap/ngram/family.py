@@ -1,0 +1,74 @@
+"""The n-gram family, as the harness sees it."""
+
+from typing import Any
+
+from fairlap.family import Family, Implementation, Inputs
+from fairlap.floors import EMPTY_LAUNCH, READ_FLOOR
+from fairlap.launch import Launch
+from fairlap.ngram.axes import Axes
+from fairlap.ngram.backends import BACKENDS, COPY_ONLY, Backend
+from fairlap.ngram.problem import describe
+from fairlap.ngram.trace import read_trace
+from fairlap.ngram.workloads import footprint, generate
+
+
+def _implementation(
+    name: str, summary: str, backend: Backend | None = None, **traits: Any
+) -> Implementation:
+    chosen = backend or BACKENDS[name]
+
+    def prepare(inputs: Inputs) -> Launch:
+        return chosen.bind(describe(inputs["op"], inputs))
+
+    return Implementation(
+        name=name,
+        summary=summary,
+        prepare=prepare,
+        device=chosen.device,
+        libraries=chosen.libraries,
+        **traits,
+    )
+
+
+NGRAM = Family(
+    name="ngram",
+    summary="N-gram drafting for speculative decoding, under FastDeploy's token budget.",
+    axes=Axes,
+    generate=generate,
+    footprint=footprint,
+    readers={"trace": read_trace},
+    units={"batch": "rows", "seq_len": "tokens", "generated": "tokens", "threshold": "tokens"},
+    baselines=("cpu_serial", "cpu_tuned", "cpu_roundtrip", "cpu_roundtrip_pinned", "gpu_two_phase"),
+    implementations=(
+        _implementation(
+            "gpu_fused", "One launch and one pass for all n, rows split across blocks."
+        ),
+        _implementation("gpu_two_phase", "The RFC's design: a block a row, then a budget kernel."),
+        _implementation(
+            "gpu_two_phase_generic", "gpu_two_phase without specialisation.", on_request=True
+        ),
+        _implementation(
+            "gpu_two_phase_no_exit", "gpu_two_phase without early exit.", on_request=True
+        ),
+        _implementation("gpu_two_phase_plain", "gpu_two_phase with neither.", on_request=True),
+        _implementation("cpu_serial", "The production algorithm: one thread, a scan per n."),
+        _implementation("cpu_tuned", "One pass, SIMD, and threads where they pay."),
+        _implementation(
+            "cpu_roundtrip",
+            "Copy to new pageable host memory, cpu_serial, copy back.",
+            covers="both",
+        ),
+        _implementation(
+            "cpu_roundtrip_pinned", "The same through a reused pinned buffer.", covers="both"
+        ),
+        _implementation(
+            "copy_only",
+            "The copies of cpu_roundtrip, with no compute.",
+            COPY_ONLY,
+            covers="transfers",
+            reference=True,
+        ),
+        READ_FLOOR,
+        EMPTY_LAUNCH,
+    ),
+)

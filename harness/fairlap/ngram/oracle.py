@@ -1,0 +1,108 @@
+"""The ops in NumPy, read straight off docs/ngram.md. It shares no code with the kernels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Hit:
+    n: int
+    region: Literal["prompt", "history"]
+    start: int
+
+
+@dataclass(frozen=True)
+class Answer:
+    draft_tokens: np.ndarray
+    seq_lens_this_time: np.ndarray
+    hits: dict[int, Hit | None]  # for each row that the budget lets search
+    needed_tokens: int  # the fewest that any search must read to be sure of its answer
+
+
+def solve(op: str, arguments: Mapping[str, Any], threshold: int) -> Answer:
+    """`arguments` are the op's, as arrays and ints. They are not changed."""
+    hybrid = op == "hybrid_mtp_ngram"
+    drafts = np.array(arguments["draft_tokens"])
+    lengths = np.array(arguments["seq_lens_this_time"])
+    batch, width = drafts.shape
+
+    def column(name: str) -> list[int]:
+        return list(map(int, np.ravel(arguments[name]))) if name in arguments else [0] * batch
+
+    owns, steps = column("seq_lens_this_time"), column("step_idx")
+    encoders, decoders = column("seq_lens_encoder"), column("seq_lens_decoder")
+    prompt_lens, input_lens = column("prompt_lens"), column("input_ids_len")
+    max_dec_lens, draft_nums = column("max_dec_len"), column("draft_token_num")
+
+    spare = threshold - sum(e > 0 or d > 0 for e, d in zip(encoders, decoders, strict=True))
+    hits: dict[int, Hit | None] = {}
+    needed = 0
+    for row, own in enumerate(owns):
+        if hybrid:
+            generated = arguments["pre_ids"][row]
+        else:
+            prompt, generated = np.split(
+                arguments["token_ids_all"][row], [max(prompt_lens[row], 0)]
+            )
+        if op != "ngram_match":
+            prompt = arguments["input_ids"][row][: max(input_lens[row], 0)]
+        lag = 0 if op == "ngram_match" else 1
+        step = max(min(steps[row], len(generated) - lag), 0)
+
+        if hybrid:
+            spare -= max(own, 0)
+            first, asked = own, arguments["max_draft_tokens"] - own + 1
+            if own <= 0:
+                continue
+        elif encoders[row] > 0:
+            spare -= max(own, 0)
+            continue
+        elif decoders[row] == 0:
+            lengths[row] = 0
+            continue
+        else:
+            first, asked = 1, draft_nums[row]
+            lengths[row] = 1
+        cap = min(asked, max_dec_lens[row] - step - 1, width - first)
+        if cap <= 0:
+            continue
+        spare += hybrid
+        if spare <= 1:
+            continue
+
+        regions = {"prompt": prompt, "history": generated[:step]}
+        longest = min(arguments["max_ngram_size"], step)
+        sizes = range(longest, arguments.get("min_ngram_size", 1) - 1, -1)
+        hit = hits[row] = _search(prompt, generated[:step], generated[: step + lag], sizes)
+        if hit and hit.n == longest:
+            needed += hit.start + hit.n + (len(prompt) if hit.region == "history" else 0)
+        elif sizes:
+            needed += len(prompt) + step
+        if hit:
+            granted = regions[hit.region][hit.start + hit.n :][: min(cap, spare)]
+            drafts[row, first : first + len(granted)] = granted
+            lengths[row] = first + len(granted)
+            spare -= len(granted)
+    return Answer(drafts, lengths, hits, needed)
+
+
+def _search(prompt: np.ndarray, history: np.ndarray, known: np.ndarray, sizes: range) -> Hit | None:
+    for n in sizes:
+        if (start := _leftmost(prompt, known[-n:])) is not None:
+            return Hit(n, "prompt", start)
+        if (start := _leftmost(history, known[-n:])) is not None:
+            return Hit(n, "history", start)
+    return None
+
+
+def _leftmost(region: np.ndarray, pattern: np.ndarray) -> int | None:
+    """The first start of an occurrence that a token follows."""
+    starts = np.flatnonzero(region[: max(len(region) - len(pattern), 0)] == pattern[0])
+    for offset in range(1, len(pattern)):
+        if not len(starts):
+            break
+        starts = starts[region[starts + offset] == pattern[offset]]
+    return int(starts[0]) if len(starts) else None

@@ -1,0 +1,137 @@
+"""Turns a request into a plan, refusing what cannot be done before anything is allocated."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fairlap.errors import FairlapError, unknown
+from fairlap.experiment import Experiment
+from fairlap.family import Family, Implementation
+from fairlap.jit import Library
+from fairlap.memory import refuse_oversized
+from fairlap.results import records
+from fairlap.results.provenance import collect_provenance
+from fairlap.timing.device import why_no_gpu
+from fairlap.timing.sampling import FULL, QUICK
+from fairlap.timing.timers import timer_libraries
+
+
+@dataclass(frozen=True)
+class Plan:
+    experiments: Sequence[Experiment]
+    settings: records.Settings
+    data: Mapping[str, Any]  # what the families' readers made of the user's files
+    no_gpu: str | None  # why GPU implementations are skipped, if they are
+
+    def chosen(self, experiment: Experiment) -> list[Implementation]:
+        return _chosen(experiment, self.settings.only)
+
+    def runnable(self, experiment: Experiment) -> list[Implementation]:
+        return [impl for impl in self.chosen(experiment) if impl.device == "cpu" or not self.no_gpu]
+
+    @property
+    def implementations(self) -> list[Implementation]:
+        return [impl for experiment in self.experiments for impl in self.runnable(experiment)]
+
+    @property
+    def uses_gpu(self) -> bool:
+        return any(impl.device == "cuda" for impl in self.implementations)
+
+    @property
+    def libraries(self) -> list[Library]:
+        own = [library for impl in self.implementations for library in impl.libraries]
+        return list(dict.fromkeys([*own, *timer_libraries(self.uses_gpu)]))
+
+    def header(self) -> records.Header:
+        return records.Header(
+            provenance=collect_provenance(self.libraries, self.uses_gpu),
+            settings=self.settings,
+            families=[_describe_family(family) for family in _families(self.experiments)],
+            experiments=[
+                records.ExperimentInfo(
+                    name=experiment.name,
+                    family=experiment.family.name,
+                    title=experiment.title,
+                    description=experiment.description,
+                    swept=list(experiment.swept),
+                    cases=[case.name for case in experiment.cases],
+                )
+                for experiment in self.experiments
+            ],
+        )
+
+
+def make_plan(
+    experiments: Sequence[Experiment],
+    *,
+    only: Sequence[str] = (),
+    files: Mapping[str, Path] | None = None,
+    quick: bool = False,
+    require_gpu: bool = False,
+    seed: int = 0,
+    note: str = "",
+) -> Plan:
+    families = _families(experiments)
+    known = dict.fromkeys(impl.name for family in families for impl in family.implementations)
+    for name in only:
+        if name not in known:
+            raise FairlapError(f"--only: {unknown('implementation', name, known)}")
+    no_gpu = why_no_gpu()
+    if no_gpu and require_gpu:
+        raise FairlapError(f"--require-gpu: {no_gpu}. Use a GPU machine, or drop the flag.")
+
+    readers = {kind: read for family in families for kind, read in family.readers.items()}
+    used = {kind: path for kind, path in (files or {}).items() if kind in readers}
+    plan = Plan(
+        experiments=[experiment for experiment in experiments if _chosen(experiment, only)],
+        data={kind: readers[kind](path) for kind, path in used.items()},
+        settings=records.Settings(
+            seed=seed,
+            quick=quick,
+            sampling=QUICK if quick else FULL,
+            only=list(only),
+            data=[_describe_file(kind, path) for kind, path in used.items()],
+            note=note,
+        ),
+        no_gpu=no_gpu,
+    )
+    if not plan.implementations:
+        raise FairlapError(f"nothing to measure: {no_gpu}. Choose a CPU implementation too.")
+    for experiment in plan.experiments:
+        refuse_oversized(experiment, plan.runnable(experiment))
+    return plan
+
+
+def _chosen(experiment: Experiment, only: Sequence[str]) -> list[Implementation]:
+    names = only or experiment.implementations
+    return [impl for impl in experiment.family.implementations if impl.name in names]
+
+
+def _families(experiments: Sequence[Experiment]) -> list[Family[Any]]:
+    return list({experiment.family.name: experiment.family for experiment in experiments}.values())
+
+
+def _describe_file(kind: str, path: Path) -> records.DataFile:
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return records.DataFile(kind=kind, name=path.name, sha256=digest)
+
+
+def _describe_family(family: Family[Any]) -> records.FamilyInfo:
+    return records.FamilyInfo(
+        name=family.name,
+        implementations=[
+            records.ImplementationInfo(
+                name=impl.name,
+                summary=impl.summary,
+                device=impl.device,
+                covers=impl.covers,
+                reference=impl.reference,
+            )
+            for impl in family.implementations
+        ],
+        baselines=list(family.baselines),
+        units=dict(family.units),
+    )

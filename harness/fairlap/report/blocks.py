@@ -1,0 +1,38 @@
+"""The parts of a report, as plain text. Each output format does its own escaping."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+    labels: int = 1  # how many leading columns hold text; the rest hold numbers
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Figure:
+    file: str
+    description: str
+    svg: bytes
+
+
+Block = Paragraph | Bullets | Table | Figure
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: list[Block]

@@ -1,0 +1,102 @@
+"""Data frames -> tables of text."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from fairlap.analysis.tables import summarise
+from fairlap.report.blocks import Table
+from fairlap.report.numbers import number, with_interval
+from fairlap.results.records import FamilyInfo
+
+TIMERS = ("cold", "warm", "wall")
+_ABSENT = "–"
+
+
+def role(name: str, reference: bool, baselines: Sequence[str]) -> str:
+    return "reference" if reference else "baseline" if name in baselines else "contender"
+
+
+def summary(family: FamilyInfo, speedups: pd.DataFrame) -> Table:
+    ranges = summarise(speedups[speedups["family"] == family.name])
+    rows = [
+        [
+            *(row["impl"], row["baseline"], row["timer"]),
+            *(f"{number(row[column])}×" for column in ("geometric_mean", "least", "most")),
+            f"{row['losses']} of {row['cases']}",
+        ]
+        for row in ranges.to_dict("records")
+    ]
+    header = ["implementation", "over", "timer", "geometric mean", "least", "most", "slower in"]
+    return Table(f"{family.name}: speedups", header, rows, labels=3)
+
+
+def overview(family: FamilyInfo, experiment: str, times: pd.DataFrame) -> Table:
+    """An experiment's medians, under the one timer that CPU and GPU code share."""
+    computing = [
+        i.name for i in family.implementations if i.covers == "compute" and not i.reference
+    ]
+    shown = times[(times["experiment"] == experiment) & times["impl"].isin(computing)]
+    return _pivot(
+        f"{experiment}: µs, wall timer",
+        shown[(shown["timer"] == "wall") & (shown["status"] != "skipped")],
+        ["case"],
+        lambda row: row["impl"],
+        lambda row: number(row["median_us"]) if row["status"] == "ok" else row["status"],
+    )
+
+
+def time_tables(times: pd.DataFrame) -> Iterator[Table]:
+    for timer in TIMERS:
+        timed = times[times["timer"] == timer]
+        ran = timed.loc[timed["status"] != "skipped", "impl"]
+        if len(ran):
+            caption = f"Time in µs, {timer} timer"
+            shown = timed[timed["impl"].isin(ran)]
+            table = _pivot(caption, shown, ["case"], lambda row: row["impl"], _time_cell)
+            yield replace(table, folded=timer == "warm")
+
+
+def speedup_tables(speedups: pd.DataFrame) -> Iterator[Table]:
+    """A table an implementation. All but the first are folded away."""
+    for index, (impl, rows) in enumerate(speedups.groupby("impl", sort=False)):
+        marked = rows.assign(case=rows["case"].where(rows["has_work"], rows["case"] + " (no work)"))
+        table = _pivot(
+            f"Speedup of {impl}",
+            marked,
+            ["case"],
+            lambda row: f"over {row['baseline']} ({row['timer']})",
+            lambda row: with_interval(row["speedup"], row["ci_low"], row["ci_high"], "×"),
+        )
+        yield replace(table, folded=index > 0)
+
+
+def part_tables(parts: pd.DataFrame) -> Iterator[Table]:
+    for timer, rows in parts.groupby("timer", sort=False):
+        caption = f"Where the time goes, in µs, {timer} timer"
+        table = _pivot(caption, rows, ["case", "impl"], lambda row: row["part"], _time_cell)
+        yield replace(table, folded=True)
+
+
+def _time_cell(row: Any) -> str:
+    if row.get("status", "ok") != "ok":
+        return str(row["status"])
+    return with_interval(row["median_us"], row["ci_low_us"], row["ci_high_us"])
+
+
+def _pivot(
+    caption: str,
+    frame: pd.DataFrame,
+    labels: list[str],
+    heading: Callable[[Any], str],
+    cell: Callable[[Any], str],
+) -> Table:
+    """Rows and columns keep the order in which they first appear."""
+    cells: dict[tuple[str, ...], dict[str, str]] = {}
+    for row in frame.to_dict("records"):
+        cells.setdefault(tuple(row[label] for label in labels), {})[heading(row)] = cell(row)
+    columns = list(dict.fromkeys(column for line in cells.values() for column in line))
+    rows = [[*key, *(line.get(name, _ABSENT) for name in columns)] for key, line in cells.items()]
+    return Table(caption, [*labels, *columns], rows, labels=len(labels))

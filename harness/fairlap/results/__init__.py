@@ -1,0 +1,1 @@
+"""Stored runs. Reading one needs no torch, compiler or GPU."""

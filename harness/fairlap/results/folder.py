@@ -1,0 +1,92 @@
+"""Writes and reads a run folder: run.json, and measurements.jsonl with a line a case."""
+
+import itertools
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from fairlap.errors import FairlapError
+from fairlap.results.records import FORMAT_VERSION, CaseRecord, Header, Run
+
+HEADER = "run.json"
+MEASUREMENTS = "measurements.jsonl"
+
+T = TypeVar("T")
+
+
+def default_folder() -> Path:
+    stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
+    names = (f"{stamp}-{number}" if number > 1 else stamp for number in itertools.count(1))
+    return next(folder for name in names if not (folder := Path("results", name)).exists())
+
+
+def refuse_used(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise _in_use(folder)
+
+
+def refuse_stored(path: Path) -> None:
+    if path.name in (HEADER, MEASUREMENTS) and path.exists():
+        raise FairlapError(f"{path} is part of a run. Give another --out.")
+
+
+def _in_use(folder: Path) -> FairlapError:
+    return FairlapError(f"{folder} is in use, and a run never overwrites. Give a new --out.")
+
+
+class RunWriter:
+    def __init__(self, folder: Path, header: Header) -> None:
+        self._folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            (folder / MEASUREMENTS).touch(exist_ok=False)  # of two racing runs, one wins
+        except FileExistsError:
+            raise _in_use(folder) from None
+        self.write_header(header)
+
+    def write_header(self, header: Header) -> None:
+        staged = self._folder / f"{HEADER}.new"
+        staged.write_bytes(msgspec.json.format(msgspec.json.encode(header)) + b"\n")
+        staged.replace(self._folder / HEADER)
+
+    def append(self, case: CaseRecord) -> None:
+        with (self._folder / MEASUREMENTS).open("ab") as file:
+            file.write(msgspec.json.encode(case) + b"\n")
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def read_run(folder: Path) -> Run:
+    for name in (HEADER, MEASUREMENTS):
+        if not (folder / name).is_file():
+            raise FairlapError(f"{folder} has no {name}. Give a folder that `fairlap run` wrote.")
+    place, text = str(folder / HEADER), (folder / HEADER).read_bytes()
+    version = _decode(text, _Versioned, place).format_version
+    if version > FORMAT_VERSION:
+        raise FairlapError(
+            f"{place} has format version {version}, and this fairlap reads up to "
+            f"{FORMAT_VERSION}. Upgrade fairlap."
+        )
+    header = _decode(text, Header, place)
+
+    cases = []
+    with (folder / MEASUREMENTS).open("rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                cases.append(_decode(line, CaseRecord, f"{file.name}:{number}"))
+            except FairlapError:
+                # An unfinished last line is a case that a killed run never recorded.
+                if line.strip() and line.endswith(b"\n"):
+                    raise
+    return Run(header, cases)
+
+
+def _decode(text: bytes, kind: type[T], place: str) -> T:
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise FairlapError(f"{place} is damaged ({error}). Restore it, or run again.") from None

@@ -1,0 +1,139 @@
+"""The stored format, as docs/runs.md describes it. A released version must stay readable."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+FORMAT_VERSION = 1
+
+Status = Literal["ok", "wrong", "skipped", "error"]
+StopReason = Literal["interval width", "time budget", "round limit"]
+AxisValue = int | float | str | bool | None
+Rounds = list[list[float]]  # microseconds: the samples of each round
+
+
+class Gpu(Struct, kw_only=True):
+    name: str
+    compute_capability: str
+    multiprocessors: int
+    memory_bytes: int
+    l2_bytes: int
+    driver: str | None = None
+    max_sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+
+
+class Cpu(Struct, kw_only=True):
+    model: str
+    cores: int  # that the process may use
+    threads: int  # that a threaded implementation gets
+    memory_bytes: int
+
+
+class Provenance(Struct, kw_only=True):
+    started: str
+    gpu: Gpu | None
+    cpu: Cpu
+    system: str
+    software: dict[str, str]
+    compilers: dict[str, str]  # version -> flags
+    cccl: str | None
+    commit: str | None  # ends in "-dirty" where the checkout had changes
+    kernel_sha256: dict[str, str]
+
+
+class Sampling(Struct, kw_only=True, frozen=True):
+    min_rounds: int
+    max_rounds: int
+    burst: int  # samples a round
+    budget_s: float  # a case
+    relative_width: float  # of an interval that is narrow enough
+
+
+class DataFile(Struct, kw_only=True):
+    kind: str
+    name: str
+    sha256: str
+
+
+class Settings(Struct, kw_only=True):
+    seed: int
+    quick: bool
+    sampling: Sampling
+    only: list[str]
+    data: list[DataFile]
+    note: str
+
+
+class ImplementationInfo(Struct, kw_only=True):
+    name: str
+    summary: str
+    device: str
+    covers: str
+    reference: bool
+
+
+class FamilyInfo(Struct, kw_only=True):
+    name: str
+    implementations: list[ImplementationInfo]
+    baselines: list[str]
+    units: dict[str, str]
+
+
+class ExperimentInfo(Struct, kw_only=True):
+    name: str
+    family: str
+    title: str
+    description: str
+    swept: list[str]
+    cases: list[str]  # as planned; a run that was cut short has fewer
+
+
+class Header(Struct, kw_only=True):
+    """run.json"""
+
+    format_version: int = FORMAT_VERSION
+    provenance: Provenance
+    settings: Settings
+    families: list[FamilyInfo]
+    experiments: list[ExperimentInfo]
+    elapsed_s: float | None = None  # set when the run ends
+    peak_host_bytes: int | None = None
+
+
+class Measurement(Struct, kw_only=True, omit_defaults=True):
+    impl: str
+    timer: str
+    status: Status
+    reason: str = ""  # unless ok
+    missing: str = ""  # if skipped: "gpu", or a kind of data file
+    resolution_us: float = 0.0
+    rounds: Rounds = []  # only if ok
+    parts: dict[str, Rounds] = {}
+
+
+class Telemetry(Struct, kw_only=True):
+    sm_clocks_mhz: list[int] = []  # each value seen; empty where NVML did not answer
+    throttled_by: list[str] = []
+    other_processes: int = 0
+
+
+class CaseRecord(Struct, kw_only=True, omit_defaults=True):
+    """A line of measurements.jsonl"""
+
+    family: str
+    experiment: str
+    case: str
+    axes: dict[str, AxisValue]
+    seed: int
+    input_sha256: str | None = None
+    valid_bytes: int = 0
+    needed_bytes: int = 0
+    stopped_by: StopReason | None = None
+    telemetry: Telemetry | None = None
+    measurements: list[Measurement]
+
+
+class Run(Struct):
+    header: Header
+    cases: list[CaseRecord]

@@ -1,0 +1,110 @@
+"""The progress bar, and the tables that the commands print."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+import rich.table
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from fairlap.analysis.caveats import caveats
+from fairlap.analysis.tables import speedup_table, time_table
+from fairlap.experiment import Experiment
+from fairlap.family import Family
+from fairlap.report import tables
+from fairlap.report.blocks import Table
+from fairlap.results.records import Run
+from fairlap.runner import Announce
+
+_UNWRAPPED = 10_000
+
+
+@contextmanager
+def progress(cases: int) -> Iterator[Announce]:
+    """A bar on a terminal, and a line a step in a log."""
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    step = TextColumn("{task.description}", markup=False)
+    # No refresh thread: it would compete with the code being timed.
+    with Progress(
+        *columns,
+        step,
+        console=console,
+        auto_refresh=False,
+        transient=True,
+        disable=not console.is_terminal,
+    ) as bar:
+        task = bar.add_task("", total=cases)
+
+        def announce(description: str, done: int) -> None:
+            bar.update(task, description=description, completed=done, refresh=True)
+            if not console.is_terminal:
+                print(f"[{done}/{cases}] {description}", file=sys.stderr, flush=True)
+
+        yield announce
+
+
+def print_summary(run: Run) -> None:
+    times, speedups = time_table(run), speedup_table(run)
+    for family in run.header.families:
+        for experiment in run.header.experiments:
+            if experiment.family == family.name:
+                _print(tables.overview(family, experiment.name, times))
+        _print(tables.summary(family, speedups))
+    for caveat in caveats(run):
+        print(caveat)
+
+
+def print_families(families: Iterable[Family[Any]]) -> None:
+    rows = [
+        [family.name, ", ".join(map(_axis, msgspec.structs.fields(family.axes))), family.summary]
+        for family in families
+    ]
+    _print(Table("Families", ["family", "axes, with defaults", "what it is"], rows, labels=3))
+
+
+def _axis(field: msgspec.structs.FieldInfo) -> str:
+    return (
+        field.name if field.required or field.default is None else f"{field.name}={field.default}"
+    )
+
+
+def print_implementations(families: Iterable[Family[Any]]) -> None:
+    rows = [
+        [
+            family.name,
+            impl.name,
+            impl.device,
+            tables.role(impl.name, impl.reference, family.baselines),
+            impl.summary,
+        ]
+        for family in families
+        for impl in family.implementations
+    ]
+    header = ["family", "implementation", "tensors", "role", "what it is"]
+    _print(Table("Implementations", header, rows, labels=5))
+
+
+def print_experiments(experiments: Iterable[Experiment]) -> None:
+    rows = [[one.family.name, one.name, one.title, str(len(one.cases))] for one in experiments]
+    _print(Table("Experiments", ["family", "experiment", "title", "cases"], rows, labels=3))
+
+
+def _print(table: Table) -> None:
+    if not table.rows:
+        return
+    print(table.caption)
+    grid = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for index, heading in enumerate(table.header):
+        grid.add_column(
+            heading, justify="left" if index < table.labels else "right", overflow="fold"
+        )
+    for row in table.rows:
+        grid.add_row(*row)
+    width = None if sys.stdout.isatty() else _UNWRAPPED
+    Console(markup=False, highlight=False, emoji=False, width=width).print(grid)
+    print()

@@ -1,0 +1,1 @@
+"""The three timers, the sampling loop, and GPU telemetry."""

@@ -1,0 +1,94 @@
+"""Python's side of kernels/timing/device.cu."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+
+import torch
+
+from fairlap.jit import Library
+from fairlap.launch import Launch, NativeLaunch, current_stream, raise_for
+from fairlap.paths import KERNELS
+
+DEVICE_LIBRARY = Library(KERNELS / "timing/device.cu")
+FLUSH_L2_MULTIPLE = 5
+NEEDLE = 0x9E3779B9
+_VECTOR_BYTES = 16
+
+
+class _Read(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("vectors", ctypes.c_int64),
+        ("needle", ctypes.c_uint32),
+        ("found", ctypes.c_void_p),
+    )
+
+
+def why_no_gpu() -> str | None:
+    if torch.version.cuda is None:
+        return f"no GPU: torch {torch.__version__} is built without CUDA"
+    if not torch.cuda.is_available():
+        return "no GPU: torch sees no CUDA device"
+    return None
+
+
+def empty_launch(device: torch.device) -> NativeLaunch:
+    return NativeLaunch(DEVICE_LIBRARY.entry("fairlap_empty_launch", device), None, device)
+
+
+def streaming_read(data: torch.Tensor, found: torch.Tensor | None = None) -> NativeLaunch:
+    """Reads `data`'s whole 16-byte vectors, and sets `found` if one's words XOR to NEEDLE."""
+    if found is None:
+        found = torch.zeros(1, dtype=torch.int32, device=data.device)
+    read = _Read(data.data_ptr(), data.nbytes // _VECTOR_BYTES, NEEDLE, found.data_ptr())
+    entry = DEVICE_LIBRARY.entry("fairlap_read", data.device)
+    return NativeLaunch(entry, read, data.device, keep=(data, found))
+
+
+class Stage:
+    """What the timers share on the current GPU: an L2 flush, and a gate for the stream."""
+
+    def __init__(self) -> None:
+        self._index = torch.cuda.current_device()
+        size = FLUSH_L2_MULTIPLE * torch.cuda.get_device_properties().L2_cache_size
+        # A read, because a memset leaves dirty lines whose write-back would be timed.
+        self.flush_l2 = streaming_read(torch.ones(size, dtype=torch.uint8, device="cuda"))
+        self._hold = DEVICE_LIBRARY.entry("fairlap_hold_stream")
+        self._gate_memory = torch.zeros(2, dtype=torch.int32, pin_memory=True)
+        self._gate = self._gate_memory.numpy()  # open, timed_out
+        self._start = torch.cuda.Event(enable_timing=True)
+        self._stop = torch.cuda.Event(enable_timing=True)
+        # Loading a module lazily behind a closed gate would wait for the gate.
+        self.flush_l2()
+        self.resolution_us = self._event_tick_us()
+
+    def device_time_us(self, launch: Launch, *, flush: bool) -> float:
+        """The time between two events around `launch`, all queued before any of it starts."""
+        with self._gate_closed():
+            if flush:
+                self.flush_l2()
+            self._start.record()
+            launch()
+            self._stop.record()
+        return float(self._start.elapsed_time(self._stop)) * 1000
+
+    @contextmanager
+    def _gate_closed(self) -> Iterator[None]:
+        self._gate[:] = 0
+        raise_for(self._hold(self._gate_memory.data_ptr(), current_stream(self._index)))
+        try:
+            yield
+        finally:
+            self._gate[0] = 1
+            torch.cuda.synchronize()
+        if self._gate[1]:
+            raise RuntimeError("the launch waits for the GPU, so it has no device time")
+
+    def _event_tick_us(self) -> float:
+        """The smallest step between event times. CUDA's documented 0.5 us is the upper bound."""
+        times = sorted(
+            {round(self.device_time_us(self.flush_l2, flush=False), 3) for _ in range(64)}
+        )
+        return round(min([0.5, *(b - a for a, b in pairwise(times))]), 3)

@@ -1,0 +1,56 @@
+"""Python's side of kernels/timing/host_clock.cpp."""
+
+import ctypes
+import time
+
+import torch
+
+from fairlap.jit import Library
+from fairlap.launch import Launch, NativeLaunch, current_stream, raise_for
+from fairlap.paths import KERNELS
+from fairlap.timing.device import DEVICE_LIBRARY
+
+CLOCK_LIBRARY = Library(KERNELS / "timing/host_clock.cpp")
+
+
+class _Stopwatch(ctypes.Structure):
+    _fields_ = (
+        ("launch", ctypes.c_void_p),
+        ("arguments", ctypes.c_void_p),
+        ("wait", ctypes.c_void_p),
+        ("elapsed_us", ctypes.c_double),
+    )
+
+
+def clock_resolution_us() -> float:
+    resolution = ctypes.c_double()
+    raise_for(CLOCK_LIBRARY.entry("fairlap_clock_resolution")(ctypes.byref(resolution), None))
+    return resolution.value
+
+
+class Stopwatch:
+    """Host time from a call to its result being ready."""
+
+    def __init__(self, launch: Launch, device: torch.device) -> None:
+        self._launch = launch
+        self._time_call = CLOCK_LIBRARY.entry("fairlap_time_call")
+        on_gpu = device.type == "cuda"
+        self._stream = current_stream(device.index) if on_gpu else None
+        self._wait = DEVICE_LIBRARY.entry("fairlap_wait_for_stream", device) if on_gpu else None
+        self._native = None
+        if isinstance(launch, NativeLaunch):
+            wait = ctypes.cast(self._wait or 0, ctypes.c_void_p)
+            self._native = _Stopwatch(
+                ctypes.cast(launch.entry, ctypes.c_void_p), launch.address, wait
+            )
+
+    def time_us(self) -> float:
+        if self._native is not None:
+            raise_for(self._time_call(ctypes.byref(self._native), self._stream))
+            return float(self._native.elapsed_us)
+        # A launch written in Python costs its callers that Python too.
+        start = time.perf_counter_ns()
+        self._launch()
+        if self._wait:
+            raise_for(self._wait(None, self._stream))
+        return (time.perf_counter_ns() - start) / 1000

@@ -1,0 +1,69 @@
+"""Interleaves a case's series in rounds, so that drift falls on all of them alike."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fairlap.analysis.intervals import estimate
+from fairlap.results.records import Sampling, StopReason
+from fairlap.timing.timers import Sample, Sampler
+
+FULL = Sampling(min_rounds=7, max_rounds=31, burst=5, budget_s=0.75, relative_width=0.02)
+QUICK = Sampling(min_rounds=3, max_rounds=5, burst=3, budget_s=0.05, relative_width=0.02)
+
+# A call this long is sampled once a round: repeating it buys less than another round does.
+_LONG_CALL_US = 1_000
+# And one this long outlasts whatever the series before it did to the caches.
+_NO_LEAD_IN_US = 20_000
+
+
+@dataclass
+class Series:
+    """One implementation under one timer."""
+
+    sampler: Sampler
+    resolution_us: float
+    rounds: list[list[Sample]] = field(default_factory=list)
+    failure: Exception | None = None
+
+    def take_round(self, burst: int) -> None:
+        lead_in = self.sampler()
+        if lead_in.us >= _NO_LEAD_IN_US and self._was_as_slow():
+            self.rounds.append([lead_in])
+        else:
+            count = 1 if lead_in.us >= _LONG_CALL_US else burst
+            self.rounds.append([self.sampler() for _ in range(count)])
+
+    def _was_as_slow(self) -> bool:
+        """Tells a slow call from a fast one whose lead-in met a stall."""
+        return not self.rounds or self.rounds[-1][0].us >= _NO_LEAD_IN_US
+
+    def is_settled(self, relative_width: float) -> bool:
+        time = estimate(
+            [[sample.us for sample in burst] for burst in self.rounds], self.resolution_us
+        )
+        return time.high - time.low <= max(relative_width * time.median, 2 * self.resolution_us)
+
+
+def sample_in_rounds(
+    series: Sequence[Series], sampling: Sampling, seed: int, after_round: Callable[[], None]
+) -> StopReason:
+    """Gives every series that does not fail the same number of rounds, so that they pair up."""
+    order = np.random.default_rng(seed)
+    deadline = time.monotonic() + sampling.budget_s
+    for done in range(1, sampling.max_rounds + 1):
+        for index in order.permutation(len(series)):
+            if series[index].failure is None:
+                try:
+                    series[index].take_round(sampling.burst)
+                except Exception as error:
+                    series[index].failure = error
+        after_round()
+        if done >= sampling.min_rounds:
+            if all(one.failure or one.is_settled(sampling.relative_width) for one in series):
+                return "interval width"
+            if time.monotonic() >= deadline:
+                return "time budget"
+    return "round limit"

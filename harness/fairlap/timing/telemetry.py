@@ -1,0 +1,61 @@
+"""What NVML says of the GPU. It only reads: fairlap never sets a clock."""
+
+from functools import cache
+from typing import Any
+
+import pynvml
+import torch
+
+from fairlap.results.records import Gpu, Telemetry
+
+# Idling is left out: it is why a GPU with nothing to do slows down.
+_THROTTLE_REASONS = {
+    pynvml.nvmlClocksThrottleReasonSwPowerCap: "power cap",
+    pynvml.nvmlClocksThrottleReasonHwSlowdown: "hardware slowdown",
+    pynvml.nvmlClocksThrottleReasonSyncBoost: "sync boost",
+    pynvml.nvmlClocksThrottleReasonSwThermalSlowdown: "software thermal slowdown",
+    pynvml.nvmlClocksThrottleReasonHwThermalSlowdown: "hardware thermal slowdown",
+    pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown: "power brake",
+}
+
+
+@cache
+def _handle() -> Any:
+    # By UUID, because NVML's numbering ignores CUDA_VISIBLE_DEVICES.
+    pynvml.nvmlInit()
+    return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties().uuid}")
+
+
+def describe_gpu() -> Gpu:
+    properties = torch.cuda.get_device_properties()
+    gpu = Gpu(
+        name=properties.name,
+        compute_capability=f"{properties.major}.{properties.minor}",
+        multiprocessors=properties.multi_processor_count,
+        memory_bytes=properties.total_memory,
+        l2_bytes=properties.L2_cache_size,
+    )
+    try:
+        handle = _handle()
+        gpu.driver = pynvml.nvmlSystemGetDriverVersion()
+        gpu.max_sm_clock_mhz = pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_SM)
+        gpu.memory_clock_mhz = pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_MEM)
+    except pynvml.NVMLError:
+        pass  # as on a MIG slice; the report says what is unknown
+    return gpu
+
+
+def observe(telemetry: Telemetry) -> None:
+    """Adds the GPU's state at this moment."""
+    try:
+        handle = _handle()
+        clock = pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)
+        reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)
+        # Counted and not matched by pid, since a container sees the host's pids.
+        others = len(pynvml.nvmlDeviceGetComputeRunningProcesses(handle)) - 1
+    except pynvml.NVMLError:
+        return
+    telemetry.sm_clocks_mhz = sorted({*telemetry.sm_clocks_mhz, clock})
+    active = (name for bit, name in _THROTTLE_REASONS.items() if reasons & bit)
+    telemetry.throttled_by = sorted({*telemetry.throttled_by, *active})
+    telemetry.other_processes = max(telemetry.other_processes, others)

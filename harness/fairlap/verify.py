@@ -1,0 +1,91 @@
+"""No time without a proof: a timer can only get a launch that has just been seen to be right."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from fairlap.arena import Arena
+from fairlap.family import Implementation, Inputs, Workload
+from fairlap.launch import Launch
+
+_HOST = torch.device("cpu")
+
+
+class WrongResult(Exception):
+    """An implementation gave a wrong output, or wrote where it must not."""
+
+
+class Originals:
+    """A workload's tensors as generated, on each device that needs them. No launch sees these."""
+
+    def __init__(self, workload: Workload) -> None:
+        self.workload = workload
+        self.host = Arena.pack(workload.inputs), Arena.pack(workload.outputs)
+
+    @cached_property
+    def cuda(self) -> tuple[Arena, Arena]:
+        inputs, outputs = self.host
+        return inputs.copy_to(torch.device("cuda")), outputs.copy_to(torch.device("cuda"))
+
+    def sha256(self) -> str:
+        content = [arena.sha256() for arena in self.host], sorted(self.workload.params.items())
+        return hashlib.sha256(repr(content).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Instance:
+    """A launch with outputs of its own."""
+
+    launch: Launch
+    outputs: Arena
+    on_entry: Arena
+
+    def reset(self) -> None:
+        """Restores the poison and the in-place state. A broken guard stays broken."""
+        for name, tensor in self.outputs.tensors.items():
+            tensor.copy_(self.on_entry.tensors[name])
+
+
+class Subject:
+    """One implementation on one workload. Its inputs are its own, so it cannot spoil another's."""
+
+    def __init__(self, implementation: Implementation, originals: Originals) -> None:
+        self._implementation = implementation
+        self._workload = originals.workload
+        self.idempotent = originals.workload.idempotent
+        on_gpu = implementation.device == "cuda"
+        self._original_inputs, self._on_entry = originals.cuda if on_gpu else originals.host
+        self.device = self._on_entry.memory.device
+        self._inputs = self._original_inputs.copy_to(self.device)
+        self._instances: list[Instance] = []
+
+    def new_instance(self) -> Instance:
+        """Prepares a launch, runs it once, and checks the outputs. That also warms it up."""
+        outputs = self._on_entry.copy_to(self.device)
+        values = {**self._inputs.tensors, **outputs.tensors, **self._workload.params}
+        inputs = Inputs(values, self.device, self._workload.valid_bytes)
+        instance = Instance(self._implementation.prepare(inputs), outputs, self._on_entry)
+        instance.reset()  # what prepare() wrote does not count
+        instance.launch()
+        self._verify_outputs(instance)
+        self._instances.append(instance)
+        return instance
+
+    def verify(self) -> None:
+        """Checks what each instance's last call left behind, and that the inputs are intact."""
+        for instance in self._instances:
+            self._verify_outputs(instance)
+        if change := self._inputs.first_change(self._original_inputs):
+            raise WrongResult(f"wrote {change}")
+
+    def _verify_outputs(self, instance: Instance) -> None:
+        outputs = instance.outputs.copy_to(_HOST)
+        if change := outputs.broken_guard():
+            raise WrongResult(f"wrote {change}")
+        if not self._implementation.reference:
+            if fault := self._workload.check(outputs.tensors):
+                raise WrongResult(fault)
+        elif change := instance.outputs.first_change(self._on_entry):
+            raise WrongResult(f"a reference wrote {change}")

@@ -1,0 +1,94 @@
+// The device side of the timers, and the two floors.
+#include <algorithm>
+#include <cstdint>
+#include <cuda/std/chrono>
+
+#include "../cuda_status.cuh"
+
+namespace fairlap::timing {
+
+// These two are mirrored by harness/fairlap/timing/device.py.
+struct Gate {  // in pinned host memory
+  volatile int32_t open;
+  volatile int32_t timed_out;
+};
+
+struct Read {
+  const uint4* data;
+  int64_t vectors;
+  // Looking for this word keeps the loads alive, and lets a test prove that each one happens.
+  uint32_t needle;
+  int32_t* found;
+};
+
+namespace {
+
+constexpr int kReadThreads = 256;
+constexpr int kReadBlocksPerMultiprocessor = 8;
+constexpr int kLoadsInFlight = 4;
+
+__global__ void do_nothing() {}
+
+// Holds the stream until the host has queued what is to be timed.
+__global__ void hold_stream(Gate* gate) {
+  using Clock = cuda::std::chrono::system_clock;
+  const auto deadline = Clock::now() + cuda::std::chrono::seconds(2);
+  while (!gate->open) {
+    if (Clock::now() > deadline) {
+      gate->timed_out = 1;
+      return;
+    }
+  }
+}
+
+__global__ void __launch_bounds__(kReadThreads) read_all(const Read read) {
+  constexpr int kTile = kReadThreads * kLoadsInFlight;
+  bool found = false;
+  for (int64_t first = int64_t{blockIdx.x} * kTile + threadIdx.x; first < read.vectors;
+       first += int64_t{gridDim.x} * kTile) {
+    uint4 loaded[kLoadsInFlight];
+#pragma unroll
+    for (int i = 0; i < kLoadsInFlight; ++i) {
+      const int64_t at = first + i * kReadThreads;
+      loaded[i] = at < read.vectors ? __ldg(read.data + at) : uint4{};
+    }
+    for (const uint4& words : loaded)
+      found |= (words.x ^ words.y ^ words.z ^ words.w) == read.needle;
+  }
+  if (found) *read.found = 1;
+}
+
+}  // namespace
+
+extern "C" {
+
+const char* fairlap_empty_launch(void*, cudaStream_t stream) {
+  do_nothing<<<1, 32, 0, stream>>>();
+  FAIRLAP_TRY(cudaGetLastError());
+  return nullptr;
+}
+
+const char* fairlap_read(const Read* read, cudaStream_t stream) {
+  int multiprocessors;
+  FAIRLAP_TRY(count_multiprocessors(&multiprocessors));
+  const int64_t tiles = (read->vectors - 1) / (kReadThreads * kLoadsInFlight) + 1;
+  const int64_t blocks = std::min<int64_t>(tiles, multiprocessors * kReadBlocksPerMultiprocessor);
+  read_all<<<static_cast<unsigned>(blocks), kReadThreads, 0, stream>>>(*read);
+  FAIRLAP_TRY(cudaGetLastError());
+  return nullptr;
+}
+
+const char* fairlap_hold_stream(Gate* gate, cudaStream_t stream) {
+  hold_stream<<<1, 1, 0, stream>>>(gate);
+  FAIRLAP_TRY(cudaGetLastError());
+  return nullptr;
+}
+
+const char* fairlap_wait_for_stream(void*, cudaStream_t stream) {
+  FAIRLAP_TRY(cudaStreamSynchronize(stream));
+  return nullptr;
+}
+
+}  // extern "C"
+
+}  // namespace fairlap::timing

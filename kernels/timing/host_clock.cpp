@@ -1,0 +1,44 @@
+// The wall timer's stopwatch. It lives in C++ so that no Python runs between its two readings.
+#include <algorithm>
+#include <chrono>
+
+namespace fairlap::timing {
+
+using Clock = std::chrono::steady_clock;
+using Entry = const char* (*)(void* arguments, void* stream);
+
+// Mirrored by harness/fairlap/timing/host.py.
+struct Stopwatch {
+  Entry launch;
+  void* arguments;
+  Entry wait;  // null where the result is ready on return
+  double elapsed_us;
+};
+
+static double microseconds(Clock::duration duration) {
+  return std::chrono::duration<double, std::micro>(duration).count();
+}
+
+extern "C" const char* fairlap_time_call(Stopwatch* watch, void* stream) {
+  const Clock::time_point start = Clock::now();
+  const char* error = watch->launch(watch->arguments, stream);
+  if (!error && watch->wait) error = watch->wait(nullptr, stream);
+  watch->elapsed_us = microseconds(Clock::now() - start);
+  return error;
+}
+
+// The smallest step that two readings show.
+extern "C" const char* fairlap_clock_resolution(double* resolution_us, void* /*stream*/) {
+  Clock::duration smallest = Clock::duration::max();
+  for (int trial = 0; trial < 100; ++trial) {
+    const Clock::time_point start = Clock::now();
+    Clock::time_point next;
+    while ((next = Clock::now()) == start) {
+    }
+    smallest = std::min(smallest, next - start);
+  }
+  *resolution_us = microseconds(smallest);
+  return nullptr;
+}
+
+}  // namespace fairlap::timing
