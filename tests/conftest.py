@@ -1,0 +1,55 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from fairlap.timing.device import why_no_gpu
+from fakes import FakeTimer
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail where GPU tests would skip")
+
+
+def pytest_collection_modifyitems(config, items):
+    if reason := why_no_gpu():
+        if config.getoption("--require-gpu"):
+            raise pytest.UsageError(reason)
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    if not os.environ.get("FAIRLAP_TEST_DATA"):
+        pytest.skip("FAIRLAP_TEST_DATA is not set")
+    return Path(os.environ["FAIRLAP_TEST_DATA"])
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setattr("fairlap.plan.why_no_gpu", lambda: "no GPU: none in this test")
+
+
+@pytest.fixture
+def fake_timer(monkeypatch, no_gpu):
+    timer = FakeTimer()
+    monkeypatch.setattr("fairlap.runner.make_timers", lambda gpu: {"wall": timer})
+    return timer
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Runs the command line in a scratch folder, and returns (exit code, stdout, stderr)."""
+    from fairlap.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["fairlap", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code or 0, *capsys.readouterr()
+
+    return run

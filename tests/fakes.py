@@ -1,0 +1,75 @@
+"""A timer with scripted times, and a family small enough to reason about."""
+
+import msgspec
+import torch
+
+from fairlap.experiment import Experiment
+from fairlap.family import Case, Family, Implementation, Workload, equal_to
+from fairlap.timing.timers import Sample
+
+
+class FakeTimer:
+    """Makes the real calls, and reports what the launch returns, or else 10 us."""
+
+    resolution_us = 0.01
+
+    def bind(self, subject):
+        instance = subject.new_instance()
+
+        def sample():
+            instance.reset()
+            return Sample(instance.launch() or 10.0)
+
+        return sample
+
+
+class Size(msgspec.Struct, frozen=True):
+    size: int
+
+
+def doubling_workload(axes, seed, data):
+    x = torch.arange(axes.size) + seed
+    return Workload(
+        inputs={"x": x},
+        outputs={"y": torch.full_like(x, -1)},
+        params={},
+        check=equal_to({"y": 2 * x}),
+        valid_bytes=x.nbytes,
+        needed_bytes=x.nbytes,
+    )
+
+
+def doubler(name, us=10.0, *, then=lambda inputs: None, device="cpu", **traits):
+    """Doubles x, calls `then`, and claims to have taken `us`."""
+
+    def prepare(inputs):
+        def launch():
+            if not traits.get("reference"):
+                torch.mul(inputs["x"], 2, out=inputs["y"])
+            then(inputs)
+            return us
+
+        return launch
+
+    return Implementation(name=name, summary=name, prepare=prepare, device=device, **traits)
+
+
+def doubling_experiment(*implementations, baselines=(), sizes=(4,), title="Doubling"):
+    family = Family(
+        name="doubling",
+        summary="",
+        axes=Size,
+        generate=doubling_workload,
+        footprint=lambda axes: 16 * axes.size,
+        implementations=implementations,
+        baselines=baselines,
+    )
+    return Experiment(
+        name="doubling",
+        title=title,
+        description="",
+        family=family,
+        cases=tuple(Case(f"size={size}", Size(size)) for size in sizes),
+        swept=("size",) if len(sizes) > 1 else (),
+        implementations=tuple(impl.name for impl in implementations),
+    )

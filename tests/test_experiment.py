@@ -1,0 +1,87 @@
+import pytest
+
+from fairlap.catalog import FAMILIES
+from fairlap.errors import FairlapError
+from fairlap.experiment import load_experiment, load_experiments
+
+GOOD = 'family = "ngram"\n[axes]\nbatch = [1, 2]\nseq_len = [64, 128]\nhit = "none"\n'
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text):
+        (tmp_path / "study.toml").write_bytes(text.encode())
+        return load_experiment(tmp_path / "study.toml", FAMILIES)
+
+    return load
+
+
+@pytest.mark.parametrize("text", [GOOD, "\ufeff" + GOOD, GOOD.replace("\n", "\r\n\r\n")])
+def test_lists_make_a_product(load, text):
+    experiment = load(text)
+    assert experiment.swept == ("batch", "seq_len")
+    assert [case.name for case in experiment.cases] == [
+        f"batch={batch} seq_len={seq_len}" for batch in (1, 2) for seq_len in (64, 128)
+    ]
+
+
+def test_cases_add_to_the_axes(load):
+    experiment = load(GOOD + "[[cases]]\nbatch = 5\n[[cases]]\nbatch = 6\nseq_len = 99\n")
+    shapes = [(case.axes.batch, case.axes.seq_len) for case in experiment.cases]
+    assert shapes == [(5, 64), (5, 128), (6, 99)]
+
+
+def test_ablations_run_only_where_named(load):
+    assert "gpu_two_phase_plain" not in load(GOOD).implementations
+    named = load('implementations = "gpu_two_phase_plain"\n' + GOOD)
+    assert named.implementations == ("gpu_two_phase_plain",)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('titel = "x"\n' + GOOD, "unknown key 'titel'. Did you mean 'title'"),
+        (GOOD.replace("ngram", "ngrm"), "unknown family 'ngrm'.*ngram"),
+        (GOOD.replace('family = "ngram"', ""), "missing required field `family`"),
+        (GOOD + "treshold = 3", "unknown axis 'treshold'. Did you mean 'threshold'"),
+        (GOOD.replace('"none"', '["none", "low"]'), "axis hit: unknown value 'low'.*low_input"),
+        (GOOD + 'source = "web"', "axis source: unknown value 'web'.*trace"),
+        (GOOD + "drafts = 0", "axis drafts: bad value 0.*>= 1"),
+        (GOOD + "drafts = 1.5", "axis drafts: bad value 1.5.*int"),
+        (GOOD + "drafts = true", "axis drafts: bad value True"),
+        (GOOD + "drafts = []", "axis drafts is an empty list"),
+        (GOOD + "drafts = [2, 2]", "appears twice"),
+        (GOOD + f"drafts = {list(range(1, 3000))}", "11,996 cases, over the limit"),
+        (GOOD.replace("batch = [1, 2]", ""), "axis batch has no value"),
+        (GOOD.replace('hit = "none"', ""), "need a hit"),
+        (GOOD + 'source = "trace"', "hit applies to planted rows"),
+        (GOOD.replace("none", "low_pre"), "Raise generated to at least 25"),
+        ('implementations = ["gpu_fusd"]\n' + GOOD, "unknown implementation 'gpu_fusd'"),
+        (GOOD + "drafts 3", "not valid TOML.*line 6"),
+        pytest.param(GOOD + "#" * 2**20, "limit of 1 MiB", id="huge"),
+    ],
+    ids=lambda value: value[-30:],
+)
+def test_a_mistake_is_named_with_its_file(load, text, message):
+    with pytest.raises(FairlapError, match=rf"study\.toml: .*{message}"):
+        load(text)
+
+
+def test_the_shipped_experiments():
+    assert {one.name: len(one.cases) for one in load_experiments([], FAMILIES)} == {
+        "ngram_ablation": 6,
+        "ngram_batch": 5,
+        "ngram_extreme": 2,
+        "ngram_hit_type": 5,
+        "ngram_latency": 1,
+        "ngram_seq_len": 5,
+        "ngram_text": 14,
+        "ngram_threshold": 5,
+        "ngram_threshold_x_batch": 15,
+    }
+
+
+def test_two_files_of_one_name_are_refused(tmp_path):
+    (tmp_path / "ngram_batch.toml").write_text(GOOD)
+    with pytest.raises(FairlapError, match="one name"):
+        load_experiments(["ngram_batch", str(tmp_path / "ngram_batch.toml")], FAMILIES)

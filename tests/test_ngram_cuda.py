@@ -1,0 +1,154 @@
+"""Streams, graphs and scratch memory."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from cuda.bindings import driver
+
+from fairlap.ngram import ngram_match
+from fairlap.ngram.ops import OPS
+from fairlap.timing.device import Stage
+from ngram_calls import OUTPUTS, assert_answer, decoding, random_call, to_tensors
+
+pytestmark = pytest.mark.gpu
+gpu_impls = pytest.mark.parametrize("impl", ["gpu_fused", "gpu_two_phase"])
+
+
+def call(seed, op="ngram_match"):
+    arguments = random_call(op, np.random.default_rng(seed), 70, 9000, 20)
+    return arguments | {"max_ngram_size": 4}
+
+
+def load(tensors, arguments):
+    for name, value in arguments.items():
+        if isinstance(value, np.ndarray):
+            tensors[name].copy_(torch.from_numpy(value))
+
+
+@gpu_impls
+def test_a_call_never_waits_for_the_gpu(impl):
+    arguments = call(0)
+    ngram_match(**to_tensors(arguments, "cuda"), impl=impl)
+    tensors = to_tensors(arguments, "cuda")
+    # The stage holds the stream during the call, and raises if the call waits for it.
+    Stage().device_time_us(lambda: ngram_match(**tensors, threshold=200, impl=impl), flush=False)
+    assert_answer(tensors, "ngram_match", arguments, 200)
+
+
+@gpu_impls
+def test_a_call_is_ordered_on_the_current_stream(impl):
+    arguments = call(1)
+    tensors = to_tensors(arguments, "cuda")
+    tokens = tensors["token_ids_all"].clone()
+    tensors["token_ids_all"].zero_()
+    launch = ngram_match.prepare(**tensors, threshold=999, impl=impl)
+    launch()
+    load({name: tensors[name] for name in OUTPUTS}, {name: arguments[name] for name in OUTPUTS})
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(20_000_000)
+        tensors["token_ids_all"].copy_(tokens)
+        launch()
+    torch.cuda.synchronize()
+    assert_answer(tensors, "ngram_match", arguments, 999)
+
+
+@gpu_impls
+def test_two_streams_at_once(impl):
+    streams = [torch.cuda.Stream(), torch.cuda.Stream()]
+    calls = [call(seed) for seed in range(2)]
+    jobs = [(seed % 2, to_tensors(calls[seed % 2], "cuda")) for seed in range(60)]
+    torch.cuda.synchronize()
+    for stream in streams:
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(100_000_000)  # so that both queues fill before either starts
+    for side, tensors in jobs:
+        with torch.cuda.stream(streams[side]):
+            ngram_match(**tensors, threshold=300, impl=impl)
+    torch.cuda.synchronize()
+    for side, tensors in jobs:
+        assert_answer(tensors, "ngram_match", calls[side], 300)
+
+
+@gpu_impls
+@pytest.mark.parametrize("op", OPS)
+def test_a_graph_replays_on_new_contents(impl, op):
+    arguments = call(2, op)
+    tensors = to_tensors(arguments, "cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        OPS[op](**tensors, threshold=300, impl=impl)
+    rng = np.random.default_rng(0)
+    for _ in range(4):
+        order = rng.permutation(70)
+        arguments = {k: v[order] if np.ndim(v) else v for k, v in arguments.items()}
+        load(tensors, arguments)
+        graph.replay()
+        assert_answer(tensors, op, arguments, 300)
+
+
+@pytest.mark.parametrize(("impl", "launches"), [(None, 1), ("gpu_two_phase", 2)])
+def test_launch_count(impl, launches):
+    tensors = to_tensors(call(3), "cuda")
+    graph = torch.cuda.CUDAGraph(keep_graph=True)
+    with torch.cuda.graph(graph):
+        ngram_match(**tensors, impl=impl)
+    status, _, nodes = driver.cuGraphGetNodes(driver.CUgraph(graph.raw_cuda_graph()))
+    assert (status, nodes) == (driver.CUresult.CUDA_SUCCESS, launches)
+
+
+def test_the_first_call_of_a_process_can_be_captured():
+    script = """
+import torch
+from ngram_calls import decoding, to_tensors
+from fairlap.ngram import ngram_match
+tensors = to_tensors(decoding([[1, 2, 3, 4]], [[1]]), "cuda")
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    ngram_match(**tensors)
+graph.replay()
+print(tensors["draft_tokens"].tolist())
+"""
+    prelude = f"import sys; sys.path[:] = {sys.path!r}"
+    printed = subprocess.check_output([sys.executable, "-c", prelude + script], text=True)
+    assert printed.strip() == "[[-7, 2, 3, 4]]"
+
+
+@gpu_impls
+@pytest.mark.sanitize
+def test_scratch_may_hold_anything(impl):
+    arguments = call(4)
+    tensors = to_tensors(arguments, "cuda")
+    launch = ngram_match.prepare(**tensors, threshold=300, impl=impl)
+    launch._scratch.fill_(0xFF)
+    launch()
+    assert_answer(tensors, "ngram_match", arguments, 300)
+
+
+def test_cupy_arrays_are_written_in_place():
+    cupy = pytest.importorskip("cupy")
+    arguments = decoding([[1, 2, 3, 4]], [[1]])
+    arrays = {k: cupy.asarray(v) if np.ndim(v) else v for k, v in arguments.items()}
+    ngram_match(**arrays)
+    assert arrays["draft_tokens"].tolist() == [[-7, 2, 3, 4]]
+
+
+def test_tensors_on_two_devices_are_refused():
+    tensors = to_tensors(decoding([[1, 2]], [[1]]), "cuda")
+    with pytest.raises(ValueError, match="step_idx is on cpu, but token_ids_all is on cuda"):
+        ngram_match(**tensors | {"step_idx": tensors["step_idx"].cpu()})
+
+
+@gpu_impls
+def test_rows_past_two_to_the_31_tokens(impl):
+    arguments = decoding([[1, 2, 3, 4], [5, 1, 6, 7]], [[1]] * 2)
+    tensors = to_tensors(arguments, "cuda")
+    if torch.cuda.mem_get_info()[0] < 18e9:
+        pytest.skip("needs 18 GB of GPU memory")
+    far_apart = torch.empty_strided((2, 5), (2**31 + 1, 1), dtype=torch.int64, device="cuda")
+    tensors["token_ids_all"] = far_apart.copy_(tensors["token_ids_all"])
+    ngram_match(**tensors, threshold=99, impl=impl)
+    assert_answer(tensors, "ngram_match", arguments, 99)

@@ -1,0 +1,198 @@
+"""Every implementation gives the oracle's answer, and the oracle gives FastDeploy's."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from fairlap.ngram.backends import BACKENDS
+from fairlap.ngram.ops import OPS
+from fairlap.ngram.oracle import solve
+from ngram_calls import (
+    IMPLS,
+    INT32,
+    OUTPUTS,
+    as_arguments,
+    assert_answer,
+    assert_matches_oracle,
+    decoding,
+    random_call,
+    run,
+    to_tensors,
+)
+
+every_impl = pytest.mark.parametrize("impl", IMPLS)
+every_op = pytest.mark.parametrize("op", OPS)
+
+
+@pytest.fixture(scope="module")
+def vectors(test_data):
+    calls = list(map(json.loads, (test_data / "ngram_vectors.jsonl").read_text().splitlines()))
+    assert len(calls) == 300
+    return [(c["op"], as_arguments(c["op"], c["args"]), c["threshold"], c["expect"]) for c in calls]
+
+
+def test_oracle_gives_fastdeploys_outputs(vectors):
+    for op, arguments, threshold, expected in vectors:
+        answer = solve(op, arguments, threshold)
+        assert {name: getattr(answer, name).tolist() for name in OUTPUTS} == expected
+
+
+@every_impl
+def test_fastdeploys_outputs(vectors, impl):
+    for op, arguments, threshold, expected in vectors:
+        tensors = run(op, arguments, threshold, impl)
+        assert {name: tensors[name].tolist() for name in OUTPUTS} == expected
+
+
+@every_impl
+@pytest.mark.parametrize(
+    ("prompt", "history", "drafts"),
+    [
+        pytest.param([2, 8, 1, 2, 9, 5], [1, 2], [9, 5], id="longest n wins"),
+        pytest.param([2, 8, 7, 6, 2, 9], [2], [8, 7, 6], id="leftmost wins"),
+        pytest.param([0, 2, 8], [2, 9, 2], [8], id="prompt beats history"),
+        pytest.param([2, 8], [1, 2, 9, 1, 2], [9, 1, 2], id="longer in history beats prompt"),
+        pytest.param([5, 2], [7, 2], [], id="an occurrence needs a token after it"),
+        pytest.param([2, 6, 1], [2, 9, 1, 2], [6, 1], id="nothing crosses between regions"),
+        pytest.param([], [7, 7, 7], [7], id="an occurrence may overlap the pattern"),
+        pytest.param([0, -3, 0], [0], [-3, 0], id="zero and negative tokens"),
+        pytest.param([2**32 + 5, 1, 5, 2], [5], [2], id="all 64 bits count"),
+        pytest.param([1, 2, 3], [], [], id="no history"),
+    ],
+)
+def test_search_rule(impl, prompt, history, drafts):
+    tensors = run("ngram_match", decoding([prompt], [history]), 128, impl)
+    assert tensors["draft_tokens"].tolist() == [[-7, *drafts] + [-7] * (3 - len(drafts))]
+    assert tensors["seq_lens_this_time"].tolist() == [1 + len(drafts)]
+
+
+@every_impl
+@pytest.mark.parametrize(
+    ("threshold", "lengths"), [(0, [1, 1]), (3, [1, 1]), (4, [3, 1]), (6, [4, 1]), (7, [4, 3])]
+)
+def test_a_spare_of_one_grants_nothing(impl, threshold, lengths):
+    arguments = decoding([[1, 2, 3, 4]] * 2, [[1]] * 2)
+    assert run("ngram_match", arguments, threshold, impl)["seq_lens_this_time"].tolist() == lengths
+
+
+@every_impl
+def test_a_prefill_row_is_charged_twice_and_left_alone(impl):
+    arguments = decoding(
+        [[1, 2, 3, 4]] * 3,
+        [[1]] * 3,
+        seq_lens_encoder=[5, 0, 0],
+        seq_lens_decoder=[0, 0, 1],
+        seq_lens_this_time=[5, 9, 9],
+    )
+    assert run("ngram_match", arguments, 9, impl)["seq_lens_this_time"].tolist() == [5, 0, 3]
+
+
+@every_impl
+@every_op
+@pytest.mark.parametrize(
+    ("batch", "width", "vocabulary", "calls"),
+    [
+        (5, 30, 3, 40),
+        (40, 700, 6, 8),
+        (1, 200_000, 40, 4),
+        (37, 30_000, 300, 4),
+        (1024, 40, 4, 2),
+        (1025, 2000, 50, 2),
+        (3500, 20, 3, 2),
+    ],
+)
+def test_random_calls(impl, op, batch, width, vocabulary, calls):
+    rng = np.random.default_rng([batch, width])
+    drafted = 0
+    for call in range(calls):
+        arguments = random_call(op, rng, batch, width, vocabulary)
+        threshold = 10**9 if call % 2 else int(rng.integers(batch, 4 * batch + 4))
+        answer = assert_matches_oracle(op, arguments, threshold, impl)
+        drafted += (answer.draft_tokens != -7).sum()
+    assert drafted or batch == 1
+
+
+@every_impl
+@every_op
+@pytest.mark.sanitize
+def test_no_length_leads_out_of_bounds(impl, op):
+    rng = np.random.default_rng(1)
+    for _ in range(4):
+        arguments = random_call(op, rng, 64, 300, 2)
+        for name, column in arguments.items():
+            if np.ndim(column) == 1:
+                limits = np.iinfo(np.int32 if name in INT32 else np.int64)
+                hostile = rng.choice([limits.min, -1, 299, 300, 301, limits.max], 64)
+                column[:] = np.where(rng.random(64) < 0.3, hostile, column)
+        assert_matches_oracle(op, arguments, 2**70, impl)
+
+
+@every_impl
+@every_op
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("batch", "width"), [(0, 8), (3, 0), (3, 1), (1100, 9)])
+def test_extreme_shapes(impl, op, batch, width):
+    arguments = random_call(op, np.random.default_rng(2), batch, width, 2)
+    assert_matches_oracle(op, arguments, 5000, impl)
+
+
+@every_impl
+@every_op
+@pytest.mark.sanitize
+def test_strided_and_unaligned_tensors(impl, op):
+    arguments = random_call(op, np.random.default_rng(3), 9, 601, 4)
+    tensors, surroundings = to_tensors(arguments, BACKENDS[impl].device), {}
+    for name, tensor in tensors.items():
+        if torch.is_tensor(tensor):
+            rows = tensor.reshape(9, -1)
+            surroundings[name] = rows.new_full((18, rows.shape[1] + 2), 99)
+            tensors[name] = surroundings[name][1::2, 1:-1].copy_(rows)
+    OPS[op](**tensors, threshold=100, impl=impl)
+
+    arguments["seq_lens_this_time"] = arguments["seq_lens_this_time"][:, None]
+    assert_answer(tensors, op, arguments, 100)
+    for name in OUTPUTS:
+        tensors[name].fill_(99)
+        assert (surroundings[name] == 99).all()
+
+
+@every_impl
+def test_a_match_at_every_position_of_a_row(impl):
+    """Covers each place where an implementation cuts a row into chunks."""
+    positions = [*range(600), *range(8180, 8200), 8996, 8997]
+    prompts = np.tile(np.arange(10, 9010), (len(positions), 1))
+    for row, position in enumerate(positions):
+        prompts[row, position : position + 3] = [1, 2, 3]
+    arguments = decoding(prompts, [[1, 2, 3]] * len(positions))
+    answer = assert_matches_oracle("ngram_match", arguments, 10**6, impl)
+    assert [hit and hit.start for hit in answer.hits.values()] == [*positions[:-1], None]
+
+
+@every_impl
+@pytest.mark.sanitize
+def test_rows_that_miss_leave_the_budget_to_later_rows(impl):
+    """The budget seems to starve all but the first row, and reaches the last."""
+    prompts = np.tile(np.arange(10, 70_010), (44, 1))
+    prompts[-2:, -9] = 1
+    answer = assert_matches_oracle("ngram_match", decoding(prompts, [[1]] * 44, max_n=1), 49, impl)
+    assert answer.seq_lens_this_time.tolist() == [1] * 42 + [4, 3]
+
+
+@every_impl
+@pytest.mark.parametrize("max_n", [33, 700, 10**30])
+def test_long_patterns(impl, max_n):
+    rng = np.random.default_rng(4)
+    history = rng.integers(50, size=600)
+    prompt = np.concatenate([history[-32:], [77], history[-400:], [88], history[-399:], [99]])
+    tensors = run("ngram_match", decoding([prompt], [history], drafts=1, max_n=max_n), 128, impl)
+    assert tensors["draft_tokens"].tolist() == [[-7, 88]]
+
+
+@every_impl
+@pytest.mark.parametrize("period", [[7], [7, 8], [7, 7, 7, 7, 8]])
+def test_periodic_rows(impl, period):
+    prompts = [np.resize(period, 50_000 + row) for row in range(30)]
+    histories = [[7] * (row % 7) for row in range(30)]
+    assert_matches_oracle("ngram_match", decoding(prompts, histories, max_n=5), 1000, impl)

@@ -1,0 +1,116 @@
+"""Workloads are what their axes say, and traces are read as people save them."""
+
+import numpy as np
+import pytest
+import torch
+
+from fairlap.errors import FairlapError, Skipped
+from fairlap.ngram import workloads
+from fairlap.ngram.axes import Axes
+from fairlap.ngram.ops import OPS
+from fairlap.ngram.oracle import solve
+from fairlap.ngram.trace import read_trace
+from fairlap.ngram.workloads import footprint, generate
+
+
+def answer_to(workload):
+    tensors = {name: t.numpy() for name, t in (workload.inputs | workload.outputs).items()}
+    return solve(workload.params["op"], tensors | workload.params, workload.params["threshold"])
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("hit", ["high_input", "high_pre", "low_input", "low_pre"])
+def test_a_planted_hit_is_where_its_name_says(op, hit):
+    axes = Axes(batch=3, seq_len=1000, generated=1000, hit=hit, op=op)
+    workload = generate(axes, 0, {})
+    answer = answer_to(workload)
+    for found in answer.hits.values():
+        assert found.n == 3
+        assert found.region == ("prompt" if hit.endswith("input") else "history")
+        assert found.start < 10 if hit.startswith("high") else found.start > 970
+    assert ((answer.draft_tokens != workloads.POISON).sum(axis=1) == 10).all()
+    assert sum(t.nbytes for t in (workload.inputs | workload.outputs).values()) <= footprint(axes)
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("hit", ["high_input", "high_pre", "low_input", "low_pre", "none"])
+def test_the_smallest_rows_that_validate_can_be_planted(op, hit):
+    axes = Axes(batch=1, seq_len=21, generated=25 if hit.endswith("pre") else 4, hit=hit, op=op)
+    (found,) = answer_to(generate(axes, 0, {})).hits.values()
+    assert (found is None) == (hit == "none")
+
+
+def test_a_generator_that_plants_nothing_is_caught(monkeypatch):
+    plant = workloads.planted_rows
+    monkeypatch.setattr(workloads, "planted_rows", lambda axes, hit, rng: plant(axes, None, rng))
+    with pytest.raises(AssertionError, match="does not find the hit"):
+        generate(Axes(batch=1, seq_len=99, generated=99, hit="high_pre"), 0, {})
+
+
+def test_needed_bytes_tell_how_much_must_be_read():
+    def share(**axes):
+        workload = generate(Axes(batch=8, seq_len=4000, **axes), 0, {})
+        return workload.needed_bytes / workload.valid_bytes
+
+    assert share(hit="none") == 1
+    assert share(hit="low_input") > 0.99
+    assert 0 < share(hit="high_input") < 0.01
+    assert share(hit="low_input", threshold=9) == 0
+
+
+def test_generated_text_is_seeded_and_repeats_like_text():
+    axes = Axes(batch=64, seq_len=16384, source="generated", max_ngram_size=5)
+    first, again, other = (generate(axes, seed, {}) for seed in (0, 0, 1))
+    tokens = first.inputs["token_ids_all"]
+    assert torch.equal(tokens, again.inputs["token_ids_all"])
+    assert not torch.equal(tokens, other.inputs["token_ids_all"])
+    assert 0.03 < tokens.flatten().bincount().max() / tokens.numel() < 0.15
+    assert {hit.n if hit else 0 for hit in answer_to(first).hits.values()} >= {0, 1, 2, 5}
+
+
+def test_trace_rows_are_windows_of_the_trace():
+    axes = Axes(batch=5, seq_len=80, source="trace")
+    rows = generate(axes, 0, {"trace": np.arange(1000)}).inputs["token_ids_all"]
+    assert (rows.diff() == 1).all()
+    assert len(rows[:, 0].unique()) > 1
+
+
+@pytest.mark.parametrize(("data", "reason"), [({}, "--trace"), ({"trace": np.arange(99)}, "100")])
+def test_a_missing_or_short_trace_skips_the_case(data, reason):
+    with pytest.raises(Skipped, match=reason):
+        generate(Axes(batch=5, seq_len=80, source="trace"), 0, data)
+
+
+LINES = (
+    '{"id":"a","prompt_ids":[1,2],"completion_ids":[3]}',
+    '{"prompt_ids":[4],"completion_ids":[]}',
+)
+
+
+@pytest.mark.parametrize("layout", ["{}\n{}\n", "{}\r\n{}", "\ufeff{}\n{}", "\n{}\n  \n{}\n\n"])
+def test_a_trace_reads_the_same_however_it_is_saved(tmp_path, layout):
+    (tmp_path / "t").write_bytes(layout.format(*LINES).encode())
+    assert read_trace(tmp_path / "t").tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"prompt_ids":[1]', "t:3: "),
+        ('{"prompt_ids":[1]}', "t:3: .*completion_ids"),
+        ('{"prompt_ids":[1,"a"],"completion_ids":[]}', r"t:3: .*prompt_ids\[1\]"),
+        (f'{{"prompt_ids":[{2**63}],"completion_ids":[]}}', "t:3: "),
+        ("[1, 2]", "t:3: "),
+    ],
+)
+def test_a_malformed_trace_line_is_named(tmp_path, line, message):
+    (tmp_path / "t").write_text(f"{LINES[0]}\n\n{line}\n")
+    with pytest.raises(FairlapError, match=message):
+        read_trace(tmp_path / "t")
+
+
+@pytest.mark.parametrize(("content", "message"), [(b"\n", "no tokens"), (b"\xff\xfe{\0", "UTF-8")])
+def test_an_unusable_trace_is_refused(tmp_path, content, message):
+    (tmp_path / "t").write_bytes(content)
+    with pytest.raises(FairlapError, match=message):
+        read_trace(tmp_path / "t")

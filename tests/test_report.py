@@ -1,0 +1,105 @@
+import subprocess
+import sys
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+from markupsafe import escape
+
+from fairlap.paths import CHECKOUT
+from fairlap.plan import make_plan
+from fairlap.report import write_report
+from fairlap.report.numbers import with_interval
+from fairlap.results.export import to_csv
+from fairlap.results.folder import read_run
+from fairlap.results.records import Telemetry
+from fairlap.runner import execute
+from fakes import doubler, doubling_experiment
+
+REFERENCE_RUN = CHECKOUT / "results/h100"
+
+
+@pytest.fixture
+def measure(tmp_path, fake_timer):
+    def run(**changes):
+        experiment = doubling_experiment(
+            doubler("new", 5), doubler("old", 20), baselines=("old",), sizes=(4, 8)
+        )
+        return execute(make_plan([replace(experiment, **changes)]), tmp_path / "run")
+
+    return run
+
+
+def files_in(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*")}
+
+
+def test_times_and_speedups_come_with_interval_and_timer(measure, tmp_path):
+    for page in write_report(measure(), tmp_path / "report"):
+        text = page.read_text()
+        assert "Time in µs, wall timer" in text and "5.00 (4.99–5.01)" in text
+        assert "over old (wall)" in text and "4.00× (3.99–4.01)" in text
+    assert ElementTree.parse(tmp_path / "report/figures/doubling.svg").getroot().tag.endswith("svg")
+
+
+def test_rendering_twice_gives_the_same_bytes(measure, tmp_path):
+    run = measure()
+    for name in "ab":
+        write_report(run, tmp_path / name)
+    assert files_in(tmp_path / "a") == files_in(tmp_path / "b")
+
+
+def test_users_text_stays_text(measure, tmp_path):
+    text = r"1. <script>x</script> | *a* _b_ [c](d) `e` $\bad{$ --> &amp;"
+    run = measure(name="=cmd|../x", title=text, description=text)
+    markdown, html = write_report(run, tmp_path / "report")
+    assert f"<p>{escape(text)}</p>" in html.read_text()
+    assert f"<p>{escape(text)}</p>" in MarkdownIt().render(markdown.read_text())
+    (figure,) = (tmp_path / "report/figures").iterdir()
+    assert not list(ElementTree.parse(figure).iterfind(".//{*}script"))
+    assert ",'=cmd|../x," in to_csv(run)
+
+
+def test_a_disturbed_case_is_flagged(measure, tmp_path):
+    run = measure()
+    run.cases[1].telemetry = Telemetry(
+        sm_clocks_mhz=[1400, 1980], throttled_by=["power cap"], other_processes=1
+    )
+    text = write_report(run, tmp_path / "report")[0].read_text()
+    for warning in ("Another process used the GPU", "The GPU was throttled", "The SM clock moved"):
+        assert f"{warning} during doubling (size=8)." in text
+
+
+def test_a_run_with_no_finished_case_still_opens(measure, tmp_path):
+    run = measure()
+    run.cases.clear()
+    assert "holds 0 of 2 cases" in write_report(run, tmp_path / "report")[0].read_text()
+    assert len(to_csv(run).splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("interval", "text"),
+    [
+        ((3.136, 3.134, 3.141), "3.14 (3.13–3.15)"),
+        ((65194.4, 65e3, 66e3), "65,194 (65,000–66,000)"),
+    ],
+)
+def test_printing_never_narrows_an_interval(interval, text):
+    assert with_interval(*interval) == text
+
+
+def test_the_committed_report_is_the_reference_runs_and_needs_no_torch(tmp_path):
+    script = f"import sys; sys.path[:] = {sys.path!r}; sys.modules['torch'] = None\n"
+    script += "from fairlap.cli import main; main()"
+    command = [sys.executable, "-c", script, "report", REFERENCE_RUN, "--out", tmp_path]
+    subprocess.run(command, check=True, env={"PATH": "", "MPLCONFIGDIR": str(tmp_path / "mpl")})
+    assert (tmp_path / "report.md").read_text() == (CHECKOUT / "reports/h100/report.md").read_text()
+
+
+def test_the_reference_run_is_whole_and_right():
+    run = read_run(REFERENCE_RUN)
+    assert len(run.cases) == sum(len(one.cases) for one in run.header.experiments)
+    assert {one.status for case in run.cases for one in case.measurements} == {"ok"}
+    for folder in (REFERENCE_RUN, CHECKOUT / "reports/h100"):
+        assert sum(map(len, files_in(folder).values())) < 5e6

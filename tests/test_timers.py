@@ -1,0 +1,68 @@
+"""What the real timers do. How long anything takes is for the benchmarks."""
+
+import pytest
+import torch
+
+from fairlap.catalog import FAMILIES
+from fairlap.experiment import load_experiment
+from fairlap.plan import make_plan
+from fairlap.runner import execute
+from fairlap.timing.device import NEEDLE, Stage, streaming_read
+from fairlap.timing.host import Stopwatch
+
+
+def measure(tmp_path, **options):
+    path = tmp_path / "small.toml"
+    path.write_text(
+        'family = "ngram"\n[axes]\nbatch = 3\nseq_len = 999\nhit = "low_input"\n'
+        'op = ["ngram_match", "ngram_match_split", "hybrid_mtp_ngram"]'
+    )
+    plan = make_plan([load_experiment(path, FAMILIES)], quick=True, **options)
+    return execute(plan, tmp_path / "run")
+
+
+def test_cpu_code_runs_under_the_wall_timer_alone(tmp_path):
+    run = measure(tmp_path, only=["cpu_serial", "cpu_tuned"])
+    measurements = [one for case in run.cases for one in case.measurements]
+    assert [(one.timer, one.status) for one in measurements] == [("wall", "ok")] * 6
+    assert all(one.resolution_us > 0 and min(map(min, one.rounds)) > 0 for one in measurements)
+
+
+def test_the_stopwatch_runs_a_python_launch_once():
+    calls = []
+    assert Stopwatch(lambda: calls.append(1), torch.device("cpu")).time_us() > 0
+    assert calls == [1]
+
+
+@pytest.mark.gpu
+def test_every_op_stays_right_under_every_timer(tmp_path):
+    """The hybrid op would fail here if two calls in a graph shared their state."""
+    run = measure(tmp_path)
+    for case in run.cases:
+        found = {(one.impl, one.timer): one for one in case.measurements}
+        assert {(one.status, one.reason) for one in found.values()} == {("ok", "")}
+        assert [timer for impl, timer in found if impl == "gpu_fused"] == ["cold", "warm", "wall"]
+        for impl in ("cpu_roundtrip", "cpu_roundtrip_pinned"):
+            trip = found[impl, "wall"]
+            assert list(trip.parts) == ["to host", "compute", "to device"]
+            assert sum(part[0][0] for part in trip.parts.values()) <= trip.rounds[0][0]
+    assert run.header.provenance.gpu.name == torch.cuda.get_device_name()
+    assert "ngram/gpu_fused.cu" in run.header.provenance.kernel_sha256
+
+
+@pytest.mark.gpu
+def test_a_launch_that_synchronises_is_reported_and_does_not_hang():
+    with pytest.raises(RuntimeError, match="waits for the GPU"):
+        Stage().device_time_us(torch.cuda.synchronize, flush=False)
+
+
+@pytest.mark.gpu
+@pytest.mark.sanitize
+@pytest.mark.parametrize("words", [4, 4100, 5_000_004])
+def test_the_read_floor_reads_all_its_bytes_and_no_more(words):
+    for position in (0, words // 3, words - 1, words):
+        data = torch.zeros(words + 4, dtype=torch.int32, device="cuda")
+        data[position] = NEEDLE - 2**32
+        found = torch.zeros(1, dtype=torch.int32, device="cuda")
+        streaming_read(data[:words], found)()
+        assert found.item() == (position < words)

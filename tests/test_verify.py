@@ -1,0 +1,92 @@
+"""Deliberately wrong kernels must be caught."""
+
+import ctypes
+from pathlib import Path
+
+import pytest
+
+from fairlap.family import Implementation
+from fairlap.jit import Library
+from fairlap.launch import NativeLaunch
+from fairlap.ngram.axes import Axes
+from fairlap.ngram.backends import bind
+from fairlap.ngram.problem import Problem, describe
+from fairlap.ngram.workloads import generate
+from fairlap.verify import Originals, Subject, WrongResult
+
+pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+
+
+class Sabotage(ctypes.Structure):
+    _fields_ = (("problem", Problem), ("fault", ctypes.c_int))
+
+
+def verify(prepare, device, **traits):
+    workload = generate(Axes(batch=3, seq_len=100, hit="low_input", threshold=23), 0, {})
+    impl = Implementation(name="suspect", summary="", prepare=prepare, device=device, **traits)
+    subject = Subject(impl, Originals(workload))
+    instance = subject.new_instance()
+    subject.verify()
+    return instance
+
+
+def right(inputs):
+    return bind(describe("ngram_match", inputs), None)
+
+
+def test_a_right_kernel_passes(device):
+    assert verify(right, device).outputs.tensors["seq_lens_this_time"].tolist() == [11, 11, 1]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    list(
+        enumerate(
+            [
+                r"draft_tokens\[1, 2\] is \d+, not \d+ \(1 of 33 slots differ\)",
+                "out of bounds, 0 bytes past the end of draft_tokens",
+                "out of bounds, 4 bytes before seq_lens_this_time",
+                r"draft_tokens\[2, 1\] is 0, not -7",
+                "wrote to token_ids_all, at byte 0",
+            ]
+        )
+    ),
+)
+def test_a_faulty_kernel_is_caught(device, fault, message):
+    source = Path(__file__).with_name(
+        "wrong_kernels.cu" if device == "cuda" else "wrong_kernels.cpp"
+    )
+
+    def prepare(inputs):
+        arguments = Sabotage(describe("ngram_match", inputs).problem, fault)
+        steps = (
+            right(inputs),
+            NativeLaunch(Library(source).entry("sabotage"), arguments, inputs.device),
+        )
+        return lambda: [step() for step in steps]
+
+    with pytest.raises(WrongResult, match=message):
+        verify(prepare, device)
+
+
+@pytest.mark.parametrize("output", ["draft_tokens", "seq_lens_this_time"])
+def test_an_unwritten_output_is_caught(device, output):
+    def prepare(inputs):
+        return right(inputs | {output: inputs[output].clone()})
+
+    with pytest.raises(WrongResult, match=rf"{output}\[.*\] is -7"):
+        verify(prepare, device)
+
+
+def test_work_done_in_prepare_does_not_count(device):
+    def prepare(inputs):
+        right(inputs)()
+        return lambda: None
+
+    with pytest.raises(WrongResult, match="is -7"):
+        verify(prepare, device)
+
+
+def test_a_reference_must_leave_the_outputs_alone(device):
+    with pytest.raises(WrongResult, match="a reference wrote to draft_tokens"):
+        verify(right, device, reference=True)
