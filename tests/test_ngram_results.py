@@ -98,6 +98,7 @@ def test_a_prefill_row_is_charged_twice_and_left_alone(impl):
         (40, 700, 6, 8),
         (1, 200_000, 40, 4),
         (37, 30_000, 300, 4),
+        (700, 12_000, 12, 2),
         (1024, 40, 4, 2),
         (1025, 2000, 50, 2),
         (3500, 20, 3, 2),
@@ -178,6 +179,23 @@ def test_rows_that_miss_leave_the_budget_to_later_rows(impl):
     prompts[-2:, -9] = 1
     answer = assert_matches_oracle("ngram_match", decoding(prompts, [[1]] * 44, max_n=1), 49, impl)
     assert answer.seq_lens_this_time.tolist() == [1] * 42 + [4, 3]
+
+
+@every_impl
+@pytest.mark.sanitize
+@pytest.mark.parametrize("threshold", [1300, 10**6])
+def test_long_rows_among_short_ones(impl, threshold):
+    rng = np.random.default_rng(5)
+    sizes = [300_000 if row % 50 == 7 else row % 40 for row in range(100)] * 5
+    arguments = decoding([[]] * 500, [[0] * 4] * 500, max_n=4)
+    # The rows overlap in one buffer, which keeps the test small.
+    tokens = rng.integers(30, size=301_000)
+    arguments["token_ids_all"] = np.lib.stride_tricks.sliding_window_view(tokens, 300_004)[:500]
+    arguments["prompt_lens"][:] = sizes
+    tensors = to_tensors(arguments | {"token_ids_all": tokens}, BACKENDS[impl].device)
+    tensors["token_ids_all"] = tensors["token_ids_all"].as_strided((500, 300_004), (1, 1))
+    OPS["ngram_match"](**tensors, threshold=threshold, impl=impl)
+    assert_answer(tensors, "ngram_match", arguments, threshold)
 
 
 @every_impl

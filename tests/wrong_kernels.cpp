@@ -20,7 +20,7 @@ FAIRLAP_INLINE void commit(const Sabotage& sabotage) {
       p.draft_tokens[p.batch][0] = 0;
       break;
     case kBeforeTheStart:
-      p.seq_lens_this_time[-1] = 0;
+      p.seq_lens_this_time.data[-1] = 0;
       break;
     case kPastTheGrant:
       p.draft_tokens[p.batch - 1][1] = 0;

@@ -44,7 +44,7 @@ class Staging {
   // Leaves the gaps between strided rows alone.
   template <class T>
   cudaError_t to_device(T* device, const T* host, int64_t stride, int64_t width) const {
-    const size_t row = width * sizeof(T), pitch = stride * sizeof(T);
+    const size_t row = width * sizeof(T), pitch = stride;
     if (row == 0) return cudaSuccess;
     if (pitch == row || batch_ == 1) {
       return cudaMemcpyAsync(device, host, row * batch_, cudaMemcpyHostToDevice, stream_);
@@ -63,7 +63,7 @@ class Staging {
   template <class T>
   cudaError_t to_host(T*& data, int64_t stride, int64_t width) {
     if (width == 0) return cudaSuccess;
-    const size_t bytes = ((batch_ - 1) * stride + width) * sizeof(T);
+    const size_t bytes = (batch_ - 1) * stride + width * sizeof(T);
     for (const Copy& copy : copies_) {
       if (copy.device == data && copy.bytes == bytes) {
         data = static_cast<T*>(copy.host);

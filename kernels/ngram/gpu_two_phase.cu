@@ -107,6 +107,7 @@ __global__ void __launch_bounds__(kThreads) apply_budget(const Problem p) {
       draft = draft_after(row, static_cast<const Match*>(p.scratch)[index]);
     }
     // The first tile counts the whole batch's active rows, with its own loads already in flight.
+#pragma unroll 1
     for (int64_t counted = 0; first == 0 && counted < p.batch; counted += kThreads) {
       const int64_t other = counted + threadIdx.x;
       spare -= __syncthreads_count(other < p.batch && is_active(p, other));

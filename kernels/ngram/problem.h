@@ -12,6 +12,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #ifdef __CUDACC__
 #define FAIRLAP_INLINE __host__ __device__ __forceinline__
@@ -26,20 +27,26 @@ using Token = int64_t;
 // Rows hold fewer than 2^26 tokens, so that a match fits in a word with bits to spare.
 constexpr int kPositionBits = 26;
 
-// Strides count elements.
+// Strides count bytes, and rows are unsigned, which makes an address two GPU instructions.
+template <class T>
+FAIRLAP_INLINE T* row_address(T* data, int64_t stride, uint32_t row) {
+  using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
+  return reinterpret_cast<T*>(reinterpret_cast<Byte*>(data) + row * stride);
+}
+
 template <class T>
 struct Column {
   T* data;
   int64_t stride;
-  FAIRLAP_INLINE T& operator[](int64_t row) const { return data[row * stride]; }
+  FAIRLAP_INLINE T& operator[](uint32_t row) const { return *row_address(data, stride, row); }
 };
 
 template <class T>
 struct Matrix {
   T* data;
   int64_t stride;
-  int64_t width;
-  FAIRLAP_INLINE T* operator[](int64_t row) const { return data + row * stride; }
+  int32_t width;
+  FAIRLAP_INLINE T* operator[](uint32_t row) const { return row_address(data, stride, row); }
 };
 
 enum class Op : int32_t { kMatch, kSplit, kHybrid };
@@ -73,9 +80,10 @@ FAIRLAP_INLINE constexpr T smaller(T a, T b) {
 }
 
 // `value` within [0, limit], and 0 where the limit is negative.
-FAIRLAP_INLINE int clamp_length(int64_t value, int64_t limit) {
-  const int64_t length = smaller(value, limit);
-  return length < 0 ? 0 : static_cast<int>(length);
+template <class T>
+FAIRLAP_INLINE int clamp_length(T value, int limit) {
+  const int length = value < 0 ? 0 : static_cast<int>(smaller<T>(value, limit));
+  return length < 0 ? 0 : length;
 }
 
 enum Region : int { kPrompt, kHistory };
@@ -113,7 +121,7 @@ FAIRLAP_INLINE int longest_pattern(const Problem& p, const Text& text) {
   return smaller(p.max_ngram_size, text.history_len);
 }
 
-FAIRLAP_INLINE bool is_active(const Problem& p, int64_t row) {
+FAIRLAP_INLINE bool is_active(const Problem& p, uint32_t row) {
   return (p.seq_lens_encoder[row] > 0) | (p.seq_lens_decoder[row] > 0);
 }
 
@@ -124,7 +132,7 @@ inline int64_t initial_spare(const Problem& p) {
 }
 
 // Clamps every length, so that no value in a tensor leads out of bounds.
-FAIRLAP_INLINE Row load_row(const Problem& p, int64_t index) {
+FAIRLAP_INLINE Row load_row(const Problem& p, uint32_t index) {
   const int64_t prompt_len = p.prompt_lens[index];
   const int64_t generated_start = p.generated_starts[index];
   const int64_t step = p.step_idx[index];
@@ -135,7 +143,7 @@ FAIRLAP_INLINE Row load_row(const Problem& p, int64_t index) {
   const int decoder = p.seq_lens_decoder[index];
 
   const bool hybrid = p.op == Op::kHybrid;
-  const int start = hybrid ? 0 : clamp_length(generated_start, p.generated.width);
+  const int start = clamp_length(generated_start, hybrid ? 0 : p.generated.width);
   Row row;
   row.text.prompt = p.prompts[index];
   row.text.prompt_len = clamp_length(prompt_len, p.prompts.width);
@@ -146,10 +154,11 @@ FAIRLAP_INLINE Row load_row(const Problem& p, int64_t index) {
   const bool keeps_own = hybrid || encoder > 0;
   const bool may_draft = hybrid ? own > 0 : encoder <= 0 && decoder != 0;
   row.base = keeps_own ? own : decoder != 0;
-  const int64_t asked = hybrid ? int64_t{p.max_draft_tokens} - own + 1 : draft_token_num;
-  const int64_t steps_left = clamp_length(max_dec_len, INT32_MAX) - row.text.history_len - 1;
-  const int64_t room = p.draft_tokens.width - row.base;
-  row.cap = may_draft ? clamp_length(asked, smaller(steps_left, room)) : 0;
+  const int held = row.base < 1 ? 1 : row.base;  // as base wherever the row may draft
+  const int asked = hybrid ? p.max_draft_tokens - held + 1 : draft_token_num;
+  const int steps_left = clamp_length(max_dec_len, INT32_MAX) - row.text.history_len - 1;
+  const int room = may_draft ? p.draft_tokens.width - held : 0;
+  row.cap = clamp_length(asked, smaller(steps_left, room));
   row.charge = keeps_own && own > 0 ? own - (row.cap > 0) : 0;
   if (longest_pattern(p, row.text) < p.min_ngram_size) row.cap = 0;
   return row;

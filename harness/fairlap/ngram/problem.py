@@ -30,7 +30,7 @@ class Column(ctypes.Structure):
 
 
 class Matrix(ctypes.Structure):
-    _fields_ = (("data", ctypes.c_void_p), ("stride", ctypes.c_int64), ("width", ctypes.c_int64))
+    _fields_ = (("data", ctypes.c_void_p), ("stride", ctypes.c_int64), ("width", ctypes.c_int32))
 
 
 class Problem(ctypes.Structure):
@@ -87,9 +87,8 @@ def describe(op: str, arguments: Mapping[str, Any]) -> Call:
     def first_of(*names: str) -> Matrix | Column:
         name = next(name for name in names if name in tensors)
         tensor = tensors[name]
-        if name in _MATRICES:
-            return Matrix(tensor.data_ptr(), tensor.stride(0), tensor.shape[1])
-        return Column(tensor.data_ptr(), tensor.stride(0))
+        rows = tensor.data_ptr(), tensor.stride(0) * tensor.itemsize
+        return Matrix(*rows, tensor.shape[1]) if name in _MATRICES else Column(*rows)
 
     longest = as_int("max_ngram_size", arguments["max_ngram_size"], least=1)
     shortest = as_int("min_ngram_size", arguments.get("min_ngram_size", 1), least=1)

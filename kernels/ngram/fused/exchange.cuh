@@ -1,0 +1,106 @@
+// Step 3 of gpu_fused: blocks publish their matches, and collect those that they need.
+#pragma once
+
+#include <cuda/atomic>
+
+#include "plan.cuh"
+
+namespace fairlap::ngram::fused {
+
+// A slot is zero until its one writer stores a word with kPublished set. It carries its own
+// readiness, so it needs no fence, and is 0.9 us quicker than a store and a grid barrier.
+struct Mailbox {
+  static constexpr int kMinBlocks = 2;         // to clear the slots, a thread each
+  static constexpr int kMaxBlocks = kThreads;  // to collect the blocks' slots, a thread each
+  static constexpr Word kPublished = Word{1} << 63;
+  static_assert(Word{kThreads} << Match::kBits <= kPublished, "a slot holds a row and a match");
+
+  // From the block that has the row's first chunk: the match.
+  __device__ static int of_row(int row) { return row; }
+  // A run's first row may have begun in an earlier block: that row's number, and the match.
+  __device__ static int of_block(int block) { return kThreads + block; }
+
+  __device__ void clear() {
+    if (blockIdx.x < kMinBlocks) slots[blockIdx.x * kThreads + threadIdx.x] = 0;
+  }
+  __device__ void publish(int slot, Word word) {
+    Slot(slots[slot]).store(word | kPublished, cuda::memory_order_relaxed);
+  }
+  __device__ Word peek(int slot) { return Slot(slots[slot]).load(cuda::memory_order_relaxed); }
+
+  using Slot = cuda::atomic_ref<Word, cuda::thread_scope_device>;
+  Word slots[kMinBlocks * kThreads];
+};
+
+// What a thread waits for. It looks after the row, and the block, that have its rank. Blocks ask
+// for as little as they can: when all poll every slot, the stores queue behind their loads.
+struct Interest {
+  bool in_row;
+  bool in_block;
+  // The block is of no interest after all if `last_row` turns out to have `enough`.
+  int last_row;
+  Word enough;
+};
+
+// A block settles the rows that begin in its run. It needs the rest of the last of them, and all
+// earlier rows if the budget may run out. With another wave to come, it needs every row.
+__device__ inline Interest find_interest(const Problem& p, const Wave& wave, const Plan& plan,
+                                         Deal deal, bool is_last_wave) {
+  const int rank = thread_rank();
+  const Span run = deal.run_of(blockIdx.x), theirs = deal.run_of(rank);
+  Interest interest{false, false, 0, ~Word{0}};
+  Span needed{0, static_cast<int>(deal.total)};
+  if (is_last_wave) {
+    if (run.empty()) return interest;
+    interest.last_row = wave.find_row(plan.rows, run.end - 1);
+    const Span last = wave.chunks_of(interest.last_row);
+    if (last.begin < run.begin) return interest;
+    needed = {interest.last_row < plan.funded ? run.end : 0, last.end};
+    if (rank > blockIdx.x) {
+      const Text text = wave.texts[interest.last_row];
+      interest.enough = best_possible(p, text, locate(text, run.end - last.begin));
+    }
+  }
+  const int own_row = plan.chunks.begin;
+  interest.in_row = !plan.chunks.empty() && needed.holds(own_row) && !run.holds(own_row);
+  interest.in_block =
+      rank < gridDim.x && rank != blockIdx.x && !theirs.empty() && needed.holds(theirs.begin);
+  return interest;
+}
+
+// A thread publishes its own row, which has `chunks`, if the block's `run` has a part in it.
+__device__ inline void publish(const Wave& wave, Mailbox& mailbox, Span run, Span chunks) {
+  const int rank = thread_rank();
+  const Word key = wave.best_of(rank);
+  if (!chunks.empty() && run.holds(chunks.begin)) mailbox.publish(Mailbox::of_row(rank), key);
+  if (!run.empty() && chunks.holds(run.begin)) {
+    mailbox.publish(Mailbox::of_block(blockIdx.x), static_cast<Word>(rank) << Match::kBits | key);
+  }
+}
+
+// Offers the blocks' matches to their rows, and returns what the slot of the thread's own row held.
+__device__ inline Word collect(Wave& wave, Mailbox& mailbox, Interest interest) {
+  const int rank = thread_rank();
+  const bool in_block = interest.in_block && wave.best_of(interest.last_row) < interest.enough;
+  Word from_row = interest.in_row ? 0 : Mailbox::kPublished;
+  Word from_block = in_block ? 0 : Mailbox::kPublished;
+  while (!(from_row && from_block)) {
+    if (!from_row) from_row = mailbox.peek(Mailbox::of_row(rank));
+    if (!from_block) from_block = mailbox.peek(Mailbox::of_block(rank));
+  }
+
+  // Blocks come in row order, so a running maximum leaves each row's best in its last lane. That
+  // saves up to 32 lanes from contending for one 64-bit atomic, which shared memory emulates.
+  constexpr Word kKeyMask = (Word{1} << Match::kBits) - 1;
+  if (__any_sync(kAllLanes, (from_block & kKeyMask) != 0)) {
+    cub::WarpScan<Word>::TempStorage unused;
+    Word word = from_block ^ Mailbox::kPublished;
+    cub::WarpScan<Word>(unused).InclusiveScan(word, word, cuda::maximum<>{});
+    const int row = static_cast<int>(word >> Match::kBits);
+    const bool is_last = __shfl_down_sync(kAllLanes, row, 1) != row || lane_rank() == kWarpSize - 1;
+    if (is_last && (word & kKeyMask)) wave.offer(row, word & kKeyMask);
+  }
+  return from_row ^ Mailbox::kPublished;
+}
+
+}  // namespace fairlap::ngram::fused

@@ -1,0 +1,88 @@
+// Step 1 of gpu_fused: which rows this wave searches, and how their chunks are numbered.
+#pragma once
+
+#include "wave.cuh"
+
+namespace fairlap::ngram::fused {
+
+struct Plan {
+  // The same in every thread. Each count is a prefix of the one before.
+  int loaded;  // rows whose lengths were read
+  int rows;    // of those, the ones searched
+  int funded;  // of those, the ones that the budget is sure to grant their wants
+  // Of the thread's own row.
+  int cap, charge, base;
+  Span chunks;  // empty, and past all others, if the row is not searched
+};
+
+// Memory would idle during the plan. No length is known yet, but a row's start is its likeliest
+// part to be valid.
+__device__ inline void prefetch_row_starts(const Problem& p) {
+  const int own_line = threadIdx.x - (kThreads - kLinesPrefetchedInPlan);
+  if (own_line < 0) return;
+  const unsigned line = blockIdx.x * kLinesPrefetchedInPlan + own_line;
+  const unsigned lines_per_row = gridDim.x * kLinesPrefetchedInPlan / p.batch + 1;
+  const int row = line / lines_per_row, position = line % lines_per_row * kLineTokens;
+  if (row < p.batch && position < p.prompts.width) prefetch(p.prompts[row] + position);
+}
+
+// Plans the wave that begins at row `first`. The first wave also takes the active rows off `spare`.
+template <bool kIsFirst>
+__device__ __forceinline__ Plan plan_wave(const Problem& p, Wave& wave, int first, int64_t& spare,
+                                          int allowance) {
+  constexpr int kCostLimit = INT32_MAX / kThreads;
+  const int rank = thread_rank();
+  const int loaded = min(p.batch - first, kThreads);
+  Row row{};
+  bool active = false;
+  Span chunks{};
+  int most_cost = 0, most_spent = 0;  // if every row drafts its whole cap
+  if (warp_is_among(loaded)) {
+    if (rank < loaded) {
+      active = is_active(p, first + rank);
+      row = load_row(p, first + rank);
+    }
+    int count = 0;
+    if (row.cap > 0) {
+      count = count_chunks(row.text, kPrompt) + count_chunks(row.text, kHistory);
+      // About one block asks for each row's pattern.
+      if ((rank - blockIdx.x) % 128 == 0) prefetch(newest_token(p, row.text));
+    }
+    wave.texts[rank] = row.text;
+    wave.best[rank] = 0;
+    chunks.end = scan_within_warp(count, wave.warp_chunks);
+    chunks.begin = chunks.end - count;
+    most_cost = min(static_cast<unsigned>(row.charge) + row.cap, kCostLimit);
+    most_spent = scan_within_warp(most_cost, wave.warp_most_costs);
+  }
+  if constexpr (kIsFirst) {
+    prefetch_row_starts(p);
+    spare -= __syncthreads_count(active);
+#pragma unroll 1
+    for (unsigned counted = kThreads; counted < p.batch; counted += kThreads) {
+      spare -= __syncthreads_count(counted + rank < p.batch && is_active(p, counted + rank));
+    }
+  } else {
+    __syncthreads();
+  }
+
+  bool joins = false, is_funded = false;
+  if (warp_is_among(loaded)) {
+    if (rank >= kWarpSize) {
+      const int before = sum_warps(wave.warp_chunks, warp_rank());
+      chunks = {chunks.begin + before, chunks.end + before};
+      most_spent += sum_warps(wave.warp_most_costs, warp_rank());
+    }
+    if (rank == 0) wave.chunk_bounds[0] = 0;
+    wave.chunk_bounds[rank + 1] = chunks.end;
+    const int risked = chunks.begin < allowance ? 0 : most_spent - most_cost;
+    joins = rank < loaded && !is_starved(spare - risked);
+    // Under this limit no cost has been cut short.
+    is_funded = rank < loaded && !is_starved(smaller<int64_t>(spare, kCostLimit) - most_spent);
+    if (!joins) chunks = {INT32_MAX, INT32_MAX};
+  }
+  const int rows = __syncthreads_count(joins);
+  return {loaded, rows, __syncthreads_count(is_funded), row.cap, row.charge, row.base, chunks};
+}
+
+}  // namespace fairlap::ngram::fused

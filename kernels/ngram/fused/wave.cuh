@@ -1,0 +1,124 @@
+// What the steps of gpu_fused share: the block's shape, and its view of a wave of rows.
+#pragma once
+
+#include <cub/warp/warp_scan.cuh>
+
+#include "../problem.h"
+#include "tuning.cuh"
+
+namespace fairlap::ngram::fused {
+
+constexpr int kWarpSize = 32;
+constexpr int kWarps = 32;
+constexpr int kThreads = kWarps * kWarpSize;  // and the most rows in a wave: a thread holds one
+constexpr int kChunkTokens = kWarpSize * kTokensPerLane;
+constexpr int kLineTokens = 128 / sizeof(Token);
+constexpr unsigned kAllLanes = 0xffffffff;
+
+using Word = unsigned long long;
+
+// The hardware's first warp drives the grid barrier. Ranked last, it is the last to be given work.
+__device__ inline int thread_rank() {
+  return (threadIdx.x + kThreads - kWarpSize) % kThreads;
+}
+__device__ inline int warp_rank() {
+  return static_cast<unsigned>(thread_rank()) / kWarpSize;
+}
+__device__ inline int lane_rank() {
+  return threadIdx.x % kWarpSize;
+}
+// Whether the warp has a thread of rank under `threads`.
+__device__ inline bool warp_is_among(int threads) {
+  return thread_rank() - lane_rank() < threads;
+}
+
+__device__ inline void prefetch(const Token* token) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(token));
+}
+
+// A block-wide prefix sum is scan_within_warp, a barrier, and sum_warps. Unlike cub::BlockScan it
+// can leave out the warps that hold no rows, which in a small batch are all but one.
+template <class T>
+__device__ T scan_within_warp(T value, T* warp_totals) {
+  typename cub::WarpScan<T>::TempStorage unused;  // a full warp scans by shuffles
+  cub::WarpScan<T>(unused).InclusiveSum(value, value);
+  if (lane_rank() == kWarpSize - 1) warp_totals[warp_rank()] = value;
+  return value;
+}
+
+__device__ inline int sum_warps(const int* warp_totals, int warps) {
+  return __reduce_add_sync(kAllLanes, lane_rank() < warps ? warp_totals[lane_rank()] : 0);
+}
+
+// In two halves, because the instruction is 32 bits wide. A warp's total is under 2^37.
+__device__ inline int64_t sum_warps(const int64_t* warp_totals, int warps) {
+  const int64_t total = lane_rank() < warps ? warp_totals[lane_rank()] : 0;
+  const int64_t high = __reduce_add_sync(kAllLanes, static_cast<int>(total >> 16));
+  return (high << 16) + __reduce_add_sync(kAllLanes, static_cast<int>(total & 0xffff));
+}
+
+// Chunks are numbered through the wave: row by row, the prompt and then the history.
+struct Span {
+  int begin, end;
+  __device__ bool empty() const { return begin == end; }
+  __device__ bool holds(int chunk) const { return begin <= chunk && chunk < end; }
+};
+
+struct Chunk {
+  Region region;
+  int first;  // the first of its kChunkTokens end positions
+};
+
+__device__ inline int count_chunks(const Text& text, Region region) {
+  return (text.ends(region) + kChunkTokens - 1u) / kChunkTokens;
+}
+
+__device__ inline Chunk locate(const Text& text, int chunk_in_row) {
+  const int chunk_in_history = chunk_in_row - count_chunks(text, kPrompt);
+  return {chunk_in_history < 0 ? kPrompt : kHistory,
+          (chunk_in_history < 0 ? chunk_in_row : chunk_in_history) * kChunkTokens};
+}
+
+// The best that this chunk, or any later one of the row, could hold.
+__device__ inline Word best_possible(const Problem& p, const Text& text, Chunk chunk) {
+  return Match::at(longest_pattern(p, text), chunk.region, chunk.first).key;
+}
+
+// Deals `total` chunks to the blocks in equal runs.
+struct Deal {
+  uint32_t total;
+  uint32_t block_share;  // 2^32 / blocks, rounded up: a division would cost 0.3 us
+
+  __device__ Span run_of(unsigned block) const {
+    const uint32_t end =
+        block == gridDim.x - 1 ? total : __umulhi(total, (block + 1) * block_share);
+    return {static_cast<int>(__umulhi(total, block * block_share)), static_cast<int>(end)};
+  }
+};
+
+// In shared memory.
+struct Wave {
+  Text texts[kThreads];
+  int chunk_bounds[kThreads + 1];
+  Word best[kThreads];  // Match keys
+  int warp_chunks[kWarps];
+  int warp_most_costs[kWarps];
+  int64_t warp_costs[kWarps];
+
+  __device__ Span chunks_of(int row) const { return {chunk_bounds[row], chunk_bounds[row + 1]}; }
+
+  // Other warps may be raising it. An old value costs time and changes no result.
+  __device__ Word best_of(int row) const { return *static_cast<const volatile Word*>(best + row); }
+  __device__ void offer(int row, Word key) { atomicMax(best + row, key); }
+
+  // Which of the first `rows` holds a chunk, by a 32-way search across the warp.
+  __device__ int find_row(int rows, int chunk) const {
+    const auto count_passed = [&](int row) {
+      return __popc(__ballot_sync(kAllLanes, row < rows && chunk_bounds[row + 1] <= chunk));
+    };
+    const int group = rows > kWarpSize ? count_passed(lane_rank() * kWarpSize + kWarpSize - 1) : 0;
+    return group * kWarpSize + count_passed(group * kWarpSize + lane_rank());
+  }
+};
+
+}  // namespace fairlap::ngram::fused
