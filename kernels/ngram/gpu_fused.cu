@@ -35,47 +35,56 @@ struct Progress {
   int mailbox;  // exchanges alternate between two: a slow block may still be reading the last one
 };
 
-__device__ void copy_drafts(const Token* from, Token* to, int count) {
-#pragma unroll 1
-  for (; count > 0; count -= kCopiesInFlight, from += kCopiesInFlight, to += kCopiesInFlight) {
-    Token tokens[kCopiesInFlight];
+// Loads the first wanted tokens before the grant is known, so that they arrive during the scan.
+struct DraftCopy {
+  const Token* from;
+  Token first[kCopiesInFlight];
+
+  __device__ DraftCopy(const Token* from, int wanted) : from(from) {
 #pragma unroll
-    for (int i = 0; i < kCopiesInFlight; ++i) tokens[i] = i < count ? __ldg(from + i) : 0;
+    for (int i = 0; i < kCopiesInFlight; ++i) first[i] = i < wanted ? __ldg(from + i) : 0;
+  }
+
+  __device__ void store(Token* to, int granted) const {
 #pragma unroll
     for (int i = 0; i < kCopiesInFlight; ++i) {
-      if (i < count) to[i] = tokens[i];
+      if (i < granted) to[i] = first[i];
     }
+#pragma unroll 4
+    for (int i = kCopiesInFlight; i < granted; ++i) to[i] = __ldg(from + i);
   }
-}
+};
 
 // `collected` is what the exchange returned for the thread's own row.
 __device__ __forceinline__ void settle(const Problem& p, Wave& wave, const Plan& plan, Deal deal,
                                        int first, int64_t spare, Word collected) {
   const int rank = thread_rank();
-  const bool has_rows = warp_is_among(plan.loaded);
-  Draft draft{};
-  if (has_rows) {
-    const Row row{wave.texts[rank], plan.cap, plan.charge, plan.base};
-    draft = draft_after(row, Match{max(collected, wave.best[rank])});
+  // With the budget sure to last, the rows before make no difference.
+  const bool scans = first + plan.funded < p.batch;
+  if (!warp_is_among(plan.loaded)) {
+    // Unlike __syncthreads, this barrier may be reached from two places.
+    if (scans) __barrier_sync(0);
+    return;
   }
-  int64_t spent = draft.want;  // with the budget sure to last, the rows before make no difference
-  if (first + plan.funded < p.batch) {
-    const int64_t cost = rank < plan.rows ? int64_t{plan.charge} + draft.want : 0;
-    if (has_rows) spent = scan_within_warp(cost, wave.warp_costs);
-    __syncthreads();
-    if (has_rows && rank >= kWarpSize) spent += sum_warps(wave.warp_costs, warp_rank());
-  }
-  if (rank >= plan.loaded) return;
-
   // A row that was not searched gets its length without drafts, which a later wave may raise.
-  const bool is_ours = plan.chunks.begin < deal.total
-                           ? deal.run_of(blockIdx.x).holds(plan.chunks.begin)
-                           : blockIdx.x == gridDim.x - 1;
-  if (is_ours) {
-    const int granted = grant(draft.want, spare - spent + draft.want);
-    p.seq_lens_this_time[first + rank] = plan.base + granted;
-    copy_drafts(draft.tokens, p.draft_tokens[first + rank] + plan.base, granted);
+  const bool is_ours = rank < plan.loaded && (plan.chunks.begin < deal.total
+                                                  ? deal.run_of(blockIdx.x).holds(plan.chunks.begin)
+                                                  : blockIdx.x == gridDim.x - 1);
+  const Row row{wave.texts[rank], plan.cap, plan.charge, plan.base};
+  const Draft draft = draft_after(row, Match{max(collected, wave.best[rank])});
+  const DraftCopy copy(draft.tokens, is_ours ? draft.want : 0);
+
+  int granted = draft.want;
+  if (scans) {
+    const int64_t cost = rank < plan.rows ? int64_t{plan.charge} + draft.want : 0;
+    int64_t spent = scan_within_warp(cost, wave.warp_costs);
+    __barrier_sync(0);
+    if (rank >= kWarpSize) spent += sum_warps(wave.warp_costs, warp_rank());
+    granted = grant(draft.want, spare - spent + draft.want);
   }
+  if (!is_ours) return;
+  p.seq_lens_this_time[first + rank] = plan.base + granted;
+  copy.store(p.draft_tokens[first + rank] + plan.base, granted);
 }
 
 template <bool kIsFirst>

@@ -89,17 +89,18 @@ __device__ inline Word collect(Wave& wave, Mailbox& mailbox, Interest interest) 
     if (!from_block) from_block = mailbox.peek(Mailbox::of_block(rank));
   }
 
-  // Blocks come in row order, so a running maximum leaves each row's best in its last lane. That
-  // saves up to 32 lanes from contending for one 64-bit atomic, which shared memory emulates.
   constexpr Word kKeyMask = (Word{1} << Match::kBits) - 1;
-  if (__any_sync(kAllLanes, (from_block & kKeyMask) != 0)) {
+  Word word = from_block ^ Mailbox::kPublished;
+  bool offers = word & kKeyMask;
+  if (__builtin_expect(__popc(__ballot_sync(kAllLanes, offers)) > kContendingOffers, 0)) {
+    // Shared memory emulates 64-bit atomics, so lanes with one row would take turns. Blocks come
+    // in row order, and a running maximum leaves each row's best in its last lane.
     cub::WarpScan<Word>::TempStorage unused;
-    Word word = from_block ^ Mailbox::kPublished;
     cub::WarpScan<Word>(unused).InclusiveScan(word, word, cuda::maximum<>{});
     const int row = static_cast<int>(word >> Match::kBits);
-    const bool is_last = __shfl_down_sync(kAllLanes, row, 1) != row || lane_rank() == kWarpSize - 1;
-    if (is_last && (word & kKeyMask)) wave.offer(row, word & kKeyMask);
+    offers = __shfl_down_sync(kAllLanes, row, 1) != row || lane_rank() == kWarpSize - 1;
   }
+  if (offers) wave.offer(static_cast<int>(word >> Match::kBits), word & kKeyMask);
   return from_row ^ Mailbox::kPublished;
 }
 

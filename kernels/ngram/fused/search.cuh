@@ -56,7 +56,8 @@ __device__ inline bool search_chunk(const Problem& p, Wave& wave, int row, int c
     const int offset = (__ffs(hits) - 1) * kWarpSize;
     const int limit = min(longest, own_first + offset + 1);
     int length = 1;
-    while (length < limit && __ldg(tokens + offset - length) == __ldg(newest - length)) ++length;
+    const Token *at = tokens + offset, *expected = newest;
+    while (length < limit && __ldg(--at) == __ldg(--expected)) ++length;
     if (length > best_length) {
       best_length = length;
       best_end = own_first + offset;
@@ -94,7 +95,9 @@ __device__ inline bool probe_row_starts(const Problem& p, Wave& wave, int rows, 
 }
 
 __device__ inline void search_run(const Problem& p, Wave& wave, int rows, Span run) {
-  if (run.end - run.begin > kProbedRunChunks && !probe_row_starts(p, wave, rows, run)) return;
+  // The hint keeps the probe's code off a small call's path, where each instruction miss counts.
+  const bool is_long = __builtin_expect(run.end - run.begin > kProbedRunChunks, 0);
+  if (is_long && !probe_row_starts(p, wave, rows, run)) return;
   int row = 0;
   Span chunks{};
   for (int chunk = run.begin + search_rank(); chunk < run.end;) {

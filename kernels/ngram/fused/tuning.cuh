@@ -18,6 +18,9 @@ constexpr int kProbedRunChunks = 64;
 constexpr int kLinesPrefetchedInPlan = 256;
 constexpr int kChunksPrefetchedInProbe = 16;
 
+// Up to this many lanes offer their matches directly, and more are reduced first.
+constexpr int kContendingOffers = 4;
+
 constexpr int kCopiesInFlight = 12;  // draft tokens
 
 }  // namespace fairlap::ngram::fused
