@@ -108,9 +108,9 @@ def _draw_sweep(
         panel.fill_between(*band, color=style["color"], alpha=0.2, linewidth=0)
     panel.set(xscale="log", yscale="log", xlabel=label, ylabel=_TIME_LABEL)
     ticks = sorted(places.values())[:: -(-len(places) // 6)]
-    panel.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+    panel.set_xticks(ticks, [f"{tick:,}" for tick in ticks], rotation=35)
     panel.xaxis.set_minor_locator(NullLocator())
-    _label_times(panel.yaxis)
+    _label_times(panel.yaxis, decades=7)
 
 
 def _draw_cases(panel: Axes, times: pd.DataFrame, cases: list[str], styles: Styles) -> None:
@@ -126,13 +126,14 @@ def _draw_cases(panel: Axes, times: pd.DataFrame, cases: list[str], styles: Styl
         panel.axhspan(line - 0.5, line + 0.5, color="#f4f4f4", linewidth=0, zorder=0)
     panel.set(xscale="log", xlabel=_TIME_LABEL, ylim=(len(cases) - 0.5, -0.5))
     panel.set_yticks(range(len(cases)), cases)
-    _label_times(panel.xaxis)
+    _label_times(panel.xaxis, decades=5)
 
 
-def _label_times(axis: Axis) -> None:
+def _label_times(axis: Axis, decades: int) -> None:
+    """Labels at most `decades` powers of ten."""
     low, high = axis.get_view_interval()
     steps = (1.0,) if high / low > 100 else (1, 2, 5) if high / low > 8 else (1, 1.5, 2, 3, 5, 7)
-    axis.set_major_locator(LogLocator(subs=steps, numticks=7 if len(steps) == 1 else 99))
+    axis.set_major_locator(LogLocator(subs=steps, numticks=decades if len(steps) == 1 else 99))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.7g}"))
     axis.set_minor_locator(NullLocator())
     axis.grid(True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from fairlap.analysis.tables import summarise
+from fairlap.analysis.tables import fair_pairs, summarise
 from fairlap.report.blocks import Table
 from fairlap.report.numbers import number, with_interval
 from fairlap.results.records import FamilyInfo
@@ -20,14 +20,15 @@ def role(name: str, reference: bool, baselines: Sequence[str]) -> str:
 
 
 def summary(family: FamilyInfo, speedups: pd.DataFrame) -> Table:
-    ranges = summarise(speedups[speedups["family"] == family.name])
+    ranges = summarise(speedups[speedups["family"] == family.name]).to_dict("records")
+    pairs = list(fair_pairs(family))
     rows = [
         [
             *(row["impl"], row["baseline"], row["timer"]),
             *(f"{number(row[column])}×" for column in ("geometric_mean", "least", "most")),
             f"{row['losses']} of {row['cases']}",
         ]
-        for row in ranges.to_dict("records")
+        for row in sorted(ranges, key=lambda row: pairs.index((row["impl"], row["baseline"])))
     ]
     header = ["implementation", "over", "timer", "geometric mean", "least", "most", "slower in"]
     return Table(f"{family.name}: speedups", header, rows, labels=3)

@@ -1,0 +1,38 @@
+import re
+
+import pytest
+
+from fairlap.catalog import FAMILIES
+from fairlap.experiment import load_experiment
+from fairlap.paths import CHECKOUT
+
+PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+
+
+def examples(language):
+    fence = re.compile(rf"^```{language}\n(.*?)^```", re.MULTILINE | re.DOTALL)
+    return [
+        pytest.param(code, id=page.stem)
+        for page in PAGES
+        for code in fence.findall(page.read_text())
+    ]
+
+
+@pytest.mark.parametrize("code", examples("python"))
+def test_a_python_example_passes_its_own_assertions(code):
+    assert "assert " in code
+    exec(code, {})
+
+
+@pytest.mark.parametrize("text", examples("toml"))
+def test_an_example_experiment_loads(text, tmp_path):
+    (tmp_path / "example.toml").write_text(text)
+    assert load_experiment(tmp_path / "example.toml", FAMILIES).cases
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        text = (page.parent / file if file else page).read_text()
+        headings = re.findall(r"^#+ (.+)$", text, re.MULTILINE)
+        assert not anchor or anchor in [one.lower().replace(" ", "-") for one in headings]
