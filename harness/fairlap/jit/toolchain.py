@@ -58,8 +58,10 @@ def cuda_compiler(architecture: str) -> Compiler:
         raise FairlapError(f"no CUDA compiler: nvcc was not found. {_INSTALL_CUDA}")
     host, headers = host_compiler(), cccl()
     release = re.search(r"V(\d[\d.]*)", _ask(program, "--version"))
+    # nvcc looks for its runtime in lib64, and the wheels put it in lib.
+    paths = "-I", str(headers.include), "-L", str(Path(program).parents[1] / "lib")
     return Compiler(
-        command=(str(program), "-ccbin", *host.command, "-I", str(headers.include)),
+        command=(str(program), "-ccbin", *host.command, *paths),
         flags=("-std=c++17", "-O3", f"-arch={architecture}", "-shared", "-Xcompiler=-fPIC"),
         version=f"nvcc {release[1] if release else 'of unknown version'}",
         fingerprint=host.version + headers.sha256,
