@@ -45,12 +45,13 @@ def test_only_implementations_that_do_one_job_are_compared(no_gpu):
     }
 
 
-def test_a_summary_leaves_out_idle_cases_and_counts_sure_losses():
+def test_a_summary_leaves_out_idle_and_repeated_cases_and_counts_sure_losses():
     speedups = pd.DataFrame(
         {
-            "speedup": [8, 0.5, 0.25, 1000],
-            "ci_high": [9, 1.1, 0.3, 1001],
-            "has_work": [True, True, True, False],
+            "speedup": [8, 0.5, 0.25, 1000, 8],
+            "ci_high": [9, 1.1, 0.3, 1001, 9],
+            "has_work": [True, True, True, False, True],
+            "input": list("abcda"),
         }
     ).assign(family="f", impl="new", baseline="old", timer="wall")
     (row,) = summarise(speedups).itertuples()

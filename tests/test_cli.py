@@ -30,7 +30,8 @@ def test_a_run_without_a_gpu_says_what_it_skipped(cli):
 def test_a_run_records_its_provenance_and_no_path(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("FAIRLAP_COMMIT", "abc123")
     (tmp_path / "t.jsonl").write_text('{"prompt_ids": [1], "completion_ids": [2]}')
-    cli("run", "ngram_latency", "--trace", tmp_path / "t.jsonl", "--seed", 5, "--out", "run")
+    Path("e.toml").write_text('family = "ngram"\n[axes]\nbatch = 1\nseq_len = 9\nsource = "trace"')
+    cli("run", "e.toml", "--trace", tmp_path / "t.jsonl", "--seed", 5, "--out", "run")
     run = read_run(Path("run"))
     assert run.header.provenance.commit == "abc123"
     assert {"ngram/cpu_serial.cpp", "ngram/problem.h"} <= set(run.header.provenance.kernel_sha256)
@@ -97,6 +98,7 @@ def test_runs_without_a_name_get_a_folder_each(cli):
         ("run --only gpu_fused", "nothing to measure: no GPU"),
         ("run --require-gpu", "--require-gpu: no GPU"),
         ("run --trace absent.jsonl", "absent.jsonl: No such file"),
+        ("run --trace /dev/null", "Give a regular file"),
         ("report absent", "absent has no run.json"),
         ("export absent --format xml", "xml"),
     ],
@@ -105,6 +107,12 @@ def test_bad_input_exits_2_and_leaves_nothing(cli, arguments, message):
     code, _, err = cli(*arguments.split())
     assert code == 2 and message in err
     assert not list(Path().iterdir())
+
+
+def test_a_file_that_no_case_reads_is_not_credited(cli):
+    code, _, err = cli("run", "ngram_latency", "--trace", "t.jsonl", "--out", "run")
+    assert code == 0 and "--trace is ignored" in err
+    assert read_run(Path("run")).header.settings.data == []
 
 
 def test_a_missing_compiler_exits_2_without_a_traceback(tmp_path):

@@ -42,7 +42,9 @@ def test_ablations_run_only_where_named(load):
     [
         ('titel = "x"\n' + GOOD, "unknown key 'titel'. Did you mean 'title'"),
         (GOOD.replace("ngram", "ngrm"), "unknown family 'ngrm'.*ngram"),
-        (GOOD.replace('family = "ngram"', ""), "missing required field `family`"),
+        (GOOD.replace('family = "ngram"', ""), 'Begin the file with family = "ngram"'),
+        (GOOD + 'title = "Late"', "title is not an axis. Move it above"),
+        (GOOD + "[cases]\nbatch = 3", "double brackets"),
         (GOOD + "treshold = 3", "unknown axis 'treshold'. Did you mean 'threshold'"),
         (GOOD.replace('"none"', '["none", "low"]'), "axis hit: unknown value 'low'.*low_input"),
         (GOOD + 'source = "web"', "axis source: unknown value 'web'.*trace"),

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from fairlap.ngram import hybrid_mtp_ngram, ngram_match
 from fairlap.ngram.oracle import solve
@@ -18,6 +19,17 @@ def test_numpy_arrays_are_written_in_place():
     arguments["token_ids_all"].flags.writeable = False
     assert ngram_match(**arguments | {"max_ngram_size": np.int64(3)}) is None
     assert arguments["draft_tokens"].tolist() == [[-7, 2, 3, 4]] * 2
+
+
+def test_a_prepared_call_keeps_its_memory_alive():
+    tensors = to_tensors(two_rows(), "cpu")
+    tensors["token_ids_all"] = tensors["token_ids_all"].clone()
+    memory = StorageWeakRef(tensors["token_ids_all"].untyped_storage())
+    launch = ngram_match.prepare(**tensors)
+    tensors["token_ids_all"].data = torch.zeros(2, 5, dtype=torch.int64)
+    assert not memory.expired()
+    launch()
+    assert tensors["draft_tokens"].tolist() == [[-7, 2, 3, 4]] * 2
 
 
 def test_a_prepared_call_reads_its_tensors_afresh():

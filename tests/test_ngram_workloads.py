@@ -70,12 +70,14 @@ def test_generated_text_is_seeded_and_repeats_like_text():
 
 def test_trace_rows_are_windows_of_the_trace():
     axes = Axes(batch=5, seq_len=80, source="trace")
-    rows = generate(axes, 0, {"trace": np.arange(1000)}).inputs["token_ids_all"]
+    rows = generate(axes, 0, {"trace": {"a": np.arange(1000)}}).inputs["token_ids_all"]
     assert (rows.diff() == 1).all()
     assert len(rows[:, 0].unique()) > 1
 
 
-@pytest.mark.parametrize(("data", "reason"), [({}, "--trace"), ({"trace": np.arange(99)}, "100")])
+@pytest.mark.parametrize(
+    ("data", "reason"), [({}, "--trace"), ({"trace": {"a": np.arange(99)}}, "100")]
+)
 def test_a_missing_or_short_trace_skips_the_case(data, reason):
     with pytest.raises(Skipped, match=reason):
         generate(Axes(batch=5, seq_len=80, source="trace"), 0, data)

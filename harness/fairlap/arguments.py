@@ -1,7 +1,7 @@
 """Validation that the public ops share. Every message names the argument."""
 
-import operator
 from collections.abc import Mapping
+from numbers import Integral
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,7 +14,8 @@ def as_tensor(name: str, value: Any, dtype: torch.dtype, *, written: bool = Fals
     """A torch view of any DLPack tensor, never a copy."""
     if not isinstance(value, torch.Tensor):
         value = _from_dlpack(name, value, written)
-    tensor: torch.Tensor = value
+    # Detached, so that the memory outlives a caller's `value.data = other`.
+    tensor: torch.Tensor = value.detach()
     if tensor.dtype != dtype:
         raise TypeError(f"{name} must be {dtype}, not {tensor.dtype}")
     if tensor.device.type not in ("cpu", "cuda") or tensor.layout != torch.strided:
@@ -40,10 +41,10 @@ def _from_dlpack(name: str, value: Any, written: bool) -> torch.Tensor:
 
 
 def as_int(name: str, value: Any, *, least: int) -> int:
-    # Reading a CUDA scalar would synchronise.
-    if isinstance(value, bool | torch.Tensor) or not hasattr(value, "__index__"):
+    # Not a scalar tensor: reading one would synchronise.
+    if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be an int, not {type(value).__name__}")
-    number = operator.index(value)
+    number = int(value)
     if number < least:
         raise ValueError(f"{name} must be at least {least}, not {number}")
     return number

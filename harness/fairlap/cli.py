@@ -2,8 +2,9 @@
 
 import sys
 from enum import StrEnum
+from io import TextIOWrapper
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 from typer import Argument, Option
@@ -67,7 +68,8 @@ def run_command(
         bool, Option("--require-gpu", help="Fail where GPU implementations would be skipped.")
     ] = False,
     trace: Annotated[
-        Path | None, Option(metavar="FILE", help="JSON Lines of prompt_ids and completion_ids.")
+        list[Path] | None,
+        Option(metavar="FILE", help="JSON Lines of prompt_ids and completion_ids."),
     ] = None,
     seed: Annotated[int, Option(min=0, max=2**32, help="Seeds workloads and timing order.")] = 0,
     note: Annotated[str, Option(help="A line for the report, such as a data credit.")] = "",
@@ -82,15 +84,19 @@ def run_command(
     from fairlap.results.folder import default_folder
     from fairlap.runner import execute
 
+    files = {"trace": trace or []}
     plan = make_plan(
         load_experiments(experiments or [], FAMILIES),
         only=[name for names in only or [] for name in names.replace(",", " ").split()],
-        files={"trace": trace} if trace else {},
+        files=files,
         quick=quick,
         require_gpu=require_gpu,
         seed=seed,
         note=note,
     )
+    for kind, paths in files.items():
+        if paths and kind not in plan.data:
+            print(f"fairlap: --{kind} is ignored, because no case here reads it.", file=sys.stderr)
     folder = out or default_folder()
     with terminal.progress(sum(len(one.cases) for one in plan.experiments)) as announce:
         run = execute(plan, folder, announce)
@@ -157,8 +163,11 @@ def list_command(
 
 
 def main() -> None:
+    cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
     try:
         app(prog_name="fairlap")
     except (FairlapError, OSError) as error:
+        if isinstance(error, OSError) and error.filename:
+            error = FairlapError(f"{error.filename}: {error.strerror}. Check the path.")
         print(f"fairlap: {error}", file=sys.stderr)
         sys.exit(CANNOT_DO)

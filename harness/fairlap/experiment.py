@@ -71,6 +71,11 @@ def _parse(name: str, table: dict[str, Any], families: Families) -> Experiment:
     for key in table:
         if key not in _File.__struct_fields__:
             raise FairlapError(unknown("key", key, _File.__struct_fields__))
+    if "family" not in table:
+        choices = " or ".join(f'family = "{name}"' for name in families)
+        raise FairlapError(f"no family. Begin the file with {choices}.")
+    if isinstance(table.get("cases"), dict):
+        raise FairlapError("[cases] needs double brackets. Write [[cases]].")
     file = msgspec.convert(table, _File)
     if file.family not in families:
         raise FairlapError(unknown("family", file.family, families))
@@ -109,6 +114,8 @@ def _grid(family: Family[Any], table: dict[str, Any]) -> dict[str, list[Any]]:
     types = {field.name: field.type for field in msgspec.structs.fields(family.axes)}
     grid = {}
     for axis, given in table.items():
+        if axis in _File.__struct_fields__:
+            raise FairlapError(f"{axis} is not an axis. Move it above the file's first [table].")
         if axis not in types:
             raise FairlapError(unknown("axis", axis, types))
         grid[axis] = given if isinstance(given, list) else [given]

@@ -12,6 +12,7 @@ from fairlap.jit import Library
 from fairlap.launch import Launch
 
 Tensors = Mapping[str, torch.Tensor]
+Data = Mapping[str, Mapping[str, Any]]  # kind -> file name -> what was read from the file
 AxesT = TypeVar("AxesT", bound=msgspec.Struct)
 
 
@@ -54,18 +55,25 @@ class Implementation:
         return ("cold", "warm", "wall") if on_device else ("wall",)
 
 
+@dataclass(frozen=True)
+class DataKind(Generic[AxesT]):
+    """A kind of file that users can hand to a run."""
+
+    read: Callable[[Path], Any]
+    is_used_by: Callable[[AxesT], bool]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Family(Generic[AxesT]):
     name: str
     summary: str
     axes: type[AxesT]  # its fields are the axes, and its types validate experiments
-    # (axes, seed, what `readers` returned) -> the workload. Raises Skipped for want of a file.
-    generate: Callable[[AxesT, int, Mapping[str, Any]], Workload]
+    generate: Callable[[AxesT, int, Data], Workload]  # with a seed; Skipped for want of a file
     footprint: Callable[[AxesT], int]  # the bytes of a workload's tensors, without making them
     implementations: tuple[Implementation, ...]
     # Weakest first: a baseline is itself compared only with those before it.
     baselines: tuple[str, ...]
-    readers: Mapping[str, Callable[[Path], Any]] = field(default_factory=dict)
+    data_kinds: Mapping[str, DataKind[AxesT]] = field(default_factory=dict)
     units: Mapping[str, str] = field(default_factory=dict)  # of axes
 
     def __post_init__(self) -> None:

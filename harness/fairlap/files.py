@@ -1,17 +1,26 @@
-"""Reading the text files that users hand in."""
+"""Reading the files that users hand in."""
 
 from pathlib import Path
 
 from fairlap.errors import FairlapError
 
 
-def read_text(path: Path, limit_bytes: int) -> str:
-    """The file as UTF-8, with or without a byte-order mark, and with any line ending."""
+def refuse_unusable(path: Path, limit_bytes: int) -> None:
     try:
-        if path.stat().st_size > limit_bytes:
-            raise FairlapError(f"{path}: over the limit of {limit_bytes >> 20} MiB. Cut it down.")
-        return path.read_text(encoding="utf-8-sig")
+        size = path.stat().st_size
     except OSError as error:
         raise FairlapError(f"{path}: {error.strerror}. Check the path.") from None
+    # A pipe has no size to check, and is empty by the time that it is hashed.
+    if not path.is_file():
+        raise FairlapError(f"{path}: a folder or a pipe. Give a regular file.")
+    if size > limit_bytes:
+        raise FairlapError(f"{path}: over the limit of {limit_bytes >> 20:,} MiB. Cut it down.")
+
+
+def read_text(path: Path, limit_bytes: int) -> str:
+    """The file as UTF-8, with or without a byte-order mark, and with any line ending."""
+    refuse_unusable(path, limit_bytes)
+    try:
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise FairlapError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None

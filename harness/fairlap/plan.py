@@ -1,14 +1,14 @@
 """Turns a request into a plan, refusing what cannot be done before anything is allocated."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fairlap.errors import FairlapError, unknown
 from fairlap.experiment import Experiment
-from fairlap.family import Family, Implementation
+from fairlap.family import Data, Family, Implementation
 from fairlap.jit import Library
 from fairlap.memory import refuse_oversized
 from fairlap.results import records
@@ -22,7 +22,7 @@ from fairlap.timing.timers import timer_libraries
 class Plan:
     experiments: Sequence[Experiment]
     settings: records.Settings
-    data: Mapping[str, Any]  # what the families' readers made of the user's files
+    data: Data
     no_gpu: str | None  # why GPU implementations are skipped, if they are
 
     def chosen(self, experiment: Experiment) -> list[Implementation]:
@@ -67,7 +67,7 @@ def make_plan(
     experiments: Sequence[Experiment],
     *,
     only: Sequence[str] = (),
-    files: Mapping[str, Path] | None = None,
+    files: Mapping[str, Sequence[Path]] | None = None,
     quick: bool = False,
     require_gpu: bool = False,
     seed: int = 0,
@@ -82,17 +82,23 @@ def make_plan(
     if no_gpu and require_gpu:
         raise FairlapError(f"--require-gpu: {no_gpu}. Use a GPU machine, or drop the flag.")
 
-    readers = {kind: read for family in families for kind, read in family.readers.items()}
-    used = {kind: path for kind, path in (files or {}).items() if kind in readers}
+    experiments = [experiment for experiment in experiments if _chosen(experiment, only)]
+    readers = {
+        name: kind.read
+        for experiment in experiments
+        for name, kind in experiment.family.data_kinds.items()
+        if any(kind.is_used_by(case.axes) for case in experiment.cases)
+    }
+    used = {kind: paths for kind, paths in (files or {}).items() if paths and kind in readers}
     plan = Plan(
-        experiments=[experiment for experiment in experiments if _chosen(experiment, only)],
-        data={kind: readers[kind](path) for kind, path in used.items()},
+        experiments=experiments,
+        data={kind: _read_files(paths, readers[kind]) for kind, paths in used.items()},
         settings=records.Settings(
             seed=seed,
             quick=quick,
             sampling=QUICK if quick else FULL,
             only=list(only),
-            data=[_describe_file(kind, path) for kind, path in used.items()],
+            data=[_describe_file(kind, path) for kind, paths in used.items() for path in paths],
             note=note,
         ),
         no_gpu=no_gpu,
@@ -111,6 +117,15 @@ def _chosen(experiment: Experiment, only: Sequence[str]) -> list[Implementation]
 
 def _families(experiments: Sequence[Experiment]) -> list[Family[Any]]:
     return list({experiment.family.name: experiment.family for experiment in experiments}.values())
+
+
+def _read_files(paths: Sequence[Path], read: Callable[[Path], Any]) -> dict[str, Any]:
+    contents = {}
+    for path in paths:
+        if path.name in contents:
+            raise FairlapError(f"two files are named {path.name}. Rename one, or give it once.")
+        contents[path.name] = read(path)
+    return contents
 
 
 def _describe_file(kind: str, path: Path) -> records.DataFile:

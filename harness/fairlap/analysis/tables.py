@@ -11,6 +11,7 @@ from fairlap.analysis.intervals import Estimate, estimate, speedup
 from fairlap.results.records import FamilyInfo, Run
 
 _CASE = ["family", "experiment", "case"]
+_PAIR = ["impl", "baseline", "timer"]
 _TIME = ["median_us", "ci_low_us", "ci_high_us"]
 
 
@@ -63,7 +64,7 @@ def speedup_table(run: Run) -> pd.DataFrame:
         for one in case.measurements:
             if one.status == "ok":
                 times[one.impl][one.timer] = estimate(one.rounds, one.resolution_us)
-        place = [case.family, case.experiment, case.case, case.needed_bytes > 0]
+        place = [case.family, case.experiment, case.case, case.input_sha256, case.needed_bytes > 0]
         for impl, baseline in pairs[case.family]:
             for timer, time in times[impl].items():
                 if timer in times[baseline]:
@@ -71,14 +72,14 @@ def speedup_table(run: Run) -> pd.DataFrame:
                     rows.append(
                         [*place, impl, baseline, timer, ratio.median, ratio.low, ratio.high]
                     )
-    columns = [*_CASE, "has_work", "impl", "baseline", "timer", "speedup", "ci_low", "ci_high"]
+    columns = [*_CASE, "input", "has_work", *_PAIR, "speedup", "ci_low", "ci_high"]
     return pd.DataFrame(rows, columns=columns)
 
 
 def summarise(speedups: pd.DataFrame) -> pd.DataFrame:
-    """Each speedup over the cases that have work to do. A loss is an interval wholly under 1."""
-    working = speedups[speedups["has_work"].astype(bool)]
-    groups = working.groupby(["family", "impl", "baseline", "timer"], sort=False)
+    """Each speedup over the distinct inputs with work to do. A loss is an interval under 1."""
+    working = speedups[speedups["has_work"].astype(bool)].drop_duplicates(["input", *_PAIR])
+    groups = working.groupby(["family", *_PAIR], sort=False)
     return groups.agg(
         cases=("speedup", "size"),
         geometric_mean=("speedup", statistics.geometric_mean),

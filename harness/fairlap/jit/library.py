@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 import torch
 
+from fairlap.errors import FairlapError
 from fairlap.jit.cache import build
 from fairlap.jit.toolchain import Compiler, cuda_compiler, host_compiler
 
@@ -41,7 +42,12 @@ class Library:
 
 @cache
 def _load(source: Path, compiler: Compiler) -> ctypes.CDLL:
-    return ctypes.CDLL(str(build(source, compiler)))
+    try:
+        return ctypes.CDLL(str(build(source, compiler)))
+    except OSError as error:
+        raise FairlapError(
+            f"{source.name} builds but does not load ({error}). Check that CXX is a C++ compiler."
+        ) from None
 
 
 def build_all(libraries: Iterable[Library]) -> None:

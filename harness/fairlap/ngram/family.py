@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fairlap.family import Family, Implementation, Inputs
+from fairlap.family import DataKind, Family, Implementation, Inputs
 from fairlap.floors import EMPTY_LAUNCH, READ_FLOOR
 from fairlap.launch import Launch
 from fairlap.ngram.axes import Axes
@@ -36,7 +36,7 @@ NGRAM = Family(
     axes=Axes,
     generate=generate,
     footprint=footprint,
-    readers={"trace": read_trace},
+    data_kinds={"trace": DataKind[Axes](read_trace, lambda axes: axes.source == "trace")},
     units={"batch": "rows", "seq_len": "tokens", "generated": "tokens", "threshold": "tokens"},
     baselines=("cpu_serial", "cpu_tuned", "cpu_roundtrip", "cpu_roundtrip_pinned", "gpu_two_phase"),
     implementations=(

@@ -54,11 +54,11 @@ def generated_rows(axes: Axes, rng: np.random.Generator) -> np.ndarray:
     return rows
 
 
-def trace_rows(axes: Axes, trace: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+def trace_rows(axes: Axes, traces: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
     """Windows at random offsets. A short trace is never tiled: every pattern would match."""
-    if trace is None:
+    if not traces:
         raise Skipped("no trace was given; pass --trace FILE", missing="trace")
-    width = axes.seq_len + axes.generated
+    trace, width = np.concatenate(traces), axes.seq_len + axes.generated
     if len(trace) < width:
         reason = f"the trace has {len(trace):,} tokens, and a row needs {width:,}"
         raise Skipped(reason, missing="trace")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fairlap.family import Workload, equal_to
+from fairlap.family import Data, Workload, equal_to
 from fairlap.ngram.axes import Axes
 from fairlap.ngram.oracle import solve
 from fairlap.ngram.rows import generated_rows, planted_hit, planted_rows, trace_rows
@@ -16,7 +16,7 @@ _TOKEN_BYTES = 8
 _MTP_TOKENS = 2  # what a hybrid row holds on entry
 
 
-def generate(axes: Axes, seed: int, data: Mapping[str, Any]) -> Workload:
+def generate(axes: Axes, seed: int, data: Data) -> Workload:
     rng = np.random.default_rng(seed)
     # Outside ngram_match the newest token is not part of the history.
     step = axes.generated - (axes.op != "ngram_match")
@@ -26,7 +26,7 @@ def generate(axes: Axes, seed: int, data: Mapping[str, Any]) -> Workload:
     elif axes.source == "generated":
         rows = generated_rows(axes, rng)
     else:
-        rows = trace_rows(axes, data.get("trace"), rng)
+        rows = trace_rows(axes, list(data.get("trace", {}).values()), rng)
 
     inputs, outputs, params = _arguments(axes, rows, step)
     answer = solve(axes.op, inputs | outputs | params, axes.threshold)

@@ -48,8 +48,8 @@ def _summary(run: Run, speedups: pd.DataFrame) -> Section:
     found = [tables.summary(family, speedups) for family in run.header.families]
     blocks: list[Block] = [table for table in found if table.rows]
     text = (
-        "Over every case in this run, less those with no work to do. A case counts as slower "
-        "where its whole interval is under 1×."
+        "Over every case in this run, less those with no work to do and those that repeat an "
+        "earlier one's input. A case counts as slower where its whole interval is under 1×."
         if blocks
         else "No implementation was timed beside one of its baselines, so there is no speedup."
     )
@@ -76,7 +76,8 @@ def _experiment(
     speedups: pd.DataFrame,
     parts: pd.DataFrame,
 ) -> Section:
-    axes_of = {case.case: case.axes for case in run.cases if case.experiment == experiment.name}
+    cases = [case for case in run.cases if case.experiment == experiment.name]
+    axes_of = {case.case: case.axes for case in cases}
     fixed = ", ".join(
         f"{axis} {value}"
         for axis, value in next(iter(axes_of.values()), {}).items()
@@ -85,6 +86,14 @@ def _experiment(
     blocks: list[Block] = [Paragraph(experiment.description)] if experiment.description else []
     if fixed:
         blocks.append(Paragraph(f"Fixed: {fixed}."))
+    if early := [
+        f"{case.case} ({100 * case.needed_bytes / case.valid_bytes:.2g}%)"
+        for case in cases
+        if case.needed_bytes < case.valid_bytes / 2
+    ]:
+        blocks.append(
+            Paragraph(f"These need to read only part of their input: {', '.join(early)}.")
+        )
     timed = times[times["status"] == "ok"]
     if len(timed):
         family = next(one for one in run.header.families if one.name == experiment.family)
@@ -126,7 +135,7 @@ def _provenance(run: Run) -> Section:
         "CCCL": made.cccl or "not used",
         "Commit": made.commit or "unknown",
         "Seed": str(settings.seed),
-        **{one.kind.capitalize(): f"{one.name}, SHA-256 {one.sha256}" for one in settings.data},
+        **{f"--{one.kind} {one.name}": f"SHA-256 {one.sha256}" for one in settings.data},
     }
     if header.elapsed_s is not None and header.peak_host_bytes is not None:
         facts["Cost"] = f"{header.elapsed_s:.0f} s, {header.peak_host_bytes / 1e9:.1f} GB of memory"

@@ -118,7 +118,7 @@ class Telemetry(Struct, kw_only=True):
     other_processes: int = 0
 
 
-class CaseRecord(Struct, kw_only=True, omit_defaults=True):
+class CaseRecord(Struct, kw_only=True):
     """A line of measurements.jsonl"""
 
     family: str
