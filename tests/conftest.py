@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 
 from fairlap.timing.device import why_no_gpu
 from fakes import FakeTimer
@@ -18,6 +19,10 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason=reason))
+    elif torch.cuda.get_device_capability() < (9, 0):
+        for item in items:
+            if item.get_closest_marker("sm90") and item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs SM90 or later"))
 
 
 @pytest.fixture(scope="session")

@@ -6,11 +6,10 @@ import sys
 import numpy as np
 import pytest
 import torch
-from cuda.bindings import driver
 
 from fairlap.ngram import ngram_match
 from fairlap.ngram.ops import OPS
-from fairlap.timing.device import Stage
+from fairlap.timing.device import Stage, count_nodes
 from ngram_calls import OUTPUTS, assert_answer, decoding, random_call, to_tensors
 
 pytestmark = pytest.mark.gpu
@@ -96,8 +95,7 @@ def test_launch_count(impl, launches):
     graph = torch.cuda.CUDAGraph(keep_graph=True)
     with torch.cuda.graph(graph):
         ngram_match(**tensors, impl=impl)
-    status, _, nodes = driver.cuGraphGetNodes(driver.CUgraph(graph.raw_cuda_graph()))
-    assert (status, nodes) == (driver.CUresult.CUDA_SUCCESS, launches)
+    assert count_nodes(graph) == launches
 
 
 def test_the_first_call_of_a_process_can_be_captured():

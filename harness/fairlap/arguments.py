@@ -10,18 +10,18 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 
-def as_tensor(name: str, value: Any, dtype: torch.dtype, *, written: bool = False) -> torch.Tensor:
+def as_tensor(name: str, value: Any, *dtypes: torch.dtype, written: bool = False) -> torch.Tensor:
     """A torch view of any DLPack tensor, never a copy."""
     if not isinstance(value, torch.Tensor):
         value = _from_dlpack(name, value, written)
     # Detached, so that the memory outlives a caller's `value.data = other`.
     tensor: torch.Tensor = value.detach()
-    if tensor.dtype != dtype:
-        raise TypeError(f"{name} must be {dtype}, not {tensor.dtype}")
+    if tensor.dtype not in dtypes:
+        raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
     if tensor.device.type not in ("cpu", "cuda") or tensor.layout != torch.strided:
         raise ValueError(f"{name} must be a dense tensor on the CPU or a CUDA device")
-    if tensor.data_ptr() % dtype.itemsize:
-        raise ValueError(f"{name} must start at a multiple of {dtype.itemsize} bytes")
+    if tensor.data_ptr() % tensor.itemsize:
+        raise ValueError(f"{name} must start at a multiple of {tensor.itemsize} bytes")
     return tensor
 
 
@@ -40,12 +40,12 @@ def _from_dlpack(name: str, value: Any, written: bool) -> torch.Tensor:
         raise TypeError(f"{name} cannot be shared through DLPack: {error}") from None
 
 
-def as_int(name: str, value: Any, *, least: int) -> int:
+def as_int(name: str, value: Any, *, least: int | None = None) -> int:
     # Not a scalar tensor: reading one would synchronise.
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be an int, not {type(value).__name__}")
     number = int(value)
-    if number < least:
+    if least is not None and number < least:
         raise ValueError(f"{name} must be at least {least}, not {number}")
     return number
 

@@ -4,5 +4,6 @@ from typing import Any
 
 from fairlap.family import Family
 from fairlap.ngram.family import NGRAM
+from fairlap.topk.family import TOPK
 
-FAMILIES: dict[str, Family[Any]] = {family.name: family for family in (NGRAM,)}
+FAMILIES: dict[str, Family[Any]] = {family.name: family for family in (NGRAM, TOPK)}

@@ -71,6 +71,9 @@ def run_command(
         list[Path] | None,
         Option(metavar="FILE", help="JSON Lines of prompt_ids and completion_ids."),
     ] = None,
+    scores: Annotated[
+        list[Path] | None, Option(metavar="FILE.npz", help="Your own scores and lengths for top-k.")
+    ] = None,
     seed: Annotated[int, Option(min=0, max=2**32, help="Seeds workloads and timing order.")] = 0,
     note: Annotated[str, Option(help="A line for the report, such as a data credit.")] = "",
     report: Annotated[bool, Option("--report", help="Render the report afterwards.")] = False,
@@ -84,7 +87,7 @@ def run_command(
     from fairlap.results.folder import default_folder
     from fairlap.runner import execute
 
-    files = {"trace": trace or []}
+    files = {"trace": trace or [], "scores": scores or []}
     plan = make_plan(
         load_experiments(experiments or [], FAMILIES),
         only=[name for names in only or [] for name in names.replace(",", " ").split()],

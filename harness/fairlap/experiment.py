@@ -3,15 +3,15 @@
 import itertools
 import math
 import tomllib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from fairlap.errors import FairlapError, unknown
-from fairlap.family import Case, Family
+from fairlap.family import Case, Data, Family
 from fairlap.files import read_text
 from fairlap.paths import EXPERIMENTS
 
@@ -30,6 +30,11 @@ class Experiment:
     cases: tuple[Case, ...]
     swept: tuple[str, ...]  # the axes whose values differ between cases
     implementations: tuple[str, ...]
+
+    def with_data(self, data: Data) -> "Experiment":
+        cases = tuple(one for case in self.cases for one in self.family.expand(case, data))
+        axes = dict.fromkeys((*self.swept, *self.family.axes.__struct_fields__))
+        return replace(self, cases=cases, swept=_varying(axes, [case.axes for case in cases]))
 
 
 class _File(msgspec.Struct):
@@ -92,7 +97,7 @@ def _parse(name: str, table: dict[str, Any], families: Families) -> Experiment:
     ]
 
     given = dict.fromkeys(axis for grid in grids for axis in grid)
-    swept = tuple(axis for axis in given if len({getattr(point, axis) for point in points}) > 1)
+    swept = _varying(given, points)
     cases: dict[str, Case] = {}
     for point in points:
         label = _label({axis: getattr(point, axis) for axis in swept or given})
@@ -108,6 +113,10 @@ def _parse(name: str, table: dict[str, Any], families: Families) -> Experiment:
         swept=swept,
         implementations=_implementations(family, file.implementations),
     )
+
+
+def _varying(axes: Iterable[str], points: Sequence[Any]) -> tuple[str, ...]:
+    return tuple(axis for axis in axes if len({getattr(point, axis) for point in points}) > 1)
 
 
 def _grid(family: Family[Any], table: dict[str, Any]) -> dict[str, list[Any]]:
@@ -148,7 +157,8 @@ def _point(family: Family[Any], values: dict[str, Any]) -> Any:
 
 
 def _label(values: Mapping[str, Any]) -> str:
-    return " ".join(f"{axis}={value}" for axis, value in values.items()) or "default"
+    parts = [f"{axis}={value}" for axis, value in values.items() if value is not None]
+    return " ".join(parts) or "default"
 
 
 def _implementations(family: Family[Any], named: str | list[str] | None) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """What a kernel family gives the harness: axes, workloads with an oracle, and implementations."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
@@ -12,6 +12,7 @@ from fairlap.jit import Library
 from fairlap.launch import Launch
 
 Tensors = Mapping[str, torch.Tensor]
+Check = Callable[[Tensors], str | None]  # given the outputs, says what is wrong with them
 Data = Mapping[str, Mapping[str, Any]]  # kind -> file name -> what was read from the file
 AxesT = TypeVar("AxesT", bound=msgspec.Struct)
 
@@ -23,7 +24,9 @@ class Workload:
     inputs: Tensors  # must come through a call unchanged
     outputs: Tensors  # as they are on entry: poison, or the state that the op updates
     params: Mapping[str, Any]  # the arguments that are not tensors
-    check: Callable[[Tensors], str | None]  # given the outputs, says what is wrong with them
+    check: Check
+    # By name, for the references that do part of the job. Any other must write nothing.
+    reference_checks: Mapping[str, Check] = field(default_factory=dict)
     valid_bytes: int  # the input without padding: what read_floor reads
     needed_bytes: int  # what even a perfect implementation reads; 0 where there is no work
     idempotent: bool = True  # a second call on the first one's outputs repeats it
@@ -45,14 +48,21 @@ class Implementation:
     prepare: Callable[[Inputs], Launch]  # untimed; the launch that it returns is timed
     device: Literal["cpu", "cuda"]  # where its tensors are
     covers: Literal["compute", "transfers", "both"] = "compute"  # what its time includes
-    libraries: tuple[Library, ...] = ()  # built in parallel before the run
-    reference: bool = False  # does not do the job, so it is in no speedup and writes no output
+    # What it needs for a case's axes. All are built in parallel before the run.
+    libraries: Callable[[Any], Iterable[Library]] = lambda axes: ()
+    reference: bool = False  # does not do the whole job, so it is in no speedup
     on_request: bool = False  # runs only where an experiment or --only names it
 
     @property
     def timers(self) -> tuple[str, ...]:
         on_device = self.device == "cuda" and self.covers == "compute"
         return ("cold", "warm", "wall") if on_device else ("wall",)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    axes: Any  # of the family's `axes` type
 
 
 @dataclass(frozen=True)
@@ -74,6 +84,8 @@ class Family(Generic[AxesT]):
     # Weakest first: a baseline is itself compared only with those before it.
     baselines: tuple[str, ...]
     data_kinds: Mapping[str, DataKind[AxesT]] = field(default_factory=dict)
+    # For cases whose number or shape depends on the user's files.
+    expand: Callable[[Case, Data], Iterable[Case]] = lambda case, data: (case,)
     units: Mapping[str, str] = field(default_factory=dict)  # of axes
 
     def __post_init__(self) -> None:
@@ -82,13 +94,7 @@ class Family(Generic[AxesT]):
             raise ValueError(f"a baseline must do the whole job: {sorted(false_baselines)}")
 
 
-@dataclass(frozen=True)
-class Case:
-    name: str
-    axes: msgspec.Struct
-
-
-def equal_to(expected: Tensors) -> Callable[[Tensors], str | None]:
+def equal_to(expected: Tensors) -> Check:
     """A check for outputs that have one right answer."""
 
     def check(outputs: Tensors) -> str | None:

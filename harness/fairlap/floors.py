@@ -19,7 +19,7 @@ EMPTY_LAUNCH = Implementation(
     summary="A kernel that does nothing: the least that any launch costs.",
     prepare=lambda inputs: empty_launch(inputs.device),
     device="cuda",
-    libraries=(DEVICE_LIBRARY,),
+    libraries=lambda axes: [DEVICE_LIBRARY],
     reference=True,
 )
 
@@ -28,6 +28,6 @@ READ_FLOOR = Implementation(
     summary="A streaming read of as many bytes as the valid input holds.",
     prepare=_prepare_read,
     device="cuda",
-    libraries=(DEVICE_LIBRARY,),
+    libraries=lambda axes: [DEVICE_LIBRARY],
     reference=True,
 )

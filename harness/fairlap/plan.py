@@ -41,7 +41,13 @@ class Plan:
 
     @property
     def libraries(self) -> list[Library]:
-        own = [library for impl in self.implementations for library in impl.libraries]
+        own = [
+            library
+            for experiment in self.experiments
+            for impl in self.runnable(experiment)
+            for case in experiment.cases
+            for library in impl.libraries(case.axes)
+        ]
         return list(dict.fromkeys([*own, *timer_libraries(self.uses_gpu)]))
 
     def header(self) -> records.Header:
@@ -90,9 +96,10 @@ def make_plan(
         if any(kind.is_used_by(case.axes) for case in experiment.cases)
     }
     used = {kind: paths for kind, paths in (files or {}).items() if paths and kind in readers}
+    data = {kind: _read_files(paths, readers[kind]) for kind, paths in used.items()}
     plan = Plan(
-        experiments=experiments,
-        data={kind: _read_files(paths, readers[kind]) for kind, paths in used.items()},
+        experiments=[experiment.with_data(data) for experiment in experiments],
+        data=data,
         settings=records.Settings(
             seed=seed,
             quick=quick,

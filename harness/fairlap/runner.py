@@ -151,6 +151,7 @@ class _Attempt:
                 timer=timer,
                 status="ok",
                 resolution_us=series.resolution_us,
+                launches=series.rounds[0][0].launches,
                 rounds=[[round(sample.us, 3) for sample in burst] for burst in series.rounds],
                 parts={
                     part: [[round(one.parts[part], 3) for one in burst] for burst in series.rounds]

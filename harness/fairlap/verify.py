@@ -54,6 +54,11 @@ class Subject:
     def __init__(self, implementation: Implementation, originals: Originals) -> None:
         self._implementation = implementation
         self._workload = originals.workload
+        self._check = (
+            self._workload.reference_checks.get(implementation.name)
+            if implementation.reference
+            else self._workload.check
+        )
         self.idempotent = originals.workload.idempotent
         on_gpu = implementation.device == "cuda"
         self._original_inputs, self._on_entry = originals.cuda if on_gpu else originals.host
@@ -84,8 +89,8 @@ class Subject:
         outputs = instance.outputs.copy_to(_HOST)
         if change := outputs.broken_guard():
             raise WrongResult(f"wrote {change}")
-        if not self._implementation.reference:
-            if fault := self._workload.check(outputs.tensors):
+        if self._check:
+            if fault := self._check(outputs.tensors):
                 raise WrongResult(fault)
         elif change := instance.outputs.first_change(self._on_entry):
             raise WrongResult(f"a reference wrote {change}")

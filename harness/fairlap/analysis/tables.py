@@ -24,9 +24,10 @@ def time_table(run: Run) -> pd.DataFrame:
             if one.status == "ok":
                 time = estimate(one.rounds, one.resolution_us)
                 times = [time.median, time.low, time.high]
-            outcome = [one.impl, one.timer, one.status, one.reason]
+            outcome = [one.impl, one.timer, one.status, one.reason, one.launches]
             rows.append([case.family, case.experiment, case.case, *outcome, *times])
-    return pd.DataFrame(rows, columns=[*_CASE, "impl", "timer", "status", "reason", *_TIME])
+    columns = [*_CASE, "impl", "timer", "status", "reason", "launches", *_TIME]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def part_table(run: Run) -> pd.DataFrame:

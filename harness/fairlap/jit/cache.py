@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock
@@ -34,7 +35,8 @@ def source_hashes(source: Path) -> dict[Path, str]:
     return hashes
 
 
-def build(source: Path, compiler: Compiler) -> Path:
+def build(source: Path, compiler: Compiler, defines: tuple[str, ...] = ()) -> Path:
+    compiler = replace(compiler, flags=(*compiler.flags, *(f"-D{macro}" for macro in defines)))
     recipe = [*source_hashes(source).values(), compiler.flags, compiler.version]
     key = _sha256(repr([*recipe, compiler.fingerprint]).encode())[:24]
     entry = cache_folder() / f"{source.stem}-{key}"

@@ -21,6 +21,7 @@ class Library:
     """A `.cpp` file for the host compiler, or a `.cu` file for nvcc."""
 
     source: Path
+    defines: tuple[str, ...] = ()  # NAME=value
 
     def compiler(self, device: torch.device | None = None) -> Compiler:
         """CUDA sources are built for `device`, or for the current one."""
@@ -30,7 +31,7 @@ class Library:
         return cuda_compiler(f"sm_{major}{minor}")
 
     def load(self, device: torch.device | None = None) -> ctypes.CDLL:
-        return _load(self.source, self.compiler(device))
+        return _load(self.source, self.compiler(device), self.defines)
 
     def entry(self, name: str, device: torch.device | None = None) -> Any:
         """The function `const char* name(void* arguments, void* stream)`: null, or an error."""
@@ -41,9 +42,9 @@ class Library:
 
 
 @cache
-def _load(source: Path, compiler: Compiler) -> ctypes.CDLL:
+def _load(source: Path, compiler: Compiler, defines: tuple[str, ...]) -> ctypes.CDLL:
     try:
-        return ctypes.CDLL(str(build(source, compiler)))
+        return ctypes.CDLL(str(build(source, compiler, defines)))
     except OSError as error:
         raise FairlapError(
             f"{source.name} builds but does not load ({error}). Check that CXX is a C++ compiler."
@@ -52,6 +53,6 @@ def _load(source: Path, compiler: Compiler) -> ctypes.CDLL:
 
 def build_all(libraries: Iterable[Library]) -> None:
     """Fills the cache, one compiler a core."""
-    compilers = {library.source: library.compiler() for library in libraries}
+    jobs = [(library.source, library.compiler(), library.defines) for library in libraries]
     with ThreadPoolExecutor(len(psutil.Process().cpu_affinity())) as pool:
-        list(pool.map(build, compilers, compilers.values()))
+        list(pool.map(lambda job: build(*job), jobs))

@@ -25,7 +25,7 @@ def _implementation(
         summary=summary,
         prepare=prepare,
         device=chosen.device,
-        libraries=chosen.libraries,
+        libraries=lambda axes: chosen.libraries,
         **traits,
     )
 

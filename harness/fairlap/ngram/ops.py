@@ -1,29 +1,9 @@
 """The three public ops. Each is a signature: the work is in problem.py and backends.py."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, Generic, ParamSpec
-
 from fairlap.launch import Launch
 from fairlap.ngram.backends import bind
 from fairlap.ngram.problem import describe
-
-P = ParamSpec("P")
-Tensor = Any  # a torch tensor, or anything with DLPack
-
-
-class Op(Generic[P]):
-    """`op(...)` validates and runs. `op.prepare(...)` validates once, and returns the launch.
-
-    A launch takes no arguments, and reads whatever its tensors hold when it is called.
-    """
-
-    def __init__(self, prepare: Callable[P, Launch]) -> None:
-        self.prepare = prepare
-        functools.update_wrapper(self, prepare)
-
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> None:
-        self.prepare(*args, **kwargs)()
+from fairlap.op import Op, Tensor
 
 
 @Op
@@ -98,7 +78,7 @@ def hybrid_mtp_ngram(
     return bind(describe("hybrid_mtp_ngram", locals()), impl)
 
 
-OPS: dict[str, Op[...]] = {
+OPS: dict[str, Op[..., object]] = {
     "ngram_match": ngram_match,
     "ngram_match_split": ngram_match_split,
     "hybrid_mtp_ngram": hybrid_mtp_ngram,

@@ -18,11 +18,12 @@ _HOW_TO_READ = [
     "warm is device time per call in a CUDA graph of back-to-back calls.",
     "wall is host time from the call to the result being ready. It is the only timer for CPU "
     "code, so every CPU against GPU speedup uses it on both sides.",
+    "launches counts the nodes that one call adds to a captured graph.",
     f"A figure is a median, with its {CONFIDENCE:.0%} bootstrap interval in brackets. The interval "
     "covers noise within this run; another run or machine differs by more.",
     "A speedup is the baseline's time over the implementation's. Under 1×, the baseline wins.",
     "Every timed implementation matched an independent oracle before and after timing. A "
-    "reference does not do the job, so it is in no speedup.",
+    "reference does not do the whole job, so it is in no speedup.",
 ]
 
 

@@ -12,6 +12,7 @@ from fairlap.report.numbers import number, with_interval
 from fairlap.results.records import FamilyInfo
 
 TIMERS = ("cold", "warm", "wall")
+_LAUNCHES = "launches"
 _ABSENT = "–"
 
 
@@ -50,14 +51,18 @@ def overview(family: FamilyInfo, experiment: str, times: pd.DataFrame) -> Table:
 
 
 def time_tables(times: pd.DataFrame) -> Iterator[Table]:
-    for timer in TIMERS:
-        timed = times[times["timer"] == timer]
-        ran = timed.loc[timed["status"] != "skipped", "impl"]
-        if len(ran):
-            caption = f"Time in µs, {timer} timer"
-            shown = timed[timed["impl"].isin(ran)]
-            table = _pivot(caption, shown, ["case"], lambda row: row["impl"], _time_cell)
-            yield replace(table, folded=timer == "warm")
+    """The timers side by side, for the implementations that ran in any case."""
+    shown = times[times["impl"].isin(times.loc[times["status"] != "skipped", "impl"])]
+    if len(shown):
+        counts = shown.dropna(subset="launches").assign(timer=_LAUNCHES)
+        yield _pivot(
+            "Time in µs",
+            pd.concat([shown, counts]),
+            ["case", "impl"],
+            lambda row: row["timer"],
+            lambda row: f"{row['launches']:.0f}" if row["timer"] == _LAUNCHES else _time_cell(row),
+            order=[*TIMERS, _LAUNCHES],
+        )
 
 
 def speedup_tables(speedups: pd.DataFrame) -> Iterator[Table]:
@@ -93,11 +98,14 @@ def _pivot(
     labels: list[str],
     heading: Callable[[Any], str],
     cell: Callable[[Any], str],
+    order: Sequence[str] = (),
 ) -> Table:
-    """Rows and columns keep the order in which they first appear."""
+    """Rows keep the order in which they first appear, and so do columns without an `order`."""
     cells: dict[tuple[str, ...], dict[str, str]] = {}
     for row in frame.to_dict("records"):
         cells.setdefault(tuple(row[label] for label in labels), {})[heading(row)] = cell(row)
     columns = list(dict.fromkeys(column for line in cells.values() for column in line))
+    if order:
+        columns.sort(key=order.index)
     rows = [[*key, *(line.get(name, _ABSENT) for name in columns)] for key, line in cells.items()]
     return Table(caption, [*labels, *columns], rows, labels=len(labels))

@@ -106,8 +106,9 @@ class Measurement(Struct, kw_only=True, omit_defaults=True):
     timer: str
     status: Status
     reason: str = ""  # unless ok
-    missing: str = ""  # if skipped: "gpu", or a kind of data file
+    missing: str = ""  # if skipped: "gpu", "support", or a kind of data file
     resolution_us: float = 0.0
+    launches: int | None = None  # a call, where the timer captures a graph
     rounds: Rounds = []  # only if ok
     parts: dict[str, Rounds] = {}
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from itertools import pairwise
 
 import torch
+from cuda.bindings import driver
 
 from fairlap.jit import Library
 from fairlap.launch import Launch, NativeLaunch, current_stream, raise_for
@@ -45,6 +46,14 @@ def streaming_read(data: torch.Tensor, found: torch.Tensor | None = None) -> Nat
     read = _Read(data.data_ptr(), data.nbytes // _VECTOR_BYTES, NEEDLE, found.data_ptr())
     entry = DEVICE_LIBRARY.entry("fairlap_read", data.device)
     return NativeLaunch(entry, read, data.device, keep=(data, found))
+
+
+def count_nodes(graph: torch.cuda.CUDAGraph) -> int:
+    """The kernels, copies and memsets in a graph that was made with keep_graph."""
+    status, _, nodes = driver.cuGraphGetNodes(driver.CUgraph(graph.raw_cuda_graph()))
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise RuntimeError(f"cuGraphGetNodes: {status.name}")
+    return int(nodes)
 
 
 class Stage:

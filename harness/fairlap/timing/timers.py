@@ -8,7 +8,7 @@ import torch
 
 from fairlap.jit import Library
 from fairlap.launch import NativeLaunch
-from fairlap.timing.device import DEVICE_LIBRARY, Stage
+from fairlap.timing.device import DEVICE_LIBRARY, Stage, count_nodes
 from fairlap.timing.host import CLOCK_LIBRARY, Stopwatch, clock_resolution_us
 from fairlap.verify import Subject
 
@@ -19,6 +19,7 @@ CALLS_PER_GRAPH = 32
 class Sample:
     us: float
     parts: Mapping[str, float] = field(default_factory=dict)
+    launches: int | None = None
 
 
 Sampler = Callable[[], Sample]
@@ -55,7 +56,7 @@ class WarmTimer:
     def bind(self, subject: Subject) -> Sampler:
         count = 1 if subject.idempotent else CALLS_PER_GRAPH
         instances = [subject.new_instance() for _ in range(count)]
-        graph = torch.cuda.CUDAGraph()
+        graph = torch.cuda.CUDAGraph(keep_graph=True)
         # torch.cuda.graph() would also empty the allocator's cache, for every capture.
         with torch.cuda.stream(self._capture_stream):
             graph.capture_begin()
@@ -65,11 +66,13 @@ class WarmTimer:
             finally:
                 graph.capture_end()
         graph.replay()  # the first replay uploads the graph
+        launches = count_nodes(graph) // CALLS_PER_GRAPH
 
         def sample() -> Sample:
             for instance in instances:
                 instance.reset()
-            return Sample(self._stage.device_time_us(graph.replay, flush=False) / CALLS_PER_GRAPH)
+            elapsed = self._stage.device_time_us(graph.replay, flush=False)
+            return Sample(elapsed / CALLS_PER_GRAPH, launches=launches)
 
         return sample
 

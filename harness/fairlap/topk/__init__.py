@@ -1,0 +1,6 @@
+"""Batched top-k, with its output padded in the same launch. See docs/topk.md."""
+
+from fairlap.topk.ops import batched_topk, batched_topk_keys
+from fairlap.topk.padding import OutputPadding
+
+__all__ = ["OutputPadding", "batched_topk", "batched_topk_keys"]

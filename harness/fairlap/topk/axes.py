@@ -1,0 +1,43 @@
+"""The axes of a top-k experiment."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from fairlap.topk.call import INT32_MAX, MAX_WIDTH, TieBreak
+
+Count = Annotated[int, Meta(ge=1, le=INT32_MAX)]
+Pattern = Literal["normal", "quantised", "relu", "equal", "narrow", "ascending"]
+
+EVERY_FILE = "*"
+
+
+class Axes(Struct, kw_only=True, frozen=True):
+    rows: Count | None = None
+    width: Annotated[int, Meta(ge=1, le=MAX_WIDTH)] | None = None
+    k: Count
+    dtype: Literal["float32", "float16", "bfloat16", "int32", "int64"] = "float32"
+    pattern: Pattern | None = "normal"
+    # Rows are full, unless one of these three says otherwise.
+    lengths: Literal["full", "ragged", "causal", "mostly_short"] | None = None
+    padded: Annotated[int, Meta(ge=0, le=100)] | None = None  # percent of the output slots
+    scores: str | None = None  # a file, which also sets rows, width, dtype and pattern
+    largest: bool = True
+    sorted: bool = False
+    tie_break: TieBreak | None = None
+
+    def __post_init__(self) -> None:
+        if sum(axis is not None for axis in (self.lengths, self.padded, self.scores)) > 1:
+            raise ValueError("lengths, padded and scores each set the rows' lengths. Keep one")
+        if self.scores == EVERY_FILE and (self.rows or self.width):
+            raise ValueError("the file sets rows and width. Remove them")
+        if self.scores is not None:
+            return
+        if self.rows is None or self.width is None:
+            raise ValueError("rows and width need values. Add them under [axes]")
+        if self.padded is not None and self.width < self.filled_slots:
+            raise ValueError(f"rows this narrow pad more. Raise width to {self.filled_slots}")
+
+    @property
+    def filled_slots(self) -> int:
+        return round(self.k * (100 - (self.padded or 0)) / 100)

@@ -1,0 +1,68 @@
+"""Binds a validated call to the implementation that `impl` names."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from fairlap.errors import unknown
+from fairlap.jit import Library
+from fairlap.launch import Launch, NativeLaunch
+from fairlap.paths import KERNELS
+from fairlap.topk.call import Call
+from fairlap.topk.problem import lay_out
+from fairlap.topk.torch_topk import bind_torch_topk
+from fairlap.topk.variant import Unsupported, Variant
+
+CPU_LIBRARY = Library(KERNELS / "topk/cpu.cpp")
+CUB_IMPLS = ("cub_fused", "cub_tail_kernel", "cub_prefill", "cub_unpadded")
+
+
+@dataclass(frozen=True)
+class Backend:
+    devices: tuple[str, ...]
+    bind: Callable[[Call], Launch]
+
+
+def cub_library(name: str, variant: Variant, device: torch.device | None = None) -> Library:
+    source = KERNELS / ("topk/cub_fused.cu" if name == "cub_fused" else "topk/cub_stock.cu")
+    return Library(source, variant.defines(torch.cuda.get_device_capability(device)))
+
+
+def _bind_cpu(call: Call) -> Launch:
+    entry = CPU_LIBRARY.entry("fairlap_topk_cpu")
+    return NativeLaunch(entry, lay_out(call), call.keys.device, keep=call)
+
+
+def _bind_cub(name: str, call: Call) -> Launch:
+    if not call.pads:
+        name = "cub_unpadded"  # with nothing to pad, all four are stock CUB
+    elif name == "cub_unpadded":
+        raise Unsupported("cub_unpadded does not pad; remove padding, or choose another impl")
+    device, problem = call.keys.device, lay_out(call)
+    entry = cub_library(name, Variant.of(call), device).entry(f"fairlap_topk_{name}", device)
+    NativeLaunch(entry, problem, device)()  # with no scratch, it only says how much it needs
+    # Each call has its own, which is what makes two streams and graphs safe.
+    scratch = torch.empty(max(problem.scratch_bytes, 1), dtype=torch.uint8, device=device)
+    problem.scratch = scratch.data_ptr()
+    return NativeLaunch(entry, problem, device, keep=call, scratch=scratch)
+
+
+BACKENDS = {
+    "cpu": Backend(("cpu",), _bind_cpu),
+    "torch_topk": Backend(("cpu", "cuda"), bind_torch_topk),
+    **{name: Backend(("cuda",), partial(_bind_cub, name)) for name in CUB_IMPLS},
+}
+_DEFAULTS = {"cpu": "cpu", "cuda": "cub_fused"}
+
+
+def bind(call: Call, impl: str | None) -> Launch:
+    device = call.keys.device.type
+    name = _DEFAULTS[device] if impl is None else impl
+    if not isinstance(name, str) or name not in BACKENDS:
+        raise ValueError(unknown("impl", name, BACKENDS))
+    backend = BACKENDS[name]
+    if device not in backend.devices:
+        raise ValueError(f"impl {name!r} takes {backend.devices[0]} tensors, not {device}")
+    return backend.bind(call)

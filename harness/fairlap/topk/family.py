@@ -1,0 +1,96 @@
+"""The top-k family, as the harness sees it."""
+
+from functools import partial
+from typing import Any, Literal
+
+import torch
+
+from fairlap.errors import Skipped
+from fairlap.family import DataKind, Family, Implementation, Inputs
+from fairlap.floors import EMPTY_LAUNCH, READ_FLOOR
+from fairlap.jit import Library
+from fairlap.launch import Launch
+from fairlap.topk.axes import Axes
+from fairlap.topk.backends import CPU_LIBRARY, bind, cub_library
+from fairlap.topk.call import describe
+from fairlap.topk.scores import read_scores
+from fairlap.topk.variant import Unsupported, Variant
+from fairlap.topk.workloads import cases_for_files, footprint, generate
+
+
+def _prepare(name: str, inputs: Inputs) -> Launch:
+    if name == "torch_topk" and inputs["keys"].isnan().any():
+        raise Skipped("torch.topk orders NaNs differently", missing="support")
+    call = describe(
+        **{key: inputs[key] for key in ("keys", "k", "lengths", "largest", "sorted", "tie_break")},
+        values=None,
+        padding=None if name == "cub_unpadded" else inputs["padding"],
+        out=(inputs["keys_out"], inputs["values_out"]),
+        keys_only=False,
+    )
+    try:
+        return bind(call, name)
+    except Unsupported as error:
+        raise Skipped(str(error), missing="support") from None
+
+
+def _cub_libraries(name: str, axes: Axes) -> list[Library]:
+    """None for a case that will be skipped."""
+    if axes.width is None:
+        return []
+    variant = Variant(
+        key=getattr(torch, axes.dtype),
+        width=axes.width,
+        k=axes.k,
+        largest=axes.largest,
+        sorted=axes.sorted,
+        tie_break=axes.tie_break,
+    )
+    try:
+        return [cub_library(name, variant)]
+    except Unsupported:
+        return []
+
+
+def _implementation(
+    name: str, summary: str, device: Literal["cpu", "cuda"] = "cuda", **traits: Any
+) -> Implementation:
+    return Implementation(
+        name=name, summary=summary, prepare=partial(_prepare, name), device=device, **traits
+    )
+
+
+def _on_cub(name: str, summary: str, **traits: Any) -> Implementation:
+    return _implementation(name, summary, libraries=partial(_cub_libraries, name), **traits)
+
+
+TOPK = Family(
+    name="topk",
+    summary="Batched top-k of keys and indices, with short rows' output padded to a fixed width.",
+    axes=Axes,
+    generate=generate,
+    footprint=footprint,
+    data_kinds={"scores": DataKind[Axes](read_scores, lambda axes: axes.scores is not None)},
+    expand=cases_for_files,
+    units={"width": "keys", "padded": "% of output slots"},
+    baselines=("cpu", "torch_topk", "cub_prefill", "cub_tail_kernel"),
+    implementations=(
+        _on_cub(
+            "cub_fused",
+            "CUB with OutputPadding, in one launch. This is fairlap's mechanism for the contract "
+            "of the CCCL proposal, and not the upstream patch.",
+        ),
+        _on_cub("cub_tail_kernel", "Stock CUB, then a dependent launch that fills only the tails."),
+        _on_cub("cub_prefill", "One launch that fills both outputs with pads, then stock CUB."),
+        _implementation("torch_topk", "Mask, torch.topk, pad."),
+        _implementation(
+            "cpu",
+            "A threshold filter and quickselect in C++, with rows shared among threads.",
+            "cpu",
+            libraries=lambda axes: [CPU_LIBRARY],
+        ),
+        _on_cub("cub_unpadded", "Stock CUB, which leaves the tails unwritten.", reference=True),
+        READ_FLOOR,
+        EMPTY_LAUNCH,
+    ),
+)

@@ -1,0 +1,127 @@
+"""Judges a top-k result by sorting, in NumPy. It shares no code with any implementation.
+
+An unsorted result has many right answers, and so do ties. Keys are handled as their bits.
+"""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+_BLOCK_ITEMS = 1 << 18  # rows are judged in blocks that stay in cache
+_BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+T = TypeVar("T")
+
+
+def bits(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.view(_BITS[tensor.itemsize]).numpy()
+
+
+@dataclass(frozen=True)
+class Output:
+    """An output's bits, and what they must be wherever nothing is selected."""
+
+    found: np.ndarray
+    on_entry: np.ndarray
+    pad: np.ndarray | None
+
+
+class Oracle:
+    def __init__(
+        self,
+        keys: torch.Tensor,
+        lengths: np.ndarray,
+        k: np.ndarray | int,
+        *,
+        largest: bool = True,
+        sorted: bool = False,
+        tie_break: str | None = None,
+    ) -> None:
+        self._keys, self._is_float = bits(keys), keys.is_floating_point()
+        self._largest, self._sorted, self._tie_break = largest, sorted, tie_break
+        self._lengths = lengths.clip(0, keys.shape[1])[:, None]
+        self._requested = np.broadcast_to(k, lengths.shape).clip(0)[:, None]
+        self._valid = np.minimum(self._lengths, self._requested)
+        self._most = int(self._valid.max(initial=0))
+        self._best = self._in_blocks(self._best_ranks)
+
+    def fault(self, keys: Output, indices: Output | None = None) -> str | None:
+        """What is wrong with a result, if anything is."""
+        faults = self._in_blocks(lambda rows: self._fault_in(rows, keys, indices))
+        return next(filter(None, faults.values()), None)
+
+    def _in_blocks(self, job: Callable[[slice], T]) -> dict[int, T]:
+        step = _BLOCK_ITEMS // max(self._keys.shape[1], 1) + 1
+        starts = range(0, len(self._keys), step)
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            results = pool.map(lambda start: job(slice(start, start + step)), starts)
+            return dict(zip(starts, results, strict=True))
+
+    def _ranks(self, keys: np.ndarray, count: np.ndarray, *, zeros_tie: bool = True) -> np.ndarray:
+        """Smaller for a better key, and as large as can be past each row's `count`."""
+        ranks, last = keys, np.iinfo(keys.dtype).max
+        if self._is_float:
+            # From sign and magnitude. CUB's backends disagree on whether -0.0 ties with +0.0.
+            magnitude = keys & last
+            ranks = np.where(keys < 0, -magnitude if zeros_tie else ~magnitude, magnitude)
+        return np.where(np.arange(keys.shape[1]) < count, ~ranks if self._largest else ranks, last)
+
+    def _best_ranks(self, rows: slice) -> np.ndarray:
+        ranks = np.sort(self._ranks(self._keys[rows], self._lengths[rows]))[:, : self._most]
+        return np.where(np.arange(self._most) < self._valid[rows], ranks, np.iinfo(ranks.dtype).max)
+
+    def _fault_in(self, rows: slice, keys: Output, indices: Output | None) -> str | None:
+        for wrong, fault in self._findings(rows, keys, indices):
+            if wrong.any():
+                row, slot = np.argwhere(wrong)[0]
+                return f"row {rows.start + row}: {fault.format(slot=slot)}"
+        return None
+
+    def _findings(
+        self, rows: slice, keys: Output, indices: Output | None
+    ) -> Iterator[tuple[np.ndarray, str]]:
+        """Each rule, with where it is broken. A rule may assume those before it."""
+        valid = self._valid[rows]
+        for name, output in (("keys_out", keys), ("values_out", indices)):
+            if output:
+                found, slots = output.found[rows], np.arange(output.found.shape[1])
+                untouched = slots >= (valid if output.pad is None else self._requested[rows])
+                changed = found != np.broadcast_to(output.on_entry, output.found.shape)[rows]
+                yield untouched & changed, f"{name} slot {{slot}} must be untouched"
+                if output.pad is not None:
+                    is_tail = (slots >= valid) & ~untouched
+                    yield is_tail & (found != output.pad), f"{name} slot {{slot}} is not the pad"
+
+        top = keys.found[rows, : self._most]
+        ranks, best = self._ranks(top, valid), self._best[rows.start]
+        yield np.sort(ranks) != best, "the selected keys differ from the best at rank {slot}"
+        if self._sorted:
+            yield ranks != best, "slot {slot} is out of order"
+        if not indices:
+            return
+
+        index, slots = indices.found[rows, : self._most], np.arange(self._most)
+        selected = slots < valid
+        outside = (index < 0) | (index >= self._lengths[rows])
+        yield selected & outside, "the index in slot {slot} is outside the row"
+        owners = np.take_along_axis(self._keys[rows], np.where(selected, index, 0), axis=1)
+        yield selected & (owners != top), "the index in slot {slot} is another key's"
+        ordered = np.sort(np.where(selected, index, ~slots.astype(index.dtype)))
+        yield ordered[:, 1:] == ordered[:, :-1], "an index is repeated"
+        if self._tie_break:
+            either = [self._tie_winners(rows, zeros_tie) for zeros_tie in (True, False)]
+            differs = np.all([(ordered != winners).any(axis=1) for winners in either], axis=0)
+            yield differs[:, None], f"a tie did not go to the {self._tie_break}"
+
+    def _tie_winners(self, rows: slice, zeros_tie: bool) -> np.ndarray:
+        """The one right set of indices, in the form of `ordered`."""
+        ranks = self._ranks(self._keys[rows], self._lengths[rows], zeros_tie=zeros_tie)
+        columns = np.broadcast_to(np.arange(ranks.shape[1]), ranks.shape)
+        preference = columns if self._tie_break == "smaller_index" else -columns
+        order = np.lexsort((preference, ranks, columns >= self._lengths[rows]))[:, : self._most]
+        slots = np.arange(self._most)
+        return np.sort(np.where(slots < self._valid[rows], order, ~slots))

@@ -1,0 +1,36 @@
+"""The pads, and whether a dtype can hold them."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+
+@dataclass(frozen=True)
+class OutputPadding:
+    """What fills the slots that a short row cannot. `value` is left out for keys alone."""
+
+    key: float
+    value: float | None = None
+
+
+def as_pad(name: str, pad: object, dtype: torch.dtype) -> torch.Tensor:
+    """A scalar on the host. A float may be rounded, but not to zero or to infinity."""
+    if isinstance(pad, np.generic):
+        pad = pad.item()
+    if isinstance(pad, bool) or not isinstance(pad, int | float):
+        raise TypeError(f"{name} must be a number, not {type(pad).__name__}")
+    if not dtype.is_floating_point:
+        whole = torch.iinfo(dtype)
+        if whole.min <= pad <= whole.max and pad == int(pad):
+            return torch.tensor(int(pad), dtype=dtype, device="cpu")
+        holds = f"whole numbers from {whole.min} to {whole.max}"
+    else:
+        scalar = torch.tensor(float(pad), dtype=torch.float64, device="cpu").to(dtype)
+        held = scalar.item()
+        if math.isinf(held) == math.isinf(pad) and (held == 0) == (pad == 0):
+            return scalar
+        real = torch.finfo(dtype)
+        holds = f"magnitudes from {real.tiny * real.eps:.3g} to {real.max:.6g}, zero and infinity"
+    raise ValueError(f"{name} is {pad}, but {dtype} holds only {holds}")

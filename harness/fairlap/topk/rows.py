@@ -1,0 +1,44 @@
+"""Seeded keys for each `pattern`, and lengths for each of `lengths`."""
+
+import numpy as np
+import torch
+
+from fairlap.topk.axes import Axes
+
+_STEPS_PER_UNIT = 32  # of the quantised patterns
+_NARROW_RANGE = 0.245  # such keys share their top 11 bits, and so one bin of a first radix pass
+_SHORT_SHARE = 0.93
+_INTEGER_SCALE = 1 << 20
+
+
+def make_keys(axes: Axes, shape: tuple[int, int], rng: np.random.Generator) -> torch.Tensor:
+    keys: np.ndarray
+    match axes.pattern:
+        case "equal":
+            keys = np.ones(shape, np.float32)
+        case "narrow":
+            keys = 1 + np.float32(_NARROW_RANGE) * rng.random(shape, np.float32)
+        case _:
+            keys = rng.standard_normal(shape, np.float32)
+    if axes.pattern in ("quantised", "relu"):
+        keys = np.round(keys * _STEPS_PER_UNIT) / _STEPS_PER_UNIT
+    if axes.pattern == "relu":
+        keys = np.where(keys > 0, keys, np.float32(0))
+    if axes.pattern == "ascending":
+        keys.sort()
+    dtype = getattr(torch, axes.dtype)
+    return torch.from_numpy(keys if dtype.is_floating_point else keys * _INTEGER_SCALE).to(dtype)
+
+
+def make_lengths(axes: Axes, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+    rows, width = shape
+    lengths = np.full(rows, axes.filled_slots if axes.padded else width, np.int32)
+    match axes.lengths:
+        case "ragged":
+            lengths[:] = rng.integers(width + 1, size=rows)
+        case "causal":
+            lengths[:] = np.minimum(np.arange(rows) + 1, width)
+        case "mostly_short":
+            short = rng.permutation(rows)[: round(_SHORT_SHARE * rows)]
+            lengths[short] = rng.integers(min(axes.k, width + 1), size=len(short))
+    return lengths

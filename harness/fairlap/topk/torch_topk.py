@@ -1,0 +1,65 @@
+"""Mask, torch.topk, pad: what a PyTorch user would write."""
+
+import math
+
+import torch
+
+from fairlap.launch import Launch
+from fairlap.topk.call import Call
+from fairlap.topk.variant import Unsupported
+
+
+def bind_torch_topk(call: Call) -> Launch:
+    if call.tie_break:
+        raise Unsupported("torch_topk has no tie_break")
+    keys, device = call.keys, call.keys.device
+    count = min(call.k, keys.shape[1])
+    columns = torch.arange(keys.shape[1], dtype=torch.int32, device=device)
+    slots = torch.arange(call.k, dtype=torch.int32, device=device)
+    worst = _worst_key(keys.dtype, call.largest)
+    fillers = [
+        torch.full((1, call.k), pad.item(), dtype=pad.dtype, device=device) for pad in call.pads
+    ]
+
+    def launch() -> None:
+        masked, unfilled = keys, None
+        if call.lengths is not None:
+            past_the_end = columns >= call.lengths[:, None]
+            masked, unfilled = keys.masked_fill(past_the_end, worst), past_the_end[:, :count]
+        top, index = _select(masked, count, call)
+        selected = [top]
+        if len(call.outputs) == 2:
+            selected.append(index.int() if call.values is None else call.values.gather(1, index))
+
+        outputs = [output[:, : call.k] for output in call.outputs]
+        rests = fillers or outputs
+        if call.row_k is not None:
+            unasked = slots >= call.row_k[:, None]
+            rests = [torch.where(unasked, *pair) for pair in zip(outputs, rests, strict=True)]
+            unfilled = unasked[:, :count] if unfilled is None else unfilled | unasked[:, :count]
+        for output, items, rest in zip(outputs, selected, rests, strict=True):
+            if unfilled is None:
+                output[:, :count] = items
+            else:
+                torch.where(unfilled, rest[:, :count], items, out=output[:, :count])
+            output[:, count:] = rest[:, count:]
+
+    return launch
+
+
+def _worst_key(dtype: torch.dtype, largest: bool) -> float:
+    if dtype.is_floating_point:
+        return -math.inf if largest else math.nan  # to torch, every NaN is above infinity
+    return torch.iinfo(dtype).min if largest else torch.iinfo(dtype).max
+
+
+def _select(masked: torch.Tensor, count: int, call: Call) -> tuple[torch.Tensor, torch.Tensor]:
+    """A short row's own keys must come before its masked ones, even where they are equal.
+
+    On CUDA an unsorted topk writes the ties last, in column order. No other form promises that.
+    """
+    if masked.is_cuda and not call.sorted and call.row_k is None:
+        top, index = masked.topk(count, largest=call.largest, sorted=False)
+    else:
+        top, index = masked.sort(descending=call.largest, stable=True)
+    return top[:, :count], index[:, :count]

@@ -1,0 +1,89 @@
+"""Which instantiation of CUB a call needs, and whether CUB has one for it."""
+
+from dataclasses import dataclass
+
+import torch
+
+from fairlap.topk.call import INT32_MAX, MAX_WIDTH, Call, TieBreak
+
+# Each is a static bound at which CUB changes its tile, or from 8192 its backend.
+WIDTH_BUCKETS = (256, 1024, 2048, 4096, 8191, 8192, 16384, MAX_WIDTH)
+_SMALLEST_SORT = 32
+# CUB's largest tile of one item type that fits a block's static shared memory.
+_TILE_BYTES = 32 << 10
+_CLUSTERS_FROM = (9, 0)
+# In C++17, nvcc 13.0 trips CUB's assertion about backends on every determinism requirement.
+_NO_BACKEND_ASSERTION = "CUB_DISABLE_TOPK_UNSUPPORTED_ARCH_ASSERT"
+_CUDA_TYPES = {
+    torch.float32: "float",
+    torch.float16: "__half",
+    torch.bfloat16: "__nv_bfloat16",
+    torch.int32: "int32_t",
+    torch.int64: "int64_t",
+}
+
+
+class Unsupported(ValueError):
+    """The call is valid, but this implementation or this GPU cannot make it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variant:
+    key: torch.dtype
+    value_bytes: int = 4  # 0 for keys alone
+    indices: bool = True
+    width: int
+    k: int
+    largest: bool
+    sorted: bool
+    tie_break: TieBreak | None
+
+    @classmethod
+    def of(cls, call: Call) -> "Variant":
+        return cls(
+            key=call.keys.dtype,
+            value_bytes=sum(output.itemsize for output in call.outputs[1:]),
+            indices=call.values is None,
+            width=call.keys.shape[1],
+            k=call.k,
+            largest=call.largest,
+            sorted=call.sorted,
+            tie_break=call.tie_break,
+        )
+
+    @property
+    def block_items(self) -> int:
+        """The most items that one block can select from, or sort."""
+        return _TILE_BYTES // max(self.key.itemsize, self.value_bytes)
+
+    def defines(self, capability: tuple[int, int]) -> tuple[str, ...]:
+        """The macros of kernels/topk/cub_variant.cuh."""
+        self._refuse_unsupported(capability)
+        width = next(bucket for bucket in WIDTH_BUCKETS if self.width <= bucket)
+        # Only the sort's tile depends on k's bound, and it is no larger than the width's.
+        bounds_sort = self.sorted and self.k <= min(width, self.block_items)
+        sort_tile = max(1 << max(self.k - 1, 0).bit_length(), _SMALLEST_SORT)
+        macros = {
+            "KEY": _CUDA_TYPES[self.key],
+            "VALUE_BYTES": self.value_bytes,
+            "INDICES": int(self.indices),
+            "LARGEST": int(self.largest),
+            "MAX_WIDTH": width,
+            "MAX_K": sort_tile if bounds_sort else INT32_MAX,
+            "ORDER": "sorted" if self.sorted else "unsorted",
+            "DETERMINISM": "gpu_to_gpu" if self.tie_break else "not_guaranteed",
+            "TIE_BREAK": f"prefer_{self.tie_break}" if self.tie_break else "unspecified",
+        }
+        defines = tuple(f"TOPK_{name}={value}" for name, value in macros.items())
+        return (*defines, _NO_BACKEND_ASSERTION) if self.tie_break else defines
+
+    def _refuse_unsupported(self, capability: tuple[int, int]) -> None:
+        limit = f"{self.block_items:,} items of these dtypes"
+        if self.sorted and min(self.k, self.width) > self.block_items:
+            raise Unsupported(f"k is {self.k:,}, but CUB sorts at most {limit}; use sorted=False")
+        if capability < _CLUSTERS_FROM:
+            needs = "needs SM90 or later, and this GPU is SM{}{}".format(*capability)
+            if self.tie_break:
+                raise Unsupported(f"tie_break {needs}")
+            if self.width > self.block_items:
+                raise Unsupported(f"a row of more than {limit} {needs}")

@@ -1,0 +1,96 @@
+"""Axes and a seed -> the op's arguments, with the oracle's judgement."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+
+from fairlap.errors import Skipped
+from fairlap.family import Case, Data, Tensors, Workload
+from fairlap.topk.axes import EVERY_FILE, Axes
+from fairlap.topk.oracle import Oracle, Output, bits
+from fairlap.topk.padding import OutputPadding
+from fairlap.topk.rows import make_keys, make_lengths
+
+_POISON = -7777  # no index, no pad, and no likely key
+_INDEX_BYTES = 4
+_OUTPUT_COPIES = 3  # one a timer
+
+
+def cases_for_files(case: Case, data: Data) -> Iterator[Case]:
+    """A case for each file that `scores` names, with that file's shape."""
+    axes: Axes = case.axes
+    files = data.get("scores", {})
+    names = [name for name in files if axes.scores in (name, EVERY_FILE)]
+    if not names:
+        yield case
+    for name in names:
+        keys = files[name].keys
+        rows, width = keys.shape
+        shaped = replace(
+            axes, scores=name, rows=rows, width=width, dtype=keys.dtype.name, pattern=None
+        )
+        yield Case(f"scores={name} {case.name}" if axes.scores == EVERY_FILE else case.name, shaped)
+
+
+def generate(axes: Axes, seed: int, data: Data) -> Workload:
+    keys, lengths = _keys_and_lengths(axes, np.random.default_rng(seed), data)
+    padding = OutputPadding(_worst_key(keys.dtype, axes.largest), -1)
+    poison = {
+        "keys_out": torch.tensor(_POISON, dtype=keys.dtype),
+        "values_out": torch.tensor(_POISON, dtype=torch.int32),
+    }
+    pads = {
+        "keys_out": torch.tensor(padding.key, dtype=keys.dtype),
+        "values_out": torch.tensor(padding.value, dtype=torch.int32),
+    }
+    options = {"largest": axes.largest, "sorted": axes.sorted, "tie_break": axes.tie_break}
+    oracle = Oracle(
+        keys, lengths, axes.k, largest=axes.largest, sorted=axes.sorted, tie_break=axes.tie_break
+    )
+
+    def check(outputs: Tensors, *, padded: bool) -> str | None:
+        return oracle.fault(
+            *(
+                Output(bits(outputs[name]), bits(poison[name]), bits(pad) if padded else None)
+                for name, pad in pads.items()
+            )
+        )
+
+    valid_bytes = int(lengths.sum()) * keys.itemsize + lengths.nbytes
+    return Workload(
+        inputs={"keys": keys, "lengths": torch.from_numpy(lengths)},
+        outputs={name: value.expand(len(keys), axes.k) for name, value in poison.items()},
+        params={"k": axes.k, "padding": padding, **options},
+        check=partial(check, padded=True),
+        reference_checks={"cub_unpadded": partial(check, padded=False)},
+        valid_bytes=valid_bytes,
+        needed_bytes=valid_bytes,
+    )
+
+
+def footprint(axes: Axes) -> int:
+    key_bytes: int = getattr(torch, axes.dtype).itemsize
+    outputs = _OUTPUT_COPIES * axes.k * (key_bytes + _INDEX_BYTES)
+    return (axes.rows or 0) * ((axes.width or 0) * key_bytes + _INDEX_BYTES + outputs)
+
+
+def _keys_and_lengths(
+    axes: Axes, rng: np.random.Generator, data: Data
+) -> tuple[torch.Tensor, np.ndarray]:
+    if axes.scores is None and axes.rows and axes.width:
+        shape = axes.rows, axes.width
+        return make_keys(axes, shape, rng), make_lengths(axes, shape, rng)
+    if scores := data.get("scores", {}).get(str(axes.scores)):
+        return torch.from_numpy(scores.keys), scores.lengths
+    wanted = "FILE.npz" if axes.scores == EVERY_FILE else axes.scores
+    raise Skipped(f"no scores were given; pass --scores {wanted}", missing="scores")
+
+
+def _worst_key(dtype: torch.dtype, largest: bool) -> float:
+    if dtype.is_floating_point:
+        return -math.inf if largest else math.inf
+    return torch.iinfo(dtype).min if largest else torch.iinfo(dtype).max

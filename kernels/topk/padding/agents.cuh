@@ -1,0 +1,81 @@
+// Puts the padding inside CUB's kernel. device_batched_topk.cuh says why it is done this way.
+#pragma once
+
+#include <cub/device/device_batched_topk.cuh>
+
+#include "tails.cuh"
+
+namespace fairlap::padding {
+
+// Travels through CUB's dispatch in place of the key input. It has an iterator's types and none of
+// its operators, so an agent that is not specialised below does not compile.
+template <class KeysIn, class Tails>
+struct KeysWithTails {
+  using value_type = cub::detail::it_value_t<KeysIn>;
+  using reference = value_type;
+  using pointer = void;
+  using difference_type = cuda::std::ptrdiff_t;
+  using iterator_category = cuda::std::random_access_iterator_tag;
+
+  KeysIn keys;
+  Tails tails;
+};
+
+template <class KeysIn, class Tails>
+KeysWithTails(KeysIn, Tails) -> KeysWithTails<KeysIn, Tails>;
+
+// `Agent` is CUB's own, on the plain key input. Every thread of the kernel calls Process once.
+template <class Agent, class Tails>
+struct PaddingAgent : Agent {
+  Tails tails;
+
+  template <class KeysIn, class... Arguments>
+  __device__ __forceinline__ PaddingAgent(typename Agent::TempStorage& storage,
+                                          KeysWithTails<KeysIn, Tails> input, Arguments... others)
+      : Agent(storage, input.keys, others...), tails(input.tails) {}
+
+  __device__ __forceinline__ void Process() {
+    tails.fill(this->segment_sizes, this->k_param);
+    Agent::Process();
+  }
+};
+
+}  // namespace fairlap::padding
+
+CUB_NAMESPACE_BEGIN
+
+namespace detail::batched_topk {
+
+template <class Policy, class KeysIn, class Tails, class KeysOut, class ValuesIn, class ValuesOut,
+          class Sizes, class K, class Direction, class Count, class TileOffset>
+struct agent_batched_topk_worker_per_segment<
+    Policy, ::fairlap::padding::KeysWithTails<KeysIn, Tails>, KeysOut, ValuesIn, ValuesOut, Sizes,
+    K, Direction, Count, TileOffset>
+    : ::fairlap::padding::PaddingAgent<
+          agent_batched_topk_worker_per_segment<Policy, KeysIn, KeysOut, ValuesIn, ValuesOut, Sizes,
+                                                K, Direction, Count, TileOffset>,
+          Tails> {
+  using agent_batched_topk_worker_per_segment::PaddingAgent::PaddingAgent;
+};
+
+}  // namespace detail::batched_topk
+
+namespace detail::batched_topk_cluster {
+
+template <class Policy, ::cuda::execution::determinism::__determinism_t kDeterminism,
+          ::cuda::execution::tie_break::__tie_break_t kTieBreak, class KeysIn, class Tails,
+          class KeysOut, class ValuesIn, class ValuesOut, class Sizes, class K, class Direction,
+          class Count>
+struct agent_batched_topk_cluster<Policy, kDeterminism, kTieBreak,
+                                  ::fairlap::padding::KeysWithTails<KeysIn, Tails>, KeysOut,
+                                  ValuesIn, ValuesOut, Sizes, K, Direction, Count>
+    : ::fairlap::padding::PaddingAgent<
+          agent_batched_topk_cluster<Policy, kDeterminism, kTieBreak, KeysIn, KeysOut, ValuesIn,
+                                     ValuesOut, Sizes, K, Direction, Count>,
+          Tails> {
+  using agent_batched_topk_cluster::PaddingAgent::PaddingAgent;
+};
+
+}  // namespace detail::batched_topk_cluster
+
+CUB_NAMESPACE_END

@@ -1,0 +1,127 @@
+"""Workloads are what their axes say, and score files are read as people save them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from fairlap.catalog import FAMILIES
+from fairlap.errors import FairlapError
+from fairlap.experiment import load_experiment
+from fairlap.plan import make_plan
+from fairlap.results.folder import read_run
+from fairlap.runner import execute
+from fairlap.topk.axes import Axes
+from fairlap.topk.scores import read_scores
+from fairlap.topk.workloads import footprint, generate
+
+SCORES = np.arange(12, dtype=np.float32).reshape(3, 4)
+
+
+def inputs(**axes):
+    return generate(Axes(**{"rows": 200, "width": 400, "k": 100} | axes), 0, {}).inputs
+
+
+@pytest.mark.parametrize("padded", [0, 25, 100])
+def test_padded_is_the_share_of_slots_with_a_pad(padded):
+    assert (100 - inputs(padded=padded)["lengths"].clamp(max=100) == padded).all()
+
+
+def test_lengths():
+    assert inputs(lengths="causal")["lengths"].tolist() == list(range(1, 201))
+    assert (inputs(lengths="mostly_short")["lengths"] < 100).sum() == 186
+    assert 150 < inputs(lengths="ragged")["lengths"].float().mean() < 250
+
+
+@pytest.mark.parametrize(
+    ("pattern", "holds"),
+    [
+        ("normal", lambda keys: abs(keys.std() - 1) < 0.02),
+        ("quantised", lambda keys: torch.equal(keys * 32, (keys * 32).round())),
+        ("relu", lambda keys: 0.48 < (keys == 0).float().mean() < 0.53 and keys.min() == 0),
+        ("equal", lambda keys: len(keys.unique()) == 1),
+        ("narrow", lambda keys: 1 <= keys.min() < keys.max() <= 1.245),
+        ("ascending", lambda keys: (keys.diff() >= 0).all() and keys.std() > 0.9),
+    ],
+)
+def test_patterns(pattern, holds):
+    assert holds(inputs(pattern=pattern)["keys"])
+
+
+def test_the_footprint_covers_the_workload():
+    axes = Axes(rows=3, width=50, k=900, dtype="int64")
+    workload = generate(axes, 0, {})
+    assert sum(t.nbytes for t in (workload.inputs | workload.outputs).values()) <= footprint(axes)
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"scores": SCORES},
+        {"scores": SCORES.astype(np.float64), "lengths": np.full(3, 4.0)},
+        {"scores": np.asfortranarray(SCORES.astype(">f4")), "lengths": np.full((3, 1), 4, "u1")},
+        {"scores": SCORES, "lengths": [4, 4, 4], "model": "gpt2"},
+    ],
+)
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_scores_read_the_same_however_they_are_saved(tmp_path, save, arrays):
+    save(tmp_path / "s.npz", **arrays)
+    scores = read_scores(tmp_path / "s.npz")
+    assert scores.keys.tobytes() == SCORES.tobytes() and scores.lengths.tolist() == [4, 4, 4]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"logits": SCORES}, r"named \['logits'\]"),
+        ({"scores": SCORES, "length": [1, 1, 1]}, r"named \['length', 'scores'\]"),
+        ({"scores": SCORES[0]}, r"shape \[4\]"),
+        ({"scores": SCORES > 1}, "scores is bool"),
+        ({"scores": np.array([[None]])}, "not an .npz file of numbers"),
+        ({"scores": np.zeros((1, 2**21 + 1), np.float16)}, r"2\^21"),
+        ({"scores": SCORES, "lengths": [1, 1]}, "Give 3 whole numbers"),
+        ({"scores": SCORES, "lengths": [1, 5, 1]}, r"lengths\[1\] is 5"),
+        ({"scores": SCORES, "lengths": [1, 1, 0.5]}, r"lengths\[2\] is 0.5"),
+    ],
+)
+def test_bad_scores_are_named(tmp_path, arrays, message):
+    np.savez(tmp_path / "s.npz", **arrays)
+    with pytest.raises(FairlapError, match=f"s.npz: .*{message}"):
+        read_scores(tmp_path / "s.npz")
+
+
+def test_an_npy_file_is_refused(tmp_path):
+    np.save(tmp_path / "s.npy", SCORES)
+    with pytest.raises(FairlapError, match=r"numpy\.savez"):
+        read_scores(tmp_path / "s.npy")
+
+
+@pytest.mark.usefixtures("fake_timer")
+def test_each_scores_file_gets_its_cases(cli):
+    np.savez("a.npz", scores=SCORES, lengths=[0, 2, 4])
+    np.savez("b.npz", scores=SCORES.T.astype(np.float16))
+    assert cli("run", "topk_scores", "--scores", "a.npz", "--scores", "b.npz", "--out", "r")[0] == 0
+    cases = read_run(Path("r")).cases
+    assert [(case.case, case.axes["width"], case.axes["dtype"]) for case in cases[1:3]] == [
+        ("scores=b.npz k=50", 3, "float16"),
+        ("scores=a.npz k=256", 4, "float32"),
+    ]
+    assert {one.status for case in cases for one in case.measurements if one.impl == "cpu"} == {
+        "ok"
+    }
+    assert "pass --scores FILE.npz" in cli("run", "topk_scores")[1]
+
+
+@pytest.mark.gpu
+@pytest.mark.sm90
+def test_every_implementation_stays_right_under_every_timer(tmp_path):
+    path = tmp_path / "small.toml"
+    path.write_text(
+        'family = "topk"\n[axes]\nrows = 9\nwidth = [999, 20000]\nk = 600\nlengths = "ragged"'
+    )
+    run = execute(make_plan([load_experiment(path, FAMILIES)], quick=True), tmp_path / "run")
+    for case in run.cases:
+        assert {(one.status, one.reason) for one in case.measurements} == {("ok", "")}
+        launches = {one.impl: one.launches for one in case.measurements if one.launches}
+        assert launches["cub_fused"] == 1 < launches["cub_prefill"] < launches["torch_topk"]
