@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cub/device/device_batched_topk.cuh>
+#include <cuda/iterator>
 
 #include "tails.cuh"
 
@@ -24,15 +25,37 @@ struct KeysWithTails {
 template <class KeysIn, class Tails>
 KeysWithTails(KeysIn, Tails) -> KeysWithTails<KeysIn, Tails>;
 
+// The padding and the selection both need this segment's size and k. One that lives on the device
+// is loaded once, and handed on with its bounds: a second load would delay every block.
+template <class Argument>
+__device__ __forceinline__ auto load_once(Argument argument) {
+  using Traits = cuda::args::__traits<Argument>;
+  if constexpr (Traits::is_deferred) {
+    return cuda::args::deferred{
+        cuda::make_constant_iterator(cub::detail::params::get_param(argument, int(blockIdx.x))),
+        cuda::args::bounds<Traits::lowest, Traits::highest>()};
+  } else {
+    return argument;
+  }
+}
+
+template <class Argument>
+using Loaded = decltype(load_once(cuda::std::declval<Argument>()));
+
 // `Agent` is CUB's own, on the plain key input. Every thread of the kernel calls Process once.
 template <class Agent, class Tails>
 struct PaddingAgent : Agent {
   Tails tails;
 
-  template <class KeysIn, class... Arguments>
+  template <class KeysIn, class KeysOut, class ValuesIn, class ValuesOut, class Sizes, class K,
+            class... Others>
   __device__ __forceinline__ PaddingAgent(typename Agent::TempStorage& storage,
-                                          KeysWithTails<KeysIn, Tails> input, Arguments... others)
-      : Agent(storage, input.keys, others...), tails(input.tails) {}
+                                          KeysWithTails<KeysIn, Tails> input, KeysOut keys_out,
+                                          ValuesIn values_in, ValuesOut values_out, Sizes sizes,
+                                          K k, Others... others)
+      : Agent(storage, input.keys, keys_out, values_in, values_out, load_once(sizes), load_once(k),
+              others...),
+        tails(input.tails) {}
 
   __device__ __forceinline__ void Process() {
     tails.fill(this->segment_sizes, this->k_param);
@@ -52,8 +75,9 @@ struct agent_batched_topk_worker_per_segment<
     Policy, ::fairlap::padding::KeysWithTails<KeysIn, Tails>, KeysOut, ValuesIn, ValuesOut, Sizes,
     K, Direction, Count, TileOffset>
     : ::fairlap::padding::PaddingAgent<
-          agent_batched_topk_worker_per_segment<Policy, KeysIn, KeysOut, ValuesIn, ValuesOut, Sizes,
-                                                K, Direction, Count, TileOffset>,
+          agent_batched_topk_worker_per_segment<
+              Policy, KeysIn, KeysOut, ValuesIn, ValuesOut, ::fairlap::padding::Loaded<Sizes>,
+              ::fairlap::padding::Loaded<K>, Direction, Count, TileOffset>,
           Tails> {
   using agent_batched_topk_worker_per_segment::PaddingAgent::PaddingAgent;
 };
@@ -71,7 +95,8 @@ struct agent_batched_topk_cluster<Policy, kDeterminism, kTieBreak,
                                   ValuesIn, ValuesOut, Sizes, K, Direction, Count>
     : ::fairlap::padding::PaddingAgent<
           agent_batched_topk_cluster<Policy, kDeterminism, kTieBreak, KeysIn, KeysOut, ValuesIn,
-                                     ValuesOut, Sizes, K, Direction, Count>,
+                                     ValuesOut, ::fairlap::padding::Loaded<Sizes>,
+                                     ::fairlap::padding::Loaded<K>, Direction, Count>,
           Tails> {
   using agent_batched_topk_cluster::PaddingAgent::PaddingAgent;
 };
