@@ -8,14 +8,24 @@ SETUP := $(VENV)/.installed
 endif
 export PYTHONPATH := $(CURDIR)/harness$(if $(PYTHONPATH),:$(PYTHONPATH))
 
+BASELINE ?= results/h100
 NATIVE_SOURCES = $(shell find kernels tests -name '*.cpp' -o -name '*.cu' -o -name '*.cuh' -o -name '*.h')
 CLANG_FORMAT = $(PYTHON) -c 'import clang_format; clang_format.clang_format()'
 SANITIZER = compute-sanitizer --error-exitcode 1 --kernel-name kns=fairlap
 
-.PHONY: bench report test lint format sanitize
+.PHONY: bench regress microbench report test lint format sanitize
 
 bench: $(SETUP)
 	$(PYTHON) -m fairlap run --report $(ARGS)
+
+regress: RUN := results/$(shell date -u +%Y%m%d-%H%M%S)
+regress: $(SETUP)
+	@test -f "$(BASELINE)/run.json" || { echo "BASELINE=$(BASELINE) is not a run" >&2; exit 2; }
+	$(PYTHON) -m fairlap run --out "$(RUN)" $(ARGS)
+	$(PYTHON) -m fairlap compare "$(BASELINE)" "$(RUN)" $(COMPARE_ARGS)
+
+microbench: $(SETUP)
+	$(PYTHON) -m pytest harness/fairlap/microbench $(ARGS)
 
 report: $(SETUP)
 	$(PYTHON) -m fairlap report results/h100 $(ARGS)

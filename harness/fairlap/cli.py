@@ -90,6 +90,7 @@ def run_command(
     files = {"trace": trace or [], "scores": scores or []}
     plan = make_plan(
         load_experiments(experiments or [], FAMILIES),
+        named=experiments or [],
         only=[name for names in only or [] for name in names.replace(",", " ").split()],
         files=files,
         quick=quick,

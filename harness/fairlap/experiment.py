@@ -14,6 +14,7 @@ from fairlap.errors import FairlapError, unknown
 from fairlap.family import Case, Data, Family
 from fairlap.files import read_text
 from fairlap.paths import EXPERIMENTS
+from fairlap.results.records import Overhead
 
 MAX_CASES = 10_000
 MAX_FILE_BYTES = 1 << 20
@@ -30,6 +31,7 @@ class Experiment:
     cases: tuple[Case, ...]
     swept: tuple[str, ...]  # the axes whose values differ between cases
     implementations: tuple[str, ...]
+    overhead: Overhead | None = None
 
     def with_data(self, data: Data) -> "Experiment":
         cases = tuple(one for case in self.cases for one in self.family.expand(case, data))
@@ -42,6 +44,7 @@ class _File(msgspec.Struct):
     title: str = ""
     description: str = ""
     implementations: str | list[str] | None = None
+    overhead: Overhead | None = None
     axes: dict[str, Any] = {}
     cases: list[dict[str, Any]] = []  # each adds to `axes`, for shapes that are not a product
 
@@ -104,6 +107,13 @@ def _parse(name: str, table: dict[str, Any], families: Families) -> Experiment:
         if label in cases:
             raise FairlapError(f"the case {label} appears twice. Remove one.")
         cases[label] = Case(label, point)
+    implementations = _implementations(family, file.implementations)
+    if file.overhead and file.overhead.axis not in swept:
+        raise FairlapError(f"overhead: {unknown('swept axis', file.overhead.axis, swept)}")
+    if file.overhead and file.overhead.over not in implementations:
+        raise FairlapError(
+            f"overhead: {unknown('implementation', file.overhead.over, implementations)}"
+        )
     return Experiment(
         name=name,
         title=file.title or name,
@@ -111,7 +121,8 @@ def _parse(name: str, table: dict[str, Any], families: Families) -> Experiment:
         family=family,
         cases=tuple(cases.values()),
         swept=swept,
-        implementations=_implementations(family, file.implementations),
+        implementations=implementations,
+        overhead=file.overhead,
     )
 
 

@@ -51,6 +51,7 @@ class Implementation:
     # What it needs for a case's axes. All are built in parallel before the run.
     libraries: Callable[[Any], Iterable[Library]] = lambda axes: ()
     reference: bool = False  # does not do the whole job, so it is in no speedup
+    peer: bool = False  # another project's code: compared, but it never fails the gate
     on_request: bool = False  # runs only where an experiment or --only names it
 
     @property

@@ -62,6 +62,7 @@ class Plan:
                     title=experiment.title,
                     description=experiment.description,
                     swept=list(experiment.swept),
+                    overhead=experiment.overhead,
                     cases=[case.name for case in experiment.cases],
                 )
                 for experiment in self.experiments
@@ -72,6 +73,7 @@ class Plan:
 def make_plan(
     experiments: Sequence[Experiment],
     *,
+    named: Sequence[str] = (),
     only: Sequence[str] = (),
     files: Mapping[str, Sequence[Path]] | None = None,
     quick: bool = False,
@@ -104,6 +106,7 @@ def make_plan(
             seed=seed,
             quick=quick,
             sampling=QUICK if quick else FULL,
+            experiments=[Path(name).name for name in named],
             only=list(only),
             data=[_describe_file(kind, path) for kind, paths in used.items() for path in paths],
             note=note,
@@ -151,6 +154,7 @@ def _describe_family(family: Family[Any]) -> records.FamilyInfo:
                 device=impl.device,
                 covers=impl.covers,
                 reference=impl.reference,
+                peer=impl.peer,
             )
             for impl in family.implementations
         ],

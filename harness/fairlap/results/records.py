@@ -18,6 +18,7 @@ class Gpu(Struct, kw_only=True):
     multiprocessors: int
     memory_bytes: int
     l2_bytes: int
+    card: str | None = None  # a hash of its UUID, which tells whether two runs shared one
     driver: str | None = None
     max_sm_clock_mhz: int | None = None
     memory_clock_mhz: int | None = None
@@ -60,6 +61,7 @@ class Settings(Struct, kw_only=True):
     seed: int
     quick: bool
     sampling: Sampling
+    experiments: list[str] = []  # shipped names and file names; empty for every shipped one
     only: list[str]
     data: list[DataFile]
     note: str
@@ -71,6 +73,7 @@ class ImplementationInfo(Struct, kw_only=True):
     device: str
     covers: str
     reference: bool
+    peer: bool = False
 
 
 class FamilyInfo(Struct, kw_only=True):
@@ -80,12 +83,20 @@ class FamilyInfo(Struct, kw_only=True):
     units: dict[str, str]
 
 
+class Overhead(Struct, frozen=True, forbid_unknown_fields=True):
+    """Asks the report to plot each time less that of `over`, along `axis`."""
+
+    axis: str
+    over: str
+
+
 class ExperimentInfo(Struct, kw_only=True):
     name: str
     family: str
     title: str
     description: str
     swept: list[str]
+    overhead: Overhead | None = None
     cases: list[str]  # as planned; a run that was cut short has fewer
 
 

@@ -1,5 +1,6 @@
 """What NVML says of the GPU. It only reads: fairlap never sets a clock."""
 
+import hashlib
 from functools import cache
 from typing import Any
 
@@ -34,6 +35,7 @@ def describe_gpu() -> Gpu:
         multiprocessors=properties.multi_processor_count,
         memory_bytes=properties.total_memory,
         l2_bytes=properties.L2_cache_size,
+        card=hashlib.sha256(str(properties.uuid).encode()).hexdigest()[:12],
     )
     try:
         handle = _handle()

@@ -82,7 +82,7 @@ TOPK = Family(
         ),
         _on_cub("cub_tail_kernel", "Stock CUB, then a dependent launch that fills only the tails."),
         _on_cub("cub_prefill", "One launch that fills both outputs with pads, then stock CUB."),
-        _implementation("torch_topk", "Mask, torch.topk, pad."),
+        _implementation("torch_topk", "Mask, torch.topk, pad.", peer=True),
         _implementation(
             "cpu",
             "A threshold filter and quickselect in C++, with rows shared among threads.",

@@ -1,0 +1,1 @@
+"""The harness's cases under pytest-benchmark. `make microbench` runs them."""
