@@ -62,6 +62,7 @@ def test_a_pad_at_the_edge_of_its_dtype_is_exact(dtype, pad):
         (torch.float16, -1e9, "65504"),
         (torch.float16, 1e-30, "65504"),
         (torch.float32, 1e39, r"3\.40282e\+38"),
+        pytest.param(torch.float32, 10**400, r"3\.40282e\+38", id="beyond-float64"),
         (torch.int32, 2**31, "2147483647"),
         (torch.int32, -math.inf, "whole numbers"),
         (torch.int64, 0.5, "whole numbers"),

@@ -49,6 +49,19 @@ def test_patterns(pattern, holds):
     assert holds(inputs(pattern=pattern)["keys"])
 
 
+@pytest.mark.parametrize(
+    ("axes", "message"),
+    [
+        ({"scores": "*", "dtype": "bfloat16"}, "the file sets"),
+        ({"scores": "a.npz", "rows": 2, "width": 9}, "the file sets"),
+        ({"rows": 2, "width": 9, "padded": 5}, "5% of 8 slots is none"),
+    ],
+)
+def test_an_axis_that_would_have_no_effect_is_refused(axes, message):
+    with pytest.raises(ValueError, match=message):
+        Axes(k=8, **axes)
+
+
 def test_the_footprint_covers_the_workload():
     axes = Axes(rows=3, width=50, k=900, dtype="int64")
     workload = generate(axes, 0, {})
@@ -77,6 +90,7 @@ def test_scores_read_the_same_however_they_are_saved(tmp_path, save, arrays):
         ({"logits": SCORES}, r"named \['logits'\]"),
         ({"scores": SCORES, "length": [1, 1, 1]}, r"named \['length', 'scores'\]"),
         ({"scores": SCORES[0]}, r"shape \[4\]"),
+        ({"scores": np.array([[1e300]])}, "beyond float32"),
         ({"scores": SCORES > 1}, "scores is bool"),
         ({"scores": np.array([[None]])}, "not an .npz file of numbers"),
         ({"scores": np.zeros((1, 2**21 + 1), np.float16)}, r"2\^21"),
@@ -110,7 +124,7 @@ def test_each_scores_file_gets_its_cases(cli):
     assert {one.status for case in cases for one in case.measurements if one.impl == "cpu"} == {
         "ok"
     }
-    assert "pass --scores FILE.npz" in cli("run", "topk_scores")[1]
+    assert "needs --scores FILE.npz" in cli("run", "topk_scores")[1]
 
 
 @pytest.mark.gpu

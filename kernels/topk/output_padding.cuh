@@ -9,7 +9,7 @@ namespace fairlap {
 struct get_output_padding_t : cuda::std::execution::forwarding_query_t {};
 
 // OutputPadding(key_pad) for the Keys algorithms, and OutputPadding(key_pad, value_pad) for Pairs.
-// The pads are converted, on the host, to the types of the input keys and values.
+// A pad that its output's type cannot hold makes the call return cudaErrorInvalidValue.
 template <class... Pads>
 struct OutputPadding {
   cuda::std::tuple<Pads...> pads;

@@ -1,4 +1,4 @@
-// Sizes and k in each form of cuda::args, and batches that the host knows to be empty.
+// Sizes and k in each form of cuda::args, batches that are empty, and the types of pads.
 #include "capture.cuh"
 
 constexpr OutputPadding kPadding(kKeyPad, kValuePad);
@@ -81,4 +81,24 @@ TEST(no_segments) {
   CHECK_CUDA(batch.max_pairs(batch.sizes(), batch.k(), 0, env{unsorted(), kPadding}));
   CHECK_CUDA(batch.max_pairs(args::constant<0>{}, 9, 0, env{unsorted(), kPadding}));
   batch.check_untouched();
+}
+
+TEST(a_pad_that_the_output_cannot_hold) {
+  Batch batch;
+  const auto call = [&](double key_pad, int64_t value_pad) {
+    return batch.max_pairs(batch.sizes(), batch.k(), kSegments,
+                           env{unsorted(), TopK::OutputPadding(key_pad, value_pad)});
+  };
+  CHECK(call(1e39, 0) == cudaErrorInvalidValue);
+  CHECK(call(1e-60, 0) == cudaErrorInvalidValue);
+  CHECK(call(0, int64_t{1} << 31) == cudaErrorInvalidValue);
+  batch.check_untouched();
+}
+
+TEST(a_pad_has_the_outputs_type_and_not_the_inputs) {
+  Batch b;
+  const auto columns = cuda::make_constant_iterator(cuda::make_counting_iterator(uint16_t{0}));
+  CHECK_CUDA(TopK::MaxPairs(b.keys(), b.keys_out(), columns, b.values_out(), b.sizes(), b.k(),
+                            kSegments, env{unsorted(), kPadding}));
+  b.check();
 }

@@ -29,14 +29,18 @@ class Axes(Struct, kw_only=True, frozen=True):
     def __post_init__(self) -> None:
         if sum(axis is not None for axis in (self.lengths, self.padded, self.scores)) > 1:
             raise ValueError("lengths, padded and scores each set the rows' lengths. Keep one")
-        if self.scores == EVERY_FILE and (self.rows or self.width):
-            raise ValueError("the file sets rows and width. Remove them")
         if self.scores is not None:
+            from_file = self.pattern is None  # which no experiment can write
+            given = self.rows, self.width, self.dtype, self.pattern
+            if not from_file and given != (None, None, "float32", "normal"):
+                raise ValueError("the file sets rows, width, dtype and pattern. Remove them")
             return
         if self.rows is None or self.width is None:
             raise ValueError("rows and width need values. Add them under [axes]")
         if self.padded is not None and self.width < self.filled_slots:
             raise ValueError(f"rows this narrow pad more. Raise width to {self.filled_slots}")
+        if self.padded and self.filled_slots == self.k:
+            raise ValueError(f"{self.padded}% of {self.k} slots is none. Raise padded or k")
 
     @property
     def filled_slots(self) -> int:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from decimal import Decimal
 
 import numpy as np
 import torch
@@ -27,9 +28,10 @@ def as_pad(name: str, pad: object, dtype: torch.dtype) -> torch.Tensor:
             return torch.tensor(int(pad), dtype=dtype, device="cpu")
         holds = f"whole numbers from {whole.min} to {whole.max}"
     else:
-        scalar = torch.tensor(float(pad), dtype=torch.float64, device="cpu").to(dtype)
+        # By way of Decimal, which takes an int beyond any float to infinity.
+        scalar = torch.tensor(float(Decimal(pad)), dtype=torch.float64, device="cpu").to(dtype)
         held = scalar.item()
-        if math.isinf(held) == math.isinf(pad) and (held == 0) == (pad == 0):
+        if math.isinf(held) == (abs(pad) == math.inf) and (held == 0) == (pad == 0):
             return scalar
         real = torch.finfo(dtype)
         holds = f"magnitudes from {real.tiny * real.eps:.3g} to {real.max:.6g}, zero and infinity"

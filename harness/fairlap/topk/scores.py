@@ -33,7 +33,7 @@ def read_scores(path: Path) -> Scores:
             # Alone, scores means full rows. Beside another name, lengths may be misspelt.
             if names != {"scores"} and not names >= {"scores", "lengths"}:
                 raise FairlapError(f"its arrays are named {sorted(names)}. {_REMEDY}")
-            keys = _keys(arrays["scores"])
+            keys = _keys(np.asarray(arrays["scores"]))
             return Scores(keys, _lengths(arrays.get("lengths"), *keys.shape))
     except FairlapError as error:
         raise FairlapError(f"{path}: {error}") from None
@@ -48,7 +48,11 @@ def _keys(scores: np.ndarray) -> np.ndarray:
         raise FairlapError(f"scores is {scores.shape[1]:,} wide. Cut it to {MAX_WIDTH:,} (2^21).")
     if scores.dtype.name not in _DTYPES:
         raise FairlapError(f"scores is {scores.dtype.name}. Save one of {', '.join(_DTYPES)}.")
-    return np.ascontiguousarray(scores, _DTYPES[scores.dtype.name])
+    try:
+        with np.errstate(over="raise"):
+            return np.ascontiguousarray(scores, _DTYPES[scores.dtype.name])
+    except FloatingPointError:
+        raise FairlapError("scores has a value beyond float32. Clip it, or use infinity.") from None
 
 
 def _lengths(lengths: np.ndarray | None, rows: int, width: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -24,7 +25,7 @@ def cases_for_files(case: Case, data: Data) -> Iterator[Case]:
     """A case for each file that `scores` names, with that file's shape."""
     axes: Axes = case.axes
     files = data.get("scores", {})
-    names = [name for name in files if axes.scores in (name, EVERY_FILE)]
+    names = [name for name in files if axes.scores and Path(axes.scores).name in (name, EVERY_FILE)]
     if not names:
         yield case
     for name in names:
@@ -87,7 +88,7 @@ def _keys_and_lengths(
     if scores := data.get("scores", {}).get(str(axes.scores)):
         return torch.from_numpy(scores.keys), scores.lengths
     wanted = "FILE.npz" if axes.scores == EVERY_FILE else axes.scores
-    raise Skipped(f"no scores were given; pass --scores {wanted}", missing="scores")
+    raise Skipped(f"it needs --scores {wanted}", missing="scores")
 
 
 def _worst_key(dtype: torch.dtype, largest: bool) -> float:

@@ -28,11 +28,11 @@ KeysWithTails(KeysIn, Tails) -> KeysWithTails<KeysIn, Tails>;
 // The padding and the selection both need this segment's size and k. One that lives on the device
 // is loaded once, and handed on with its bounds: a second load would delay every block.
 template <class Argument>
-__device__ __forceinline__ auto load_once(Argument argument) {
+__host__ __device__ __forceinline__ auto load_once(Argument argument, int segment) {
   using Traits = cuda::args::__traits<Argument>;
   if constexpr (Traits::is_deferred) {
     return cuda::args::deferred{
-        cuda::make_constant_iterator(cub::detail::params::get_param(argument, int(blockIdx.x))),
+        cuda::make_constant_iterator(cub::detail::params::get_param(argument, segment)),
         cuda::args::bounds<Traits::lowest, Traits::highest>()};
   } else {
     return argument;
@@ -40,7 +40,7 @@ __device__ __forceinline__ auto load_once(Argument argument) {
 }
 
 template <class Argument>
-using Loaded = decltype(load_once(cuda::std::declval<Argument>()));
+using Loaded = decltype(load_once(cuda::std::declval<Argument>(), 0));
 
 // `Agent` is CUB's own, on the plain key input. Every thread of the kernel calls Process once.
 template <class Agent, class Tails>
@@ -53,8 +53,8 @@ struct PaddingAgent : Agent {
                                           KeysWithTails<KeysIn, Tails> input, KeysOut keys_out,
                                           ValuesIn values_in, ValuesOut values_out, Sizes sizes,
                                           K k, Others... others)
-      : Agent(storage, input.keys, keys_out, values_in, values_out, load_once(sizes), load_once(k),
-              others...),
+      : Agent(storage, input.keys, keys_out, values_in, values_out, load_once(sizes, blockIdx.x),
+              load_once(k, blockIdx.x), others...),
         tails(input.tails) {}
 
   __device__ __forceinline__ void Process() {
