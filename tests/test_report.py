@@ -9,8 +9,8 @@ from markupsafe import escape
 
 from fairlap.paths import CHECKOUT
 from fairlap.plan import make_plan
-from fairlap.report import write_report
 from fairlap.report.numbers import with_interval
+from fairlap.report.sections import write_report
 from fairlap.results.export import to_csv
 from fairlap.results.folder import read_run
 from fairlap.results.records import Telemetry

@@ -2,6 +2,7 @@
 
 import torch
 
+from fairlap.analysis import findings
 from fairlap.family import Implementation, Inputs
 from fairlap.launch import Launch
 from fairlap.timing.device import DEVICE_LIBRARY, empty_launch, streaming_read
@@ -15,7 +16,7 @@ def _prepare_read(inputs: Inputs) -> Launch:
 
 
 EMPTY_LAUNCH = Implementation(
-    name="empty_launch",
+    name=findings.EMPTY_LAUNCH,
     summary="A kernel that does nothing: the least that any launch costs.",
     prepare=lambda inputs: empty_launch(inputs.device),
     device="cuda",
@@ -24,7 +25,7 @@ EMPTY_LAUNCH = Implementation(
 )
 
 READ_FLOOR = Implementation(
-    name="read_floor",
+    name=findings.READ_FLOOR,
     summary="A streaming read of as many bytes as the valid input holds.",
     prepare=_prepare_read,
     device="cuda",

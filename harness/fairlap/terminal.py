@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import rich.table
@@ -11,20 +11,22 @@ from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from fairlap.analysis.caveats import caveats
+from fairlap.analysis.caveats import disturbances, gaps
 from fairlap.analysis.tables import speedup_table, time_table
-from fairlap.experiment import Experiment
-from fairlap.family import Family
 from fairlap.report import tables
-from fairlap.report.blocks import Table
+from fairlap.report.blocks import Bullets, Paragraph, Section, Table
 from fairlap.results.records import Run
-from fairlap.runner import Announce
+
+if TYPE_CHECKING:  # these need torch, and comparing runs does not
+    from fairlap.experiment import Experiment
+    from fairlap.family import Family
+    from fairlap.runner import Announce
 
 _UNWRAPPED = 10_000
 
 
 @contextmanager
-def progress(cases: int) -> Iterator[Announce]:
+def progress(cases: int) -> Iterator["Announce"]:
     """A bar on a terminal, and a line a step in a log."""
     console = Console(stderr=True, markup=False, highlight=False, emoji=False)
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
@@ -55,11 +57,23 @@ def print_summary(run: Run) -> None:
             if experiment.family == family.name:
                 _print(tables.overview(family, experiment.name, times))
         _print(tables.summary(family, speedups))
-    for caveat in caveats(run):
+    for caveat in gaps(run) + disturbances(run, times):
         print(caveat)
 
 
-def print_families(families: Iterable[Family[Any]]) -> None:
+def print_section(section: Section) -> None:
+    print(section.title, end="\n\n")
+    for block in section.blocks:
+        match block:
+            case Table():
+                _print(block)
+            case Paragraph(text):
+                print(text, end="\n\n")
+            case Bullets(items):
+                print(*items, sep="\n", end="\n\n")
+
+
+def print_families(families: Iterable["Family[Any]"]) -> None:
     rows = [
         [family.name, ", ".join(map(_axis, msgspec.structs.fields(family.axes))), family.summary]
         for family in families
@@ -73,7 +87,7 @@ def _axis(field: msgspec.structs.FieldInfo) -> str:
     )
 
 
-def print_implementations(families: Iterable[Family[Any]]) -> None:
+def print_implementations(families: Iterable["Family[Any]"]) -> None:
     rows = [
         [
             family.name,
@@ -89,7 +103,7 @@ def print_implementations(families: Iterable[Family[Any]]) -> None:
     _print(Table("Implementations", header, rows, labels=5))
 
 
-def print_experiments(experiments: Iterable[Experiment]) -> None:
+def print_experiments(experiments: Iterable["Experiment"]) -> None:
     rows = [[one.family.name, one.name, one.title, str(len(one.cases))] for one in experiments]
     _print(Table("Experiments", ["family", "experiment", "title", "cases"], rows, labels=3))
 

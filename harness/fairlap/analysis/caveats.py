@@ -3,25 +3,24 @@
 from collections import defaultdict
 from collections.abc import Callable
 
+import pandas as pd
+
 from fairlap.results.records import Run, Status, Telemetry
 
 _NAMED_CASES = 3
+_NOISY_WIDTH = {"cold": 0.1, "warm": 0.1, "wall": 0.5}  # of an interval, over its median
 
 
 def has_failures(run: Run) -> bool:
     return any(one.status in ("wrong", "error") for case in run.cases for one in case.measurements)
 
 
-def caveats(run: Run) -> list[str]:
-    """One sentence each, the gravest first."""
+def gaps(run: Run) -> list[str]:
+    """What the run lacks, a sentence each, the gravest first."""
     found = [
         *_not_measured(run, "wrong", "WRONG, so not timed"),
         *_not_measured(run, "error", "ERROR"),
         *_not_measured(run, "skipped", "Skipped"),
-        *_disturbed(run, "Another process used the GPU", lambda seen: seen.other_processes > 0),
-        *_disturbed(run, "The GPU was throttled", lambda seen: bool(seen.throttled_by)),
-        *_disturbed(run, "The SM clock moved", lambda seen: len(seen.sm_clocks_mhz) > 1),
-        *_disturbed(run, "NVML gave no clocks", lambda seen: not seen.sm_clocks_mhz),
     ]
     planned = sum(len(experiment.cases) for experiment in run.header.experiments)
     if len(run.cases) < planned:
@@ -31,6 +30,33 @@ def caveats(run: Run) -> list[str]:
             "This is a --quick run: with so few rounds its intervals are too narrow. "
             "Quote a full run."
         )
+    return found
+
+
+def disturbances(run: Run, times: pd.DataFrame) -> list[str]:
+    """What may have bent its times."""
+    return [
+        *_disturbed(run, "Another process used the GPU", lambda seen: seen.other_processes > 0),
+        *_disturbed(run, "The GPU was throttled", lambda seen: bool(seen.throttled_by)),
+        *_disturbed(run, "The SM clock moved", lambda seen: len(seen.sm_clocks_mhz) > 1),
+        *_disturbed(run, "NVML gave no clocks", lambda seen: not seen.sm_clocks_mhz),
+        *_noisy(times),
+    ]
+
+
+def _noisy(times: pd.DataFrame) -> list[str]:
+    times = times.dropna(subset="median_us")
+    times = times.assign(width=(times["ci_high_us"] - times["ci_low_us"]) / times["median_us"])
+    found = []
+    for timer, limit in _NOISY_WIDTH.items():
+        rows = times[times["timer"] == timer]
+        if len(noisy := rows[rows["width"] > limit]):
+            worst = noisy.iloc[noisy["width"].argmax()]
+            found.append(
+                f"Noise: {len(noisy)} of {len(rows)} {timer} times have an interval wider than "
+                f"{limit:.0%} of the median. The widest is {worst['width']:,.0%}, for "
+                f"{worst['impl']} in {worst['experiment']} ({worst['case']})."
+            )
     return found
 
 

@@ -8,11 +8,16 @@ import numpy as np
 import pandas as pd
 
 from fairlap.analysis.intervals import Estimate, estimate, speedup
-from fairlap.results.records import FamilyInfo, Run
+from fairlap.results.records import CaseRecord, FamilyInfo, Run
 
-_CASE = ["family", "experiment", "case"]
+_CASE = ["family", "experiment", "case", "input", "valid_bytes", "needed_bytes"]
 _PAIR = ["impl", "baseline", "timer"]
 _TIME = ["median_us", "ci_low_us", "ci_high_us"]
+
+
+def _place(case: CaseRecord) -> list[object]:
+    names = case.family, case.experiment, case.case
+    return [*names, case.input_sha256, case.valid_bytes, case.needed_bytes]
 
 
 def time_table(run: Run) -> pd.DataFrame:
@@ -25,7 +30,7 @@ def time_table(run: Run) -> pd.DataFrame:
                 time = estimate(one.rounds, one.resolution_us)
                 times = [time.median, time.low, time.high]
             outcome = [one.impl, one.timer, one.status, one.reason, one.launches]
-            rows.append([case.family, case.experiment, case.case, *outcome, *times])
+            rows.append([*_place(case), *outcome, *times])
     columns = [*_CASE, "impl", "timer", "status", "reason", "launches", *_TIME]
     return pd.DataFrame(rows, columns=columns)
 
@@ -37,7 +42,7 @@ def part_table(run: Run) -> pd.DataFrame:
         for one in case.measurements:
             for part, rounds in one.parts.items():
                 time = estimate(rounds, one.resolution_us)
-                place = [case.family, case.experiment, case.case, one.impl, one.timer, part]
+                place = [*_place(case), one.impl, one.timer, part]
                 rows.append([*place, time.median, time.low, time.high])
     return pd.DataFrame(rows, columns=[*_CASE, "impl", "timer", "part", *_TIME])
 
@@ -65,7 +70,7 @@ def speedup_table(run: Run) -> pd.DataFrame:
         for one in case.measurements:
             if one.status == "ok":
                 times[one.impl][one.timer] = estimate(one.rounds, one.resolution_us)
-        place = [case.family, case.experiment, case.case, case.input_sha256, case.needed_bytes > 0]
+        place = [*_place(case), case.needed_bytes > 0]
         for impl, baseline in pairs[case.family]:
             for timer, time in times[impl].items():
                 if timer in times[baseline]:
@@ -73,14 +78,18 @@ def speedup_table(run: Run) -> pd.DataFrame:
                     rows.append(
                         [*place, impl, baseline, timer, ratio.median, ratio.low, ratio.high]
                     )
-    columns = [*_CASE, "input", "has_work", *_PAIR, "speedup", "ci_low", "ci_high"]
-    return pd.DataFrame(rows, columns=columns)
+    columns = [*_CASE, "has_work", *_PAIR, "speedup", "ci_low", "ci_high"]
+    return pd.DataFrame(rows, columns=columns).astype({"has_work": bool})
+
+
+def distinct(speedups: pd.DataFrame) -> pd.DataFrame:
+    """Without the cases that have no work to do, or that repeat an earlier one's input."""
+    return speedups[speedups["has_work"]].drop_duplicates(["input", *_PAIR])
 
 
 def summarise(speedups: pd.DataFrame) -> pd.DataFrame:
-    """Each speedup over the distinct inputs with work to do. A loss is an interval under 1."""
-    working = speedups[speedups["has_work"].astype(bool)].drop_duplicates(["input", *_PAIR])
-    groups = working.groupby(["family", *_PAIR], sort=False)
+    """Each speedup over the distinct cases. A loss is an interval under 1."""
+    groups = distinct(speedups).groupby(["family", *_PAIR], sort=False)
     return groups.agg(
         cases=("speedup", "size"),
         geometric_mean=("speedup", statistics.geometric_mean),

@@ -4,6 +4,16 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+
+
+@dataclass(frozen=True)
 class Paragraph:
     text: str
 
@@ -24,12 +34,13 @@ class Table:
 
 @dataclass(frozen=True)
 class Figure:
-    file: str
+    stem: str  # of its two files, from the report's folder
     description: str
     svg: bytes
+    png: bytes
 
 
-Block = Paragraph | Bullets | Table | Figure
+Block = Heading | Code | Paragraph | Bullets | Table | Figure
 
 
 @dataclass(frozen=True)

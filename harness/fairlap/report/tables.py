@@ -1,7 +1,6 @@
 """Data frames -> tables of text."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -35,6 +34,15 @@ def summary(family: FamilyInfo, speedups: pd.DataFrame) -> Table:
     return Table(f"{family.name}: speedups", header, rows, labels=3)
 
 
+def losses(impl: str, speedups: pd.DataFrame) -> Table:
+    rows = [
+        [row["baseline"], row["timer"], row["experiment"], row["case"], _speedup_cell(row)]
+        for row in speedups[speedups["ci_high"] < 1].sort_values("speedup").to_dict("records")
+    ]
+    header = ["winner", "timer", "experiment", "case", f"speedup of {impl}"]
+    return Table(f"Every case that {impl} loses", header, rows, labels=4, folded=True)
+
+
 def overview(family: FamilyInfo, experiment: str, times: pd.DataFrame) -> Table:
     """An experiment's medians, under the one timer that CPU and GPU code share."""
     computing = [
@@ -56,34 +64,34 @@ def time_tables(times: pd.DataFrame) -> Iterator[Table]:
     if len(shown):
         counts = shown.dropna(subset="launches").assign(timer=_LAUNCHES)
         yield _pivot(
-            "Time in µs",
+            "Time in µs, and launches a call",
             pd.concat([shown, counts]),
             ["case", "impl"],
-            lambda row: row["timer"],
+            _timer,
             lambda row: f"{row['launches']:.0f}" if row["timer"] == _LAUNCHES else _time_cell(row),
             order=[*TIMERS, _LAUNCHES],
         )
 
 
 def speedup_tables(speedups: pd.DataFrame) -> Iterator[Table]:
-    """A table an implementation. All but the first are folded away."""
-    for index, (impl, rows) in enumerate(speedups.groupby("impl", sort=False)):
+    for impl, rows in speedups.groupby("impl", sort=False):
         marked = rows.assign(case=rows["case"].where(rows["has_work"], rows["case"] + " (no work)"))
-        table = _pivot(
-            f"Speedup of {impl}",
-            marked,
-            ["case"],
-            lambda row: f"over {row['baseline']} ({row['timer']})",
-            lambda row: with_interval(row["speedup"], row["ci_low"], row["ci_high"], "×"),
-        )
-        yield replace(table, folded=index > 0)
+        labels = ["case", "baseline"]
+        yield _pivot(f"Speedup of {impl}", marked, labels, _timer, _speedup_cell, order=TIMERS)
 
 
 def part_tables(parts: pd.DataFrame) -> Iterator[Table]:
     for timer, rows in parts.groupby("timer", sort=False):
         caption = f"Where the time goes, in µs, {timer} timer"
-        table = _pivot(caption, rows, ["case", "impl"], lambda row: row["part"], _time_cell)
-        yield replace(table, folded=True)
+        yield _pivot(caption, rows, ["case", "impl"], lambda row: row["part"], _time_cell)
+
+
+def _timer(row: Any) -> str:
+    return str(row["timer"])
+
+
+def _speedup_cell(row: Any) -> str:
+    return with_interval(row["speedup"], row["ci_low"], row["ci_high"], "×")
 
 
 def _time_cell(row: Any) -> str:
@@ -108,4 +116,4 @@ def _pivot(
     if order:
         columns.sort(key=order.index)
     rows = [[*key, *(line.get(name, _ABSENT) for name in columns)] for key, line in cells.items()]
-    return Table(caption, [*labels, *columns], rows, labels=len(labels))
+    return Table(caption, [*labels, *columns], rows, labels=len(labels), folded=True)

@@ -1,6 +1,7 @@
 """Writes and reads a run folder: run.json, and measurements.jsonl with a line a case."""
 
 import itertools
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
@@ -73,20 +74,49 @@ def read_run(folder: Path) -> Run:
         )
     header = _decode(text, Header, place)
 
-    cases = []
+    known = {(f.name, impl.name) for f in header.families for impl in f.implementations}
+    families = {experiment.name: experiment.family for experiment in header.experiments}
+    if not set(families.values()) <= {family.name for family in header.families}:
+        raise _damaged(place, "an experiment has no family")
+
+    cases: dict[tuple[str, str], CaseRecord] = {}
     with (folder / MEASUREMENTS).open("rb") as file:
         for number, line in enumerate(file, 1):
+            place = f"{file.name}:{number}"
             try:
-                cases.append(_decode(line, CaseRecord, f"{file.name}:{number}"))
+                case = _decode(line, CaseRecord, place)
             except FairlapError:
                 # An unfinished last line is a case that a killed run never recorded.
                 if line.strip() and line.endswith(b"\n"):
                     raise
-    return Run(header, cases)
+                continue
+            impls = {(case.family, one.impl) for one in case.measurements}
+            if families.get(case.experiment) != case.family or not impls <= known:
+                raise _damaged(place, f"it does not belong with {HEADER}")
+            if cases.setdefault((case.experiment, case.case), case) is not case:
+                raise _damaged(place, "it repeats an earlier case")
+    return Run(header, list(cases.values()))
+
+
+def read_runs(folder: Path, on_error: Callable[[FairlapError], None]) -> list[Run]:
+    """Every run at any depth that can be read."""
+    runs = []
+    for header in sorted(folder.rglob(HEADER)):
+        try:
+            runs.append(read_run(header.parent))
+        except FairlapError as error:
+            on_error(error)
+    if not runs:
+        raise FairlapError(f"{folder} holds no run. Give the folder that runs are written under.")
+    return runs
 
 
 def _decode(text: bytes, kind: type[T], place: str) -> T:
     try:
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise FairlapError(f"{place} is damaged ({error}). Restore it, or run again.") from None
+        raise _damaged(place, error) from None
+
+
+def _damaged(place: str, cause: object) -> FairlapError:
+    return FairlapError(f"{place} is damaged ({cause}). Restore it, or run again.")

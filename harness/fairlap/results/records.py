@@ -123,6 +123,13 @@ class Measurement(Struct, kw_only=True, omit_defaults=True):
     rounds: Rounds = []  # only if ok
     parts: dict[str, Rounds] = {}
 
+    def __post_init__(self) -> None:
+        series = [self.rounds, *self.parts.values()] if self.status == "ok" else []
+        if not all(rounds and all(rounds) for rounds in series):
+            raise ValueError("a time has no samples")
+        if any(min(samples) <= 0 for samples in self.rounds):
+            raise ValueError("a time is not positive")
+
 
 class Telemetry(Struct, kw_only=True):
     sm_clocks_mhz: list[int] = []  # each value seen; empty where NVML did not answer

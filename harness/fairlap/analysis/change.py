@@ -1,0 +1,117 @@
+"""Whether a time changed between two runs. docs/regressions.md gives the rule and its evidence."""
+
+import math
+import statistics
+from dataclasses import dataclass
+from typing import Literal
+
+from scipy.special import stdtrit
+
+from fairlap.results.records import Rounds
+
+FALSE_ALARMS_PER_RUN = 0.01
+_TRIMMED_SHARE = 0.2
+_MEDIAN_ERROR = 1.2  # a median's standard error, over that of the trimmed mean
+
+Verdict = Literal["slower", "faster", "same", "undecided"]
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """How far two runs of the same code may differ, beyond what their own intervals show."""
+
+    relative: float
+    absolute_us: float
+
+
+SAME_CARD = {"cold": Allowance(0.03, 0.5), "warm": Allowance(0.025, 0.1)}
+OTHER_CARD = {"cold": Allowance(0.05, 0.5), "warm": Allowance(0.05, 0.1)}
+PEER = Allowance(0.1, 0.5)  # it may allocate inside the call, and so moves with the allocator
+HOST = Allowance(0.5, 1.0)
+
+
+def allowance_for(timer: str, *, peer: bool, same_card: bool) -> Allowance:
+    if timer not in SAME_CARD:
+        return HOST
+    return PEER if peer else (SAME_CARD if same_card else OTHER_CARD)[timer]
+
+
+@dataclass(frozen=True)
+class Timing:
+    """A median, and how well one run knows it.
+
+    A bootstrap over 7 rounds has no tail as far out as hundreds of comparisons need. So the error
+    is Yuen's, from the winsorised logarithms of the rounds' medians, and goes with Student's t.
+    """
+
+    us: float
+    variance: float  # of the logarithm
+    freedom: int
+    resolution_us: float
+
+    @classmethod
+    def of(cls, rounds: Rounds, resolution_us: float) -> "Timing":
+        medians = sorted(map(statistics.median, rounds))
+        cut = int(_TRIMMED_SHARE * len(medians))
+        kept = [math.log(median) for median in medians[cut : len(medians) - cut]]
+        winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
+        mean = statistics.fmean(winsorised)
+        squares = sum((value - mean) ** 2 for value in winsorised)
+        variance = squares / (len(kept) * (len(kept) - 1)) if len(kept) > 1 else 1.0
+        return cls(
+            statistics.median(medians),
+            _MEDIAN_ERROR**2 * variance,
+            max(len(kept) - 1, 1),
+            resolution_us,
+        )
+
+
+@dataclass(frozen=True)
+class Change:
+    """New over base. The interval is ratio ×/÷ spread, and drift explains up to ×/÷ margin."""
+
+    ratio: float
+    spread: float
+    margin: float
+
+    @property
+    def low(self) -> float:
+        return self.ratio / self.spread
+
+    @property
+    def high(self) -> float:
+        return self.ratio * self.spread
+
+    @property
+    def direction(self) -> int:
+        """1 for surely up, -1 for surely down, and otherwise 0."""
+        return (self.low > self.margin) - (self.high < 1 / self.margin)
+
+    def verdict(self, *, up: Verdict = "slower", down: Verdict = "faster") -> Verdict:
+        if self.direction:
+            return up if self.direction > 0 else down
+        return "same" if 1 / self.margin <= self.low and self.high <= self.margin else "undecided"
+
+
+def time_change(base: Timing, new: Timing, allowance: Allowance, comparisons: int) -> Change:
+    """The interval is wide enough to hold for all of `comparisons` at once (Bonferroni)."""
+    variance = base.variance + new.variance
+    parts = sum(one.variance**2 / one.freedom for one in (base, new))
+    freedom = variance**2 / parts if parts else 1  # Welch's
+    t = -float(stdtrit(freedom, FALSE_ALARMS_PER_RUN / max(comparisons, 1)))
+    blur = sum(one.resolution_us / one.us for one in (base, new)) / 2
+    spread = max(math.exp(min(t * math.sqrt(variance), math.log(1000))), 1 + blur)
+    return Change(
+        new.us / base.us, spread, 1 + allowance.relative + allowance.absolute_us / base.us
+    )
+
+
+def speedup_change(kernel: Change, baseline: Change) -> Change:
+    spread = math.exp(math.hypot(math.log(kernel.spread), math.log(baseline.spread)))
+    return Change(baseline.ratio / kernel.ratio, spread, max(kernel.margin, baseline.margin))
+
+
+def cause(kernel: Change, baseline: Change) -> Literal["kernel", "baseline", "both"]:
+    """Which side moved a speedup: the one that moved at least twice as far as the other."""
+    own, other = (abs(math.log(side.ratio)) for side in (kernel, baseline))
+    return "kernel" if own >= 2 * other else "baseline" if other >= 2 * own else "both"

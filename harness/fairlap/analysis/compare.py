@@ -1,0 +1,167 @@
+"""The regression gate: what changed from one run to another, and whether that fails it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from fairlap.analysis.change import Change, allowance_for, cause, speedup_change, time_change
+from fairlap.analysis.series import Key, Series, index, model, on_same_card
+from fairlap.analysis.tables import fair_pairs
+from fairlap.errors import FairlapError
+from fairlap.results.records import Header, Run
+
+GapKind = Literal["newly wrong", "missing", "still wrong", "not compared", "added"]
+FAILING_GAPS = ("newly wrong", "missing")
+_NOT_OPTIONAL = ("gpu", "support")  # of what a skipped measurement can lack
+_BROKEN = ("wrong", "error")
+
+
+@dataclass(frozen=True)
+class TimeChange:
+    key: Key
+    base_us: float
+    new_us: float
+    change: Change
+    gated: bool
+
+
+@dataclass(frozen=True)
+class SpeedupChange:
+    key: Key
+    baseline: str
+    base: float
+    new: float
+    change: Change
+    cause: str
+
+
+@dataclass(frozen=True)
+class Gap:
+    """An implementation in a case, without a time on both sides."""
+
+    kind: GapKind
+    experiment: str
+    case: str
+    impl: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    base: Header
+    new: Header
+    times: list[TimeChange]
+    speedups: list[SpeedupChange]
+    gaps: list[Gap]
+    forced: list[str]  # why the runs would have been refused
+
+    @property
+    def regressions(self) -> list[TimeChange]:
+        return [time for time in self.times if time.gated and time.change.direction > 0]
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.regressions) or any(gap.kind in FAILING_GAPS for gap in self.gaps)
+
+
+def compare(base: Run, new: Run, *, force: bool = False, subset: bool = False) -> Comparison:
+    """With `subset`, what `new` was not asked to run is left out, and so is not missing."""
+    before, after = index(base), index(new)
+    if subset:
+        planned = {(one.name, case) for one in new.header.experiments for case in one.cases}
+        only = new.header.settings.only
+        before = {
+            key: series
+            for key, series in before.items()
+            if key[:2] in planned and (not only or key.impl in only)
+        }
+    timed = {
+        key: (before[key], series)
+        for key, series in after.items()
+        if key in before and before[key].measurement.status == series.measurement.status == "ok"
+    }
+    gaps = list(dict.fromkeys(_gaps(before, after, base.header, new.header)))
+    in_common = timed or any(gap.kind == "newly wrong" for gap in gaps) or _lost_gpu(before, after)
+    obstacles = list(_obstacles(base.header, new.header, timed, bool(in_common)))
+    if obstacles and not force:
+        raise FairlapError(f"cannot compare: {'; '.join(obstacles)}. Pass --force to do it anyway.")
+
+    on_gpu = bool(base.header.provenance.gpu or new.header.provenance.gpu)
+    same_card = on_same_card(base.header, new.header)
+    gated = {key for key, (_, series) in timed.items() if series.is_gated(on_gpu)}
+    times = {}
+    for key, (old, series) in timed.items():
+        allowance = allowance_for(key.timer, peer=series.impl.peer, same_card=same_card)
+        first, second = old.timing, series.timing
+        change = time_change(first, second, allowance, len(gated))
+        times[key] = TimeChange(key, first.us, second.us, change, key in gated)
+    speedups = list(_speedups(times, after, new.header))
+    return Comparison(base.header, new.header, list(times.values()), speedups, gaps, obstacles)
+
+
+def _lost_gpu(before: dict[Key, Series], after: dict[Key, Series]) -> bool:
+    return any(key in before and one.measurement.missing == "gpu" for key, one in after.items())
+
+
+def _obstacles(
+    base: Header, new: Header, timed: dict[Key, tuple[Series, Series]], in_common: bool
+) -> Iterator[str]:
+    # A run that lost its GPU is not refused: its cases are missing, and that must fail the gate.
+    if bool(base.provenance.gpu) == bool(new.provenance.gpu) and model(base) != model(new):
+        yield f"the runs are from different hardware, {model(base)} and {model(new)}"
+    if not in_common:
+        yield "the runs have no timed case in common"
+    if differing := {
+        key[:2]: None
+        for key, (old, series) in timed.items()
+        if old.case.input_sha256 != series.case.input_sha256
+    }:
+        experiment, case = next(iter(differing))
+        yield (
+            f"the inputs differ in {len(differing)} of the cases, first {experiment} ({case}), "
+            "as they do with another --seed, data file or axis value"
+        )
+
+
+def _gaps(
+    before: dict[Key, Series], after: dict[Key, Series], base: Header, new: Header
+) -> Iterator[Gap]:
+    given = {file.name for file in new.settings.data}
+    absent_files = {file.name: file.kind for file in base.settings.data if file.name not in given}
+    for key in {**before, **after}:
+        old, series = before.get(key), after.get(key)
+        was = old.measurement.status if old else None
+        now = series.measurement if series else None
+        place = key.experiment, key.case, key.impl
+        if now and now.status in _BROKEN:
+            yield Gap("still wrong" if was in _BROKEN else "newly wrong", *place, now.reason)
+        elif now and now.status == "ok":
+            if was != "ok":
+                yield Gap("added", *place, "the base run has no time for it")
+        elif old and was != "skipped":
+            files = [name for name in old.case.axes.values() if name in absent_files]
+            if now:
+                optional = now.missing not in _NOT_OPTIONAL
+                yield Gap("not compared" if optional else "missing", *place, now.reason)
+            elif files:
+                name = str(files[0])
+                yield Gap("not compared", *place, f"it needs --{absent_files[name]} {name}")
+            else:
+                yield Gap("missing", *place, "it is not in the new run")
+
+
+def _speedups(
+    times: dict[Key, TimeChange], series: dict[Key, Series], header: Header
+) -> Iterator[SpeedupChange]:
+    pairs = {family.name: list(fair_pairs(family)) for family in header.families}
+    for key, own in times.items():
+        for impl, baseline in pairs[series[key].case.family]:
+            if impl == key.impl and (other := times.get(key._replace(impl=baseline))):
+                yield SpeedupChange(
+                    key,
+                    baseline,
+                    other.base_us / own.base_us,
+                    other.new_us / own.new_us,
+                    speedup_change(own.change, other.change),
+                    cause(own.change, other.change),
+                )

@@ -1,0 +1,43 @@
+"""The few things that a reader should take from a run."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from fairlap.results.records import FamilyInfo
+
+READ_FLOOR, EMPTY_LAUNCH = "read_floor", "empty_launch"
+_WHOLE_INPUT = 0.9  # the share of its input that a case must need, to have a bandwidth
+
+
+def lead_of(family: FamilyInfo, times: pd.DataFrame) -> str | None:
+    """The implementation that a run is about: the family's first that was timed."""
+    timed = set(times.loc[times["status"] == "ok", "impl"])
+    return next(
+        (i.name for i in family.implementations if i.name in timed and not i.reference), None
+    )
+
+
+def whole_reads(times: pd.DataFrame) -> pd.DataFrame:
+    """Cold times, with a column an implementation, for the inputs that must be read to the end."""
+    whole = times["needed_bytes"] >= _WHOLE_INPUT * times["valid_bytes"].clip(lower=1)
+    cold = times[whole & (times["timer"] == "cold") & (times["status"] == "ok")]
+    table = cold.drop_duplicates(["input", "impl"]).pivot(
+        index=["valid_bytes", "input"], columns="impl", values="median_us"
+    )
+    return table.reset_index()
+
+
+@dataclass(frozen=True)
+class BreakEven:
+    """In bytes that a case must read. A win is an interval above 1."""
+
+    first_win: int | None
+    always_from: int | None  # None where the largest case is no win
+    smallest: int
+
+
+def break_even(speedups: pd.DataFrame) -> BreakEven:
+    sizes, wins = speedups["needed_bytes"], speedups["ci_low"] > 1
+    safe = sizes[sizes > max(sizes[~wins], default=-1)]
+    return BreakEven(min(sizes[wins], default=None), min(safe, default=None), min(sizes))

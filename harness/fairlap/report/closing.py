@@ -1,0 +1,96 @@
+"""The report's end: how to read it, where it came from, and how to make it again."""
+
+import shlex
+from collections.abc import Iterator
+
+from fairlap.analysis.intervals import CONFIDENCE
+from fairlap.report import tables
+from fairlap.report.blocks import Block, Bullets, Code, Paragraph, Section, Table
+from fairlap.results.records import Header, Run
+
+_HOW_TO_READ = [
+    "cold is device time around one call, with L2 flushed and the host's launch cost hidden.",
+    "warm is device time per call in a CUDA graph of back-to-back calls.",
+    "wall is host time from the call to the result being ready. It is the only timer for CPU "
+    "code, so every CPU against GPU speedup uses it on both sides.",
+    "launches counts the nodes that one call adds to a captured graph.",
+    f"A figure is a median, with its {CONFIDENCE:.0%} bootstrap interval in brackets. The interval "
+    "covers noise within this run; another run or machine differs by more.",
+    "A speedup is the baseline's time over the implementation's. Under 1×, the baseline wins.",
+    "Every timed implementation matched an independent oracle before and after timing. A "
+    "reference does not do the whole job, so it is in no speedup.",
+]
+
+
+def closing_sections(run: Run, warnings: list[str]) -> Iterator[Section]:
+    yield _key(run)
+    yield _provenance(run)
+    calm = Paragraph("None: no noisy time, and no sign of throttling or of a shared GPU.")
+    yield Section("Warnings", [Bullets(warnings) if warnings else calm])
+    yield Section("Reproduce this run", list(_reproduction(run.header)))
+
+
+def _key(run: Run) -> Section:
+    blocks: list[Block] = [Bullets(_HOW_TO_READ)]
+    for family in run.header.families:
+        rows = [
+            [i.name, tables.role(i.name, i.reference, family.baselines), i.covers, i.summary]
+            for i in family.implementations
+        ]
+        header = ["implementation", "role", "its time covers", "what it is"]
+        blocks.append(Table(f"{family.name}: implementations", header, rows, labels=4))
+    return Section("How to read the figures", blocks)
+
+
+def _provenance(run: Run) -> Section:
+    header, made, settings = run.header, run.header.provenance, run.header.settings
+    facts = {"Started": made.started, "GPU": "none used"}
+    if gpu := made.gpu:
+        seen = [mhz for case in run.cases if case.telemetry for mhz in case.telemetry.sm_clocks_mhz]
+        facts["GPU"] = (
+            f"{gpu.name}, compute capability {gpu.compute_capability}, {gpu.multiprocessors} SMs, "
+            f"{gpu.l2_bytes >> 20} MiB L2, driver {gpu.driver or 'unknown'}"
+        )
+        facts["Clocks"] = (
+            f"SM {min(seen)} to {max(seen)} MHz, memory {gpu.memory_clock_mhz} MHz"
+            if seen
+            else "unknown"
+        )
+    facts |= {
+        "CPU": f"{made.cpu.model}, {made.cpu.cores} cores, {made.cpu.threads} threads used",
+        "System": made.system,
+        "Software": ", ".join(f"{name} {version}" for name, version in made.software.items()),
+        **made.compilers,
+        "CCCL": made.cccl or "not used",
+        "Commit": made.commit or "unknown",
+        "Seed": str(settings.seed),
+        **{f"--{one.kind} {one.name}": f"SHA-256 {one.sha256}" for one in settings.data},
+    }
+    if header.elapsed_s is not None and header.peak_host_bytes is not None:
+        facts["Cost"] = f"{header.elapsed_s:.0f} s, {header.peak_host_bytes / 1e9:.1f} GB of memory"
+    hashes = [[name, digest] for name, digest in made.kernel_sha256.items()]
+    return Section(
+        "Provenance",
+        [
+            Table("This run", ["item", "value"], [list(fact) for fact in facts.items()], labels=2),
+            Table("Kernel sources", ["file", "SHA-256"], hashes, labels=2, folded=True),
+        ],
+    )
+
+
+def _reproduction(header: Header) -> Iterator[Block]:
+    settings, commit = header.settings, header.provenance.commit or ""
+    words = ["fairlap", "run", *settings.experiments, "--report"]
+    if header.provenance.gpu:
+        words.append("--require-gpu")
+    if settings.quick:
+        words.append("--quick")
+    options = [("only", ",".join(settings.only)), ("seed", str(settings.seed or ""))]
+    options += [*((file.kind, file.name) for file in settings.data), ("note", settings.note)]
+    words += [word for flag, value in options if value for word in (f"--{flag}", value)]
+    checkout = [shlex.join(["git", "checkout", commit.removesuffix("-dirty")])] if commit else []
+    yield Code("\n".join([*checkout, shlex.join(words)]))
+    if commit.endswith("-dirty"):
+        yield Paragraph("The checkout had changes that are not in that commit.")
+    if settings.data or any("." in name for name in settings.experiments):
+        yield Paragraph("The files that it names are not stored with the run.")

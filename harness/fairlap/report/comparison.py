@@ -1,0 +1,138 @@
+"""A comparison as a verdict and a few tables, for a terminal or a pull request."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fairlap.analysis.change import Change
+from fairlap.analysis.compare import FAILING_GAPS, Comparison, SpeedupChange, TimeChange
+from fairlap.analysis.series import model, on_same_card
+from fairlap.report.blocks import Block, Paragraph, Section, Table
+from fairlap.report.numbers import count, number, with_interval
+from fairlap.results.records import Header
+
+SHORT_TABLE_ROWS = 10
+
+
+def comparison_section(comparison: Comparison, *, everything: bool = False) -> Section:
+    """Without `everything`, only what changed, and the largest changes first."""
+    blocks: list[Block] = [Paragraph(text) for text in _summary(comparison)]
+    for table in _tables(comparison, everything):
+        if not everything and len(table.rows) > SHORT_TABLE_ROWS:
+            caption = f"{table.caption}: the first {SHORT_TABLE_ROWS} of {len(table.rows)}"
+            table = replace(table, caption=caption, rows=table.rows[:SHORT_TABLE_ROWS])
+        if table.rows:
+            blocks.append(table)
+    return Section(_verdict(comparison), blocks)
+
+
+def describe_run(header: Header) -> str:
+    commit = header.provenance.commit
+    if not commit:
+        return header.provenance.started
+    return commit.removesuffix("-dirty")[:10] + "-dirty" * commit.endswith("-dirty")
+
+
+def _verdict(comparison: Comparison) -> str:
+    if not comparison.failed:
+        return "fairlap: no regression"
+    slower = {time.key[:2] for time in comparison.regressions}
+    causes = [f"{count(len(slower), 'case')} slower"] if slower else []
+    for kind in FAILING_GAPS:
+        if cases := {(gap.experiment, gap.case) for gap in comparison.gaps if gap.kind == kind}:
+            causes.append(f"{count(len(cases), 'case')} {kind}")
+    return f"fairlap: FAILED, {', '.join(causes)}"
+
+
+def _summary(comparison: Comparison) -> Iterator[str]:
+    base, new = comparison.base, comparison.new
+    where = " and ".join(dict.fromkeys([model(base), model(new)]))
+    if base.provenance.gpu and new.provenance.gpu:
+        where += ", one card" if on_same_card(base, new) else ", not known to be one card"
+    verdicts = Counter(time.change.verdict() for time in comparison.times if time.gated)
+    tally = ", ".join(f"{verdicts[one]} {one}" for one in ("slower", "faster", "same", "undecided"))
+    yield (
+        f"{describe_run(new)} against {describe_run(base)}, on {where}. "
+        f"Of {count(verdicts.total(), 'gated time')}: {tally}."
+    )
+    if verdicts["undecided"] > verdicts.total() / 4:
+        yield "With this many undecided, a slowdown may hide. Use full runs on a quiet machine."
+    if comparison.forced:
+        yield f"Compared only because of --force: {'; '.join(comparison.forced)}."
+
+
+def _tables(comparison: Comparison, everything: bool) -> Iterator[Table]:
+    yield _gap_table(comparison, "Newly wrong or missing", failing=True)
+    gated = [time for time in comparison.times if time.gated]
+    others = [time for time in comparison.times if not time.gated]
+    speedups = comparison.speedups
+    if everything:
+        yield _time_table("Gated times", gated)
+    else:
+        gated.sort(key=lambda time: -time.change.ratio)
+        others = [time for time in others if time.change.direction]
+        speedups = [one for one in speedups if one.change.direction]
+        speedups.sort(key=lambda one: one.change.ratio)
+        yield _time_table("Slower", [time for time in gated if time.change.direction > 0])
+        faster = [time for time in reversed(gated) if time.change.direction < 0]
+        yield replace(_time_table("Faster", faster), folded=True)
+        suspect = [
+            time
+            for time in gated
+            if not time.change.direction and time.change.ratio > time.change.margin
+        ]
+        yield replace(_time_table("Undecided, and possibly slower", suspect), folded=True)
+    yield _speedup_table(speedups)
+    yield replace(_time_table("Not gated: host times, peers and references", others), folded=True)
+    yield _gap_table(comparison, "Not compared", failing=False)
+
+
+def _ratio(change: Change) -> str:
+    return with_interval(change.ratio, change.low, change.high, digits=3 + (change.ratio >= 1))
+
+
+def _time_table(caption: str, times: list[TimeChange]) -> Table:
+    header = ["verdict", "experiment", "case", "implementation", "timer", "base µs", "new µs"]
+    rows = [
+        [
+            one.change.verdict(),
+            *one.key,
+            number(one.base_us),
+            number(one.new_us),
+            _ratio(one.change),
+        ]
+        for one in times
+    ]
+    return Table(caption, [*header, "new ÷ base"], rows, labels=5)
+
+
+def _speedup_table(speedups: list[SpeedupChange]) -> Table:
+    header = ["verdict", "moved by", "experiment", "case", "speedup", "timer", "base", "new"]
+    rows = [
+        [
+            one.change.verdict(up="faster", down="slower"),
+            one.cause if one.change.direction else "",
+            *(one.key.experiment, one.key.case, f"{one.key.impl} over {one.baseline}"),
+            *(one.key.timer, f"{number(one.base)}×", f"{number(one.new)}×", _ratio(one.change)),
+        ]
+        for one in speedups
+    ]
+    return Table("Speedups", [*header, "new ÷ base"], rows, labels=6, folded=True)
+
+
+def _gap_table(comparison: Comparison, caption: str, *, failing: bool) -> Table:
+    """A row for each reason in each experiment."""
+    groups = defaultdict(list)
+    for gap in comparison.gaps:
+        if (gap.kind in FAILING_GAPS) == failing:
+            groups[gap.kind, gap.experiment, gap.reason].append(gap)
+    rows = []
+    for (kind, experiment, reason), gaps in groups.items():
+        cases = list(dict.fromkeys(gap.case for gap in gaps))
+        which = ", ".join(cases) if len(cases) <= 2 else count(len(cases), "case")
+        rows.append(
+            [kind, experiment, which, ", ".join(dict.fromkeys(g.impl for g in gaps)), reason]
+        )
+    rows.sort(key=lambda row: row[0] != "newly wrong")
+    header = ["outcome", "experiment", "case", "implementation", "why"]
+    return Table(caption, header, rows, labels=5, folded=not failing)

@@ -1,0 +1,34 @@
+"""The bandwidth that each kernel achieves, against what a plain read of as many bytes does."""
+
+import pandas as pd
+from matplotlib.ticker import EngFormatter, NullLocator
+
+from fairlap.analysis.findings import READ_FLOOR
+from fairlap.report.blocks import Figure
+from fairlap.report.figures.canvas import Canvas, add_legend, make_figure, styles_of
+from fairlap.results.records import FamilyInfo
+
+
+def bandwidth_figure(
+    family: FamilyInfo, reads: pd.DataFrame, kernels: list[str], hardware: str
+) -> Figure:
+    """`reads` is a table of whole_reads."""
+    styles = styles_of(family)
+    shown = [name for name in kernels if name in reads]
+
+    def draw(canvas: Canvas) -> None:
+        panel = canvas.subplots()
+        size = reads["valid_bytes"]
+        floor = (size / reads[READ_FLOOR] / 1000).groupby(size).median()
+        panel.plot(floor.index, floor, **styles[READ_FLOOR])
+        for name in reversed(shown):
+            panel.plot(size, size / reads[name] / 1000, **styles[name], linestyle="none")
+        panel.set(xscale="log", xlabel="input size", ylabel="input read (GB/s)", ylim=(0, None))
+        panel.set_title(f"cold timer; the line is {READ_FLOOR}, measured in the same run")
+        panel.xaxis.set_major_formatter(EngFormatter("B"))
+        panel.xaxis.set_minor_locator(NullLocator())
+        panel.grid(True)
+        add_legend(canvas, styles, [*shown, READ_FLOOR])
+
+    title = f"{family.name}: achieved against measured bandwidth"
+    return make_figure(f"{family.name}.bandwidth", title, hardware, (9.6, 4.6), draw)

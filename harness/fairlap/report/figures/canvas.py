@@ -1,0 +1,123 @@
+"""What every figure shares: its look, its heading, its colours and its two files."""
+
+import io
+import re
+import textwrap
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from itertools import cycle
+from typing import Any
+
+import matplotlib.figure
+import matplotlib.style
+from matplotlib.axis import Axis
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from PIL import Image
+
+from fairlap.analysis.findings import EMPTY_LAUNCH, READ_FLOOR
+from fairlap.report.blocks import Figure
+from fairlap.results.records import FamilyInfo
+
+Canvas = matplotlib.figure.Figure
+Styles = Mapping[str, Mapping[str, Any]]
+
+TIME_LABEL = "time (µs)"
+# From the colour-blind-safe sets of Okabe and Ito and of Paul Tol. Markers differ too.
+_COLOURS = (
+    *("#0072B2", "#D55E00", "#882255", "#999933", "#332288"),
+    *("#E69F00", "#009E73", "#CC79A7", "#56B4E9"),
+)
+_MARKERS = "osv^<DPX>"
+_FLOORS = {READ_FLOOR: ("#000000", "--"), EMPTY_LAUNCH: ("#888888", ":")}
+_OTHER_REFERENCE = "#666666", "-."
+_PNG_DPI = 150
+_STYLE: Any = {
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Verdana"],  # an SVG repeats this list for every label
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": "#e4e4e4",
+    "axes.axisbelow": True,
+    "svg.fonttype": "none",  # text stays searchable, and in any script
+    "svg.hashsalt": "fairlap",  # the same run gives the same bytes
+    "text.parse_math": False,  # a title with dollar signs stays text
+}
+
+
+def make_figure(
+    name: str, title: str, context: str, size: tuple[float, float], draw: Callable[[Canvas], None]
+) -> Figure:
+    svg, pixels, png = io.BytesIO(), io.BytesIO(), io.BytesIO()
+    # "default" sets aside the user's matplotlibrc.
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        canvas = Canvas(figsize=size, layout="constrained")
+        draw(canvas)
+        heading = (label(line, int(size[0] * 12)) for line in (title, *context.splitlines()))
+        canvas.suptitle("\n".join(heading), fontsize=10)
+        canvas.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+        canvas.set_layout_engine(None)  # laying out is most of the time, and once is enough
+        canvas.savefig(pixels, format="tiff", dpi=_PNG_DPI)
+    # A palette makes the file a third of the size.
+    image = Image.open(pixels).convert("RGB")
+    image.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(png, "png")
+    return Figure(f"figures/{_file_stem(name)}", title, _compact(svg.getvalue()), png.getvalue())
+
+
+def _compact(svg: bytes) -> bytes:
+    """Without indentation, and with coordinates to a hundredth of a point."""
+    tags = re.sub(rb"<[^>]*>", lambda tag: re.sub(rb"(\.\d\d)\d+", rb"\1", tag[0]), svg)
+    return re.sub(rb" *\n *", b"\n", tags)
+
+
+def _file_stem(name: str) -> str:
+    """Safe as a path and as a link, and different for different names."""
+    return re.sub(r"[^A-Za-z0-9_.]", lambda odd: f"-{ord(odd[0]):x}-", name)
+
+
+def label(text: str, width: int, lines: int = 2) -> str:
+    """Wrapped, and without the control characters that XML cannot hold."""
+    printable = "".join(char if char.isprintable() else " " for char in text)
+    return textwrap.fill(printable, width, max_lines=lines, placeholder="…")
+
+
+def axis_label(family: FamilyInfo, axis: str) -> str:
+    return f"{axis} ({family.units[axis]})" if axis in family.units else axis
+
+
+def styles_of(family: FamilyInfo) -> Styles:
+    """By place in the family, so that an implementation looks the same in every figure."""
+    working = cycle(zip(_COLOURS, _MARKERS, strict=True))
+    styles: dict[str, dict[str, Any]] = {}
+    for impl in family.implementations:
+        if impl.reference:
+            colour, line = _FLOORS.get(impl.name, _OTHER_REFERENCE)
+            styles[impl.name] = {"color": colour, "linestyle": line, "linewidth": 1.2}
+        else:
+            colour, marker = next(working)
+            styles[impl.name] = {"color": colour, "marker": marker, "markersize": 5}
+    return styles
+
+
+def add_legend(canvas: Canvas, styles: Styles, shown: Iterable[str]) -> None:
+    present = set(shown)
+    names = [name for name in styles if name in present]
+    keys = [Line2D([], [], **styles[name]) for name in names]
+    columns = int(canvas.get_figwidth() / 1.9)
+    canvas.legend(keys, names, loc="outside lower center", ncols=columns, frameon=False)
+
+
+def mark_log_axis(axis: Axis, decades: int, unit: str = "") -> None:
+    """Plain numbers and a grid, at no more than `decades` powers of ten."""
+    low, high = axis.get_view_interval()
+    steps = (1.0,) if high / low > 100 else (1, 2, 5) if high / low > 8 else (1, 1.5, 2, 3, 5, 7)
+    if high / low < 2:
+        axis.set_major_locator(MaxNLocator(5))
+    else:
+        count = decades if len(steps) == 1 else 99
+        axis.set_major_locator(LogLocator(subs=steps, numticks=count))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.7g}{unit}"))
+    axis.set_minor_locator(NullLocator())
+    axis.grid(True)

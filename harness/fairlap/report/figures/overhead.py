@@ -1,0 +1,69 @@
+"""What each implementation adds to a reference, along one axis: a panel a shape and timer."""
+
+from collections import defaultdict
+
+from fairlap.report.blocks import Figure
+from fairlap.report.figures.canvas import (
+    Canvas,
+    add_legend,
+    axis_label,
+    label,
+    make_figure,
+    styles_of,
+)
+from fairlap.report.study import Study
+from fairlap.results.records import Overhead
+
+_MOST_SHAPES = 4
+
+
+def overhead_figure(study: Study, overhead: Overhead) -> Figure | None:
+    axis, styles = overhead.axis, styles_of(study.family)
+    places = study.values(axis)
+    shapes: dict[str, list[str]] = defaultdict(list)
+    for case in study.cases:
+        if case.case in places:
+            others = (name for name in study.info.swept if name != axis)
+            shape = (f"{name}={case.axes[name]}" for name in others if case.axes[name] is not None)
+            shapes[" ".join(shape)].append(case.case)
+    shapes = dict([item for item in shapes.items() if len(item[1]) > 1][:_MOST_SHAPES])
+
+    # Peers and CPU code differ from the reference by far more than the one step.
+    built_on_it = [
+        impl.name
+        for impl in study.family.implementations
+        if impl.device == "cuda" and not (impl.reference or impl.peer)
+    ]
+    costs = study.timed[study.timed["impl"].isin(built_on_it)].merge(
+        study.timed[study.timed["impl"] == overhead.over], on=["case", "timer"], suffixes=("", "_0")
+    )
+    if not shapes or costs.empty:
+        return None
+    costs = costs.assign(x=costs["case"].map(places)).sort_values("x", kind="stable")
+    timers = [timer for timer in study.timers if timer in set(costs["timer"])]
+
+    def draw(canvas: Canvas) -> None:
+        grid = canvas.subplots(len(timers), len(shapes), squeeze=False, sharex=True, sharey="row")
+        for panels, timer in zip(grid, timers, strict=True):
+            panels[0].set_ylabel(f"added time (µs)\n{timer} timer")
+            for panel, cases in zip(panels, shapes.values(), strict=True):
+                shown = costs[(costs["timer"] == timer) & costs["case"].isin(cases)]
+                for impl, rows in shown.groupby("impl", sort=False):
+                    style = styles[str(impl)]
+                    panel.plot(rows["x"], rows["median_us"] - rows["median_us_0"], **style)
+                    low = rows["ci_low_us"] - rows["ci_high_us_0"]
+                    high = rows["ci_high_us"] - rows["ci_low_us_0"]
+                    panel.fill_between(rows["x"], low, high, color=style["color"], alpha=0.2, lw=0)
+                panel.axhline(0, **{**styles[overhead.over], "marker": "none"})
+                panel.set_xticks(
+                    sorted(set(places.values()))[:: -(-len(set(places.values())) // 6)]
+                )
+                panel.yaxis.grid(True)
+        for top, bottom, shape in zip(grid[0], grid[-1], shapes, strict=True):
+            top.set_title(label(shape, 36))
+            bottom.set_xlabel(axis_label(study.family, axis))
+        add_legend(canvas, styles, [*costs["impl"], overhead.over])
+
+    title = f"{study.info.title}: time added to {overhead.over}"
+    size = 4.4 + 2.2 * len(shapes), 1.6 + 1.9 * len(timers)
+    return make_figure(f"{study.info.name}.overhead", title, study.context, size, draw)

@@ -1,0 +1,37 @@
+"""A few kernels' ratios to a few yardsticks, as bars that grow from 1×."""
+
+import pandas as pd
+
+from fairlap.report.blocks import Figure
+from fairlap.report.figures.canvas import Canvas, add_legend, make_figure, mark_log_axis, styles_of
+from fairlap.report.numbers import number
+from fairlap.results.records import FamilyInfo
+
+
+def ratio_figure(family: FamilyInfo, ratios: pd.DataFrame, title: str, hardware: str) -> Figure:
+    """`ratios` has a row per case, way and kernel, with its ratio, low and high."""
+    styles = styles_of(family)
+    ways = list(ratios["way"].unique())
+
+    def draw(canvas: Canvas) -> None:
+        cases = ratios.groupby("case", sort=False)
+        panels = canvas.subplots(1, cases.ngroups, squeeze=False, sharex=True, sharey=True)[0]
+        for panel, (case, rows) in zip(panels, cases, strict=True):
+            kernels = rows.groupby("kernel", sort=False)
+            thickness = 0.8 / kernels.ngroups
+            for place, (kernel, bars) in enumerate(kernels):
+                y = bars["way"].map(ways.index) + (place - (kernels.ngroups - 1) / 2) * thickness
+                colour = styles[str(kernel)]["color"]
+                panel.barh(y, bars["ratio"] - 1, 0.9 * thickness, left=1, color=colour)
+                panel.hlines(y, bars["low"], bars["high"], color="black", linewidth=1)
+                for ratio, high, at in zip(bars["ratio"], bars["high"], y, strict=True):
+                    panel.text(1.15 * max(high, 1), at, f"{number(ratio)}×", va="center", size=8)
+            panel.axvline(1, color="black", linewidth=0.8)
+            reach = min(ratios["low"].min(), 1) / 2, 6 * max(ratios["high"].max(), 1)
+            panel.set(title=f"{case}, wall timer", xscale="log", xlim=reach)
+            panel.set(xlabel="its time over the kernel's (log scale)", ylim=(len(ways) - 0.5, -0.5))
+            panel.set_yticks(range(len(ways)), ways)
+            mark_log_axis(panel.xaxis, decades=8, unit="×")
+        add_legend(canvas, styles, ratios["kernel"])
+
+    return make_figure(f"{family.name}.claim", title, hardware, (11, 4), draw)

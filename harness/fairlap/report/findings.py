@@ -1,0 +1,137 @@
+"""The report's opening, and its bandwidth section. Every sentence is computed from the run."""
+
+import statistics
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pandas as pd
+
+from fairlap.analysis.caveats import gaps
+from fairlap.analysis.findings import EMPTY_LAUNCH, READ_FLOOR, break_even, lead_of, whole_reads
+from fairlap.analysis.tables import distinct, summarise
+from fairlap.report import tables
+from fairlap.report.blocks import Block, Bullets, Heading, Paragraph, Section
+from fairlap.report.figures.bandwidth import bandwidth_figure
+from fairlap.report.numbers import byte_size, count, number, ratio_range
+from fairlap.report.study import hardware
+from fairlap.results.records import FamilyInfo, Run
+
+_LEAST_BANDWIDTH_BYTES = 100_000
+
+
+def findings_section(
+    run: Run, times: pd.DataFrame, speedups: pd.DataFrame, warnings: list[str]
+) -> Section:
+    alerts = gaps(run)
+    if warnings:
+        alerts.append(f"The report ends with {count(len(warnings), 'warning')} about the timing.")
+    blocks: list[Block] = [Bullets(alerts)] if alerts else []
+    for family in run.header.families:
+        own = (frame[frame["family"] == family.name] for frame in (times, speedups))
+        blocks += _family_findings(family, *own)
+    blocks.append(
+        Paragraph(
+            "Means and counts leave out the cases with no work to do, and count an input once. "
+            "A win or a loss is a case whose whole interval is on that side of 1×."
+        )
+    )
+    if note := run.header.settings.note:
+        blocks.append(Paragraph(note))
+    return Section("Findings", blocks)
+
+
+def _family_findings(
+    family: FamilyInfo, times: pd.DataFrame, speedups: pd.DataFrame
+) -> Iterator[Block]:
+    lead = lead_of(family, times)
+    own = distinct(speedups[speedups["impl"] == lead])
+    if lead is None or own.empty:
+        yield Paragraph(f"{family.name}: nothing was timed beside one of its baselines.")
+        return
+    info = next(impl for impl in family.implementations if impl.name == lead)
+    yield Heading(f"{family.name}: {lead}")
+    yield Paragraph(info.summary)
+    sentences = [*_speedups(family, lead, own), *_losses(lead, own)]
+    if info.device == "cuda":
+        sentences += [*_break_evens(family, own), *_floor(lead, whole_reads(times))]
+    yield Bullets(sentences)
+    yield replace(tables.summary(family, speedups), folded=True)
+    if (losses := tables.losses(lead, own)).rows:
+        yield losses
+
+
+def _speedups(family: FamilyInfo, lead: str, own: pd.DataFrame) -> Iterator[str]:
+    ranges = summarise(own).drop_duplicates("baseline").set_index("baseline").to_dict("index")
+    for baseline in reversed(family.baselines):
+        if row := ranges.get(baseline):
+            yield (
+                f"Speedup over {baseline}: {number(row['geometric_mean'])}× in geometric mean, "
+                f"and {ratio_range(row['least'], row['most'])} in {count(row['cases'], 'case')} "
+                f"({row['timer']} timer)."
+            )
+
+
+def _losses(lead: str, own: pd.DataFrame) -> Iterator[str]:
+    if not (own["ci_high"] < 1).any():
+        yield f"No baseline beats {lead} in any case."
+    for (baseline, timer), rows in own.groupby(["baseline", "timer"], sort=False):
+        if len(lost := rows[rows["ci_high"] < 1]):
+            worst = lost.iloc[lost["speedup"].argmin()]
+            yield (
+                f"{baseline} wins {len(lost)} of {count(len(rows), 'case')} ({timer} timer), by up "
+                f"to {number(1 / worst['speedup'])}× in {worst['experiment']} ({worst['case']})."
+            )
+
+
+def _break_evens(family: FamilyInfo, own: pd.DataFrame) -> Iterator[str]:
+    for impl in family.implementations:
+        if impl.device == "cpu" and len(rows := own[own["baseline"] == impl.name]):
+            sizes, start = break_even(rows), f"Against {impl.name} the GPU"
+            if sizes.first_win is None:
+                yield f"{start} pays at no size in this run."
+            elif sizes.always_from == sizes.smallest:
+                yield f"{start} pays at every size here, down to {byte_size(sizes.smallest)}."
+            else:
+                end = "but does not win the largest case"
+                if sizes.always_from == sizes.first_win:
+                    end = "and wins every larger case"
+                elif sizes.always_from is not None:
+                    end = f"and wins every case from {byte_size(sizes.always_from)}"
+                first = byte_size(sizes.first_win)
+                yield f"{start} starts to pay at {first} of needed input, {end}."
+
+
+def _floor(lead: str, reads: pd.DataFrame) -> Iterator[str]:
+    if lead not in reads or READ_FLOOR not in reads:
+        return
+    if not len(reads := reads.dropna(subset=[lead, READ_FLOOR])):
+        return
+    ratios, largest = reads[lead] / reads[READ_FLOOR], reads.iloc[-1]
+    own, floor = (number(largest["valid_bytes"] / largest[i] / 1000) for i in (lead, READ_FLOOR))
+    launch = ""
+    if EMPTY_LAUNCH in reads:
+        launch = f" An empty launch takes {number(reads[EMPTY_LAUNCH].median())} µs."
+    yield (
+        f"Where the whole input must be read, {lead} takes "
+        f"{number(statistics.geometric_mean(ratios))}× the time of {READ_FLOOR} in geometric mean "
+        f"({ratio_range(ratios.min(), ratios.max())}, cold timer). On the largest, "
+        f"{byte_size(largest['valid_bytes'])}, it reads {own} GB/s against {floor}.{launch}"
+    )
+
+
+def bandwidth_sections(run: Run, times: pd.DataFrame) -> Iterator[Section]:
+    figures: list[Block] = []
+    for family in run.header.families:
+        own = times[times["family"] == family.name]
+        lead, reads = lead_of(family, own), whole_reads(own)
+        reads = reads[reads["valid_bytes"] >= _LEAST_BANDWIDTH_BYTES]
+        if lead in reads and READ_FLOOR in reads and len(reads) > 1:
+            kernels = list(dict.fromkeys([str(lead), *family.baselines]))
+            figures.append(bandwidth_figure(family, reads, kernels, hardware(run)))
+    if figures:
+        text = (
+            "A point is an input's size over a kernel's time, launch included. Writing the output "
+            "is not counted. Left out are the cases that can finish without reading their input, "
+            f"and inputs under {byte_size(_LEAST_BANDWIDTH_BYTES)}, whose time is the launch's."
+        )
+        yield Section("Bandwidth", [Paragraph(text), *figures])

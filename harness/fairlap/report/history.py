@@ -1,0 +1,53 @@
+"""A history as a section: what it found, and a figure for each implementation."""
+
+import statistics
+from collections.abc import Iterator
+
+from fairlap.analysis.history import History, Shift
+from fairlap.analysis.series import model
+from fairlap.report.blocks import Block, Bullets, Section, Table
+from fairlap.report.comparison import describe_run
+from fairlap.report.figures.course import course_figure
+from fairlap.report.numbers import count, percent
+
+
+def history_findings(history: History) -> Section:
+    return Section(model(history.runs[0]), [Bullets(list(_sentences(history)))])
+
+
+def history_section(history: History) -> Section:
+    findings = history_findings(history)
+    names = [describe_run(run) for run in history.runs]
+    families = {family.name: family for run in history.runs for family in run.families}
+    blocks: list[Block] = [
+        course_figure(history, families[str(family)], str(impl), rows, names)
+        for (family, impl), rows in history.speedups.groupby(["family", "impl"], sort=False)
+    ]
+    rows = [[run.provenance.started, run.provenance.commit or "unknown"] for run in history.runs]
+    runs = Table("Runs", ["started", "commit"], rows, labels=2, folded=True)
+    return Section(findings.title, [*findings.blocks, *blocks, runs])
+
+
+def _sentences(history: History) -> Iterator[str]:
+    names = [describe_run(run) for run in history.runs]
+    yield f"{count(len(names), 'run')}, pinned to {names[history.pinned]}."
+    for step in history.steps:
+        yield f"Step at {names[step.stop]}, after {names[step.start]}: {_describe(step)}."
+    for drift in history.drifts:
+        span = f"from {names[drift.start]} to {names[drift.stop]}"
+        yield f"Slow drift {span}, which no step explains: {_describe(drift)}."
+    for shift in history.standing:
+        last, pinned = names[shift.stop], names[shift.start]
+        yield f"At {last}, still slower than at {pinned}: {_describe(shift)}."
+    if len(names) > 1 and not (history.steps or history.drifts or history.standing):
+        yield "No step, and no drift."
+
+
+def _describe(shift: Shift) -> str:
+    mean = statistics.geometric_mean(shift.ratios.values())
+    key, most = (max if mean > 1 else min)(shift.ratios.items(), key=lambda item: item[1])
+    cases = count(len({key[:2] for key in shift.ratios}), "case")
+    return (
+        f"the time of {shift.impl} is {percent(mean)} in {cases}, and {percent(most)} in "
+        f"{key.experiment} ({key.case}, {key.timer} timer)"
+    )

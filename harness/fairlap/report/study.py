@@ -1,0 +1,73 @@
+"""A run, cut into its experiments."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from fairlap.analysis.tables import part_table
+from fairlap.report.tables import TIMERS
+from fairlap.results.records import CaseRecord, ExperimentInfo, FamilyInfo, Run
+
+
+def hardware(run: Run) -> str:
+    gpu, cpu = run.header.provenance.gpu, run.header.provenance.cpu
+    host = f"{cpu.model} ({cpu.cores} cores)"
+    return f"{gpu.name} and {host}" if gpu else host
+
+
+@dataclass(frozen=True)
+class Study:
+    """One experiment, with its rows of the run's tables."""
+
+    info: ExperimentInfo
+    family: FamilyInfo
+    hardware: str
+    cases: list[CaseRecord]
+    times: pd.DataFrame
+    speedups: pd.DataFrame
+    parts: pd.DataFrame
+
+    @cached_property
+    def timed(self) -> pd.DataFrame:
+        return self.times[self.times["status"] == "ok"]
+
+    @property
+    def timers(self) -> list[str]:
+        return [timer for timer in TIMERS if timer in set(self.timed["timer"])]
+
+    @property
+    def fixed(self) -> str:
+        """The axes that every case shares."""
+        axes = self.cases[0].axes if self.cases else {}
+        shared = (name for name in axes if name not in self.info.swept and axes[name] is not None)
+        return ", ".join(f"{name} {axes[name]}" for name in shared)
+
+    @property
+    def context(self) -> str:
+        """What a figure must say to stand alone."""
+        return f"{self.hardware}\n{self.info.family}: {self.fixed}"
+
+    def values(self, axis: str) -> dict[str, float]:
+        """By case, for the cases in which the axis is a number."""
+        found = ((case.case, case.axes.get(axis)) for case in self.cases)
+        return {
+            case: value
+            for case, value in found
+            if isinstance(value, int | float) and not isinstance(value, bool)
+        }
+
+
+def studies(run: Run, times: pd.DataFrame, speedups: pd.DataFrame) -> Iterator[Study]:
+    families = {family.name: family for family in run.header.families}
+    cases = defaultdict(list)
+    for case in run.cases:
+        cases[case.experiment].append(case)
+    frames = [
+        (frame, frame.groupby("experiment").indices) for frame in (times, speedups, part_table(run))
+    ]
+    for info in run.header.experiments:
+        own = (frame.iloc[rows.get(info.name, [])] for frame, rows in frames)
+        yield Study(info, families[info.family], hardware(run), cases[info.name], *own)
