@@ -11,7 +11,8 @@ export PYTHONPATH := $(CURDIR)/harness$(if $(PYTHONPATH),:$(PYTHONPATH))
 BASELINE ?= results/h100
 NATIVE_SOURCES = $(shell find kernels tests -name '*.cpp' -o -name '*.cu' -o -name '*.cuh' -o -name '*.h')
 CLANG_FORMAT = $(PYTHON) -c 'import clang_format; clang_format.clang_format()'
-SANITIZER = compute-sanitizer --error-exitcode 1 --kernel-name kns=fairlap
+# Stock CUB's top-k is named too: racecheck crashes on a cluster launch that it was told to skip.
+SANITIZER = compute-sanitizer --error-exitcode 1 --kernel-name kns=fairlap --kernel-name kns=batched_topk
 
 .PHONY: bench regress microbench report test lint format sanitize
 

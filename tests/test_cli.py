@@ -1,6 +1,5 @@
 import csv
 import io
-import json
 import os
 import subprocess
 import sys
@@ -140,15 +139,3 @@ def test_list(cli, what, shown, hidden):
     _, out, _ = cli("list", what)
     assert shown in out and hidden not in out
     assert shown in cli("list")[1]
-
-
-def test_a_damaged_run_is_named_and_a_torn_last_line_is_dropped(cli):
-    cli("run", "ngram_threshold", "--out", "run")
-    lines = Path("run/measurements.jsonl")
-    torn = lines.read_bytes()[:-20]
-    lines.write_bytes(torn)
-    assert len(read_run(Path("run")).cases) == 4
-    lines.write_bytes(b"{\n" + torn)
-    assert "measurements.jsonl:1 is damaged" in cli("report", "run")[2]
-    Path("run/run.json").write_text(json.dumps({"format_version": 99}))
-    assert "Upgrade fairlap" in cli("report", "run")[2]

@@ -1,3 +1,5 @@
+import re
+import shlex
 import subprocess
 import sys
 from dataclasses import replace
@@ -16,6 +18,7 @@ from fairlap.results.folder import read_run
 from fairlap.results.records import Telemetry
 from fairlap.runner import execute
 from fakes import doubler, doubling_experiment
+from stored import make_run
 
 REFERENCE_RUN = CHECKOUT / "results/h100"
 
@@ -39,7 +42,7 @@ def test_times_and_speedups_come_with_interval_and_timer(measure, tmp_path):
     for page in write_report(measure(), tmp_path / "report"):
         text = page.read_text()
         assert "Time in µs" in text and "5.00 (4.99–5.01)" in text
-        assert "over old (wall)" in text and "4.00× (3.99–4.01)" in text
+        assert "4.00× over old (wall)" in text and "4.00× (3.99–4.01)" in text
     assert ElementTree.parse(tmp_path / "report/figures/doubling.svg").getroot().tag.endswith("svg")
 
 
@@ -56,8 +59,8 @@ def test_users_text_stays_text(measure, tmp_path):
     markdown, html = write_report(run, tmp_path / "report")
     assert f"<p>{escape(text)}</p>" in html.read_text()
     assert f"<p>{escape(text)}</p>" in MarkdownIt().render(markdown.read_text())
-    (figure,) = (tmp_path / "report/figures").iterdir()
-    assert not list(ElementTree.parse(figure).iterfind(".//{*}script"))
+    (figure,) = (tmp_path / "report/figures").glob("*.svg")
+    assert text in [label.text for label in ElementTree.parse(figure).iterfind(".//{*}text")]
     assert ",'=cmd|../x," in to_csv(run)
 
 
@@ -69,6 +72,50 @@ def test_a_disturbed_case_is_flagged(measure, tmp_path):
     text = write_report(run, tmp_path / "report")[0].read_text()
     for warning in ("Another process used the GPU", "The GPU was throttled", "The SM clock moved"):
         assert f"{warning} during doubling (size=8)." in text
+
+
+def report_of(run, tmp_path):
+    return write_report(run, tmp_path / "report")[0].read_text()
+
+
+def test_the_findings_are_computed_from_the_run(tmp_path):
+    run = make_run(noise=0)
+    for one in run.cases[0].measurements:
+        if one.impl == "host":
+            one.rounds = [[15.0]] * 15
+    findings = report_of(run, tmp_path).split("\n## ")[1]
+    assert findings.startswith("Findings")
+    for expected in [
+        "| fast | old | cold | 3.00× | 3.00× | 3.00× | 0 of 3 |",
+        "| fast | host | wall | 4.46× | 0.500× | 13.3× | 1 of 3 |",
+        "host wins 1 of 3 cases (wall timer), by up to 2.00× in sweep (size=1).",
+        "starts to pay at 2 MB of needed input, and wins every larger case",
+        "fast takes 1.50× the time of read_floor",
+        "On the largest, 3 MB, it reads 100 GB/s against 150.",
+    ]:
+        assert expected in findings
+
+
+def test_a_case_that_need_not_read_its_input_has_no_bandwidth(tmp_path):
+    run = make_run(noise=0)
+    run.cases[2].needed_bytes = 100
+    assert "On the largest, 2 MB" in report_of(run, tmp_path)
+
+
+def test_noise_is_a_warning(tmp_path):
+    assert "Noise: 12 of 12 cold times" in report_of(make_run(noise=0.5), tmp_path)
+
+
+@pytest.mark.usefixtures("fake_timer")
+def test_the_command_at_the_end_reproduces_the_run(cli, tmp_path):
+    (tmp_path / "my own.toml").write_text('family = "topk"\n[axes]\nrows = 2\nwidth = 9\nk = 3')
+    flags = "--quick", "--seed", 7, "--only", "cpu", "--note", "it's $HOME `x`"
+    cli("run", tmp_path / "my own.toml", *flags, "--out", "first")
+    first = read_run(tmp_path / "first")
+    (code,) = (t for t in MarkdownIt().parse(report_of(first, tmp_path)) if t.type == "code_block")
+    assert cli(*shlex.split(code.content.splitlines()[-1])[1:], "--out", "second")[0] == 0
+    second = read_run(tmp_path / "second")
+    assert (first.header.settings, first.cases) == (second.header.settings, second.cases)
 
 
 def test_a_run_with_no_finished_case_still_opens(measure, tmp_path):
@@ -94,7 +141,13 @@ def test_the_committed_report_is_the_reference_runs_and_needs_no_torch(tmp_path)
     script += "from fairlap.cli import main; main()"
     command = [sys.executable, "-c", script, "report", REFERENCE_RUN, "--out", tmp_path]
     subprocess.run(command, check=True, env={"PATH": "", "MPLCONFIGDIR": str(tmp_path / "mpl")})
-    assert (tmp_path / "report.md").read_text() == (CHECKOUT / "reports/h100/report.md").read_text()
+    text = (tmp_path / "report.md").read_text()
+    assert text == (CHECKOUT / "reports/h100/report.md").read_text()
+    assert "Published by others" in text and "The same division of this run's own times" in text
+    for svg in (tmp_path / "figures").glob("*.svg"):
+        labels = " ".join(ElementTree.parse(svg).getroot().itertext())
+        assert "H100" in labels and " timer" in labels and svg.with_suffix(".png").is_file()
+    assert not re.search(r'(src|href)="(?!data:|#)', (tmp_path / "index.html").read_text())
 
 
 def test_the_reference_run_is_whole_and_right():

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from fairlap.analysis.caveats import caveats, has_failures
+from fairlap.analysis.caveats import gaps, has_failures
 from fairlap.analysis.tables import speedup_table
 from fairlap.errors import FairlapError
 from fairlap.plan import make_plan
@@ -46,7 +46,7 @@ def test_times_become_speedups(measure):
     ]
     assert run.cases[0].measurements[0].rounds == [[5] * FULL.burst] * FULL.min_rounds
     assert run.cases[0].input_sha256 != run.cases[1].input_sha256
-    assert not caveats(run)
+    assert not gaps(run)
 
 
 def test_a_wrong_implementation_gets_no_time_and_no_speedup(measure):
@@ -82,7 +82,7 @@ def test_gpu_implementations_are_skipped_with_the_reason(measure):
     run = measure(doubler("gpu", device="cuda"), doubler("cpu"))
     skipped = [(one.timer, one.missing) for one in run.cases[0].measurements if one.impl == "gpu"]
     assert skipped == [("cold", "gpu"), ("warm", "gpu"), ("wall", "gpu")]
-    assert caveats(run) == ["Skipped: gpu in doubling (size=4): no GPU: none in this test."]
+    assert gaps(run) == ["Skipped: gpu in doubling (size=4): no GPU: none in this test."]
     assert not has_failures(run)
 
 
@@ -104,7 +104,7 @@ def test_finished_cases_survive_an_interruption(measure, tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         measure(doubler("one", then=interrupt), sizes=(4, 8))
-    assert caveats(read_run(tmp_path / "run")) == ["This run is incomplete: it holds 1 of 2 cases."]
+    assert gaps(read_run(tmp_path / "run")) == ["This run is incomplete: it holds 1 of 2 cases."]
 
 
 def test_an_oversized_case_is_refused_before_anything_runs(measure, tmp_path):

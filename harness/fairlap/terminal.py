@@ -56,7 +56,7 @@ def print_summary(run: Run) -> None:
         for experiment in run.header.experiments:
             if experiment.family == family.name:
                 _print(tables.overview(family, experiment.name, times))
-        _print(tables.summary(family, speedups))
+        _print(tables.summary(family, speedups, f"{family.name}: speedups"))
     for caveat in gaps(run) + disturbances(run, times):
         print(caveat)
 

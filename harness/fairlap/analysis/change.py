@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from fairlap.results.records import Rounds
 
 FALSE_ALARMS_PER_RUN = 0.01
-_TRIMMED_SHARE = 0.2
+_TRIMMED_SHARE = 0.1  # more would hide a second mode among 7 rounds, and cold times can have one
 _MEDIAN_ERROR = 1.2  # a median's standard error, over that of the trimmed mean
 
 Verdict = Literal["slower", "faster", "same", "undecided"]
@@ -24,10 +24,10 @@ class Allowance:
     absolute_us: float
 
 
-SAME_CARD = {"cold": Allowance(0.03, 0.5), "warm": Allowance(0.025, 0.1)}
-OTHER_CARD = {"cold": Allowance(0.05, 0.5), "warm": Allowance(0.05, 0.1)}
+SAME_CARD = {"cold": Allowance(0.03, 0.5), "warm": Allowance(0.025, 0.05)}
+OTHER_CARD = {"cold": Allowance(0.05, 0.5), "warm": Allowance(0.05, 0.05)}
 PEER = Allowance(0.1, 0.5)  # it may allocate inside the call, and so moves with the allocator
-HOST = Allowance(0.5, 1.0)
+HOST = Allowance(1.0, 1.0)  # on a shared machine, a busy neighbour can nearly halve a core
 
 
 def allowance_for(timer: str, *, peer: bool, same_card: bool) -> Allowance:

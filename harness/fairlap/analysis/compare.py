@@ -1,6 +1,6 @@
 """The regression gate: what changed from one run to another, and whether that fails it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,6 +12,7 @@ from fairlap.results.records import Header, Run
 
 GapKind = Literal["newly wrong", "missing", "still wrong", "not compared", "added"]
 FAILING_GAPS = ("newly wrong", "missing")
+UNPLANNED = "the new run was not asked for it"
 _NOT_OPTIONAL = ("gpu", "support")  # of what a skipped measurement can lack
 _BROKEN = ("wrong", "error")
 
@@ -67,20 +68,15 @@ class Comparison:
 def compare(base: Run, new: Run, *, force: bool = False, subset: bool = False) -> Comparison:
     """With `subset`, what `new` was not asked to run is left out, and so is not missing."""
     before, after = index(base), index(new)
+    planned = _planned(before, new.header)
     if subset:
-        planned = {(one.name, case) for one in new.header.experiments for case in one.cases}
-        only = new.header.settings.only
-        before = {
-            key: series
-            for key, series in before.items()
-            if key[:2] in planned and (not only or key.impl in only)
-        }
+        before = {key: series for key, series in before.items() if key in planned}
     timed = {
         key: (before[key], series)
         for key, series in after.items()
         if key in before and before[key].measurement.status == series.measurement.status == "ok"
     }
-    gaps = list(dict.fromkeys(_gaps(before, after, base.header, new.header)))
+    gaps = list(dict.fromkeys(_gaps(before, after, planned, base.header, new.header)))
     in_common = timed or any(gap.kind == "newly wrong" for gap in gaps) or _lost_gpu(before, after)
     obstacles = list(_obstacles(base.header, new.header, timed, bool(in_common)))
     if obstacles and not force:
@@ -97,6 +93,12 @@ def compare(base: Run, new: Run, *, force: bool = False, subset: bool = False) -
         times[key] = TimeChange(key, first.us, second.us, change, key in gated)
     speedups = list(_speedups(times, after, new.header))
     return Comparison(base.header, new.header, list(times.values()), speedups, gaps, obstacles)
+
+
+def _planned(keys: Iterable[Key], header: Header) -> set[Key]:
+    cases = {(one.name, case) for one in header.experiments for case in one.cases}
+    only = header.settings.only
+    return {key for key in keys if key[:2] in cases and (not only or key.impl in only)}
 
 
 def _lost_gpu(before: dict[Key, Series], after: dict[Key, Series]) -> bool:
@@ -124,7 +126,11 @@ def _obstacles(
 
 
 def _gaps(
-    before: dict[Key, Series], after: dict[Key, Series], base: Header, new: Header
+    before: dict[Key, Series],
+    after: dict[Key, Series],
+    planned: set[Key],
+    base: Header,
+    new: Header,
 ) -> Iterator[Gap]:
     given = {file.name for file in new.settings.data}
     absent_files = {file.name: file.kind for file in base.settings.data if file.name not in given}
@@ -147,7 +153,9 @@ def _gaps(
                 name = str(files[0])
                 yield Gap("not compared", *place, f"it needs --{absent_files[name]} {name}")
             else:
-                yield Gap("missing", *place, "it is not in the new run")
+                yield Gap(
+                    "missing", *place, "the new run lacks it" if key in planned else UNPLANNED
+                )
 
 
 def _speedups(

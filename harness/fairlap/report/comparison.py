@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fairlap.analysis.change import Change
-from fairlap.analysis.compare import FAILING_GAPS, Comparison, SpeedupChange, TimeChange
+from fairlap.analysis.compare import FAILING_GAPS, UNPLANNED, Comparison, SpeedupChange, TimeChange
 from fairlap.analysis.series import model, on_same_card
 from fairlap.report.blocks import Block, Paragraph, Section, Table
 from fairlap.report.numbers import count, number, with_interval
@@ -57,6 +57,8 @@ def _summary(comparison: Comparison) -> Iterator[str]:
     )
     if verdicts["undecided"] > verdicts.total() / 4:
         yield "With this many undecided, a slowdown may hide. Use full runs on a quiet machine."
+    if any(gap.reason == UNPLANNED for gap in comparison.gaps):
+        yield "To gate only what the new run was asked to measure, pass --subset."
     if comparison.forced:
         yield f"Compared only because of --force: {'; '.join(comparison.forced)}."
 
@@ -128,11 +130,15 @@ def _gap_table(comparison: Comparison, caption: str, *, failing: bool) -> Table:
             groups[gap.kind, gap.experiment, gap.reason].append(gap)
     rows = []
     for (kind, experiment, reason), gaps in groups.items():
-        cases = list(dict.fromkeys(gap.case for gap in gaps))
-        which = ", ".join(cases) if len(cases) <= 2 else count(len(cases), "case")
+        cases = _some([gap.case for gap in gaps], "case")
         rows.append(
-            [kind, experiment, which, ", ".join(dict.fromkeys(g.impl for g in gaps)), reason]
+            [kind, experiment, cases, _some([gap.impl for gap in gaps], "implementation"), reason]
         )
     rows.sort(key=lambda row: row[0] != "newly wrong")
     header = ["outcome", "experiment", "case", "implementation", "why"]
     return Table(caption, header, rows, labels=5, folded=not failing)
+
+
+def _some(names: list[str], noun: str) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct) if len(distinct) <= 2 else count(len(distinct), noun)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fairlap.analysis.caveats import gaps
 from fairlap.analysis.findings import EMPTY_LAUNCH, READ_FLOOR, break_even, lead_of, whole_reads
-from fairlap.analysis.tables import distinct, summarise
+from fairlap.analysis.tables import distinct
 from fairlap.report import tables
 from fairlap.report.blocks import Block, Bullets, Heading, Paragraph, Section
 from fairlap.report.figures.bandwidth import bandwidth_figure
@@ -51,24 +51,14 @@ def _family_findings(
     info = next(impl for impl in family.implementations if impl.name == lead)
     yield Heading(f"{family.name}: {lead}")
     yield Paragraph(info.summary)
-    sentences = [*_speedups(family, lead, own), *_losses(lead, own)]
+    yield tables.summary(family, own, f"Speedups of {lead}")
+    sentences = list(_losses(lead, own))
     if info.device == "cuda":
         sentences += [*_break_evens(family, own), *_floor(lead, whole_reads(times))]
     yield Bullets(sentences)
-    yield replace(tables.summary(family, speedups), folded=True)
-    if (losses := tables.losses(lead, own)).rows:
-        yield losses
-
-
-def _speedups(family: FamilyInfo, lead: str, own: pd.DataFrame) -> Iterator[str]:
-    ranges = summarise(own).drop_duplicates("baseline").set_index("baseline").to_dict("index")
-    for baseline in reversed(family.baselines):
-        if row := ranges.get(baseline):
-            yield (
-                f"Speedup over {baseline}: {number(row['geometric_mean'])}× in geometric mean, "
-                f"and {ratio_range(row['least'], row['most'])} in {count(row['cases'], 'case')} "
-                f"({row['timer']} timer)."
-            )
+    others = tables.summary(family, speedups[speedups["impl"] != lead], "The other speedups")
+    folded = tables.losses(lead, own), replace(others, folded=True)
+    yield from (table for table in folded if table.rows)
 
 
 def _losses(lead: str, own: pd.DataFrame) -> Iterator[str]:

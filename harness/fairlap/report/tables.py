@@ -19,7 +19,7 @@ def role(name: str, reference: bool, baselines: Sequence[str]) -> str:
     return "reference" if reference else "baseline" if name in baselines else "contender"
 
 
-def summary(family: FamilyInfo, speedups: pd.DataFrame) -> Table:
+def summary(family: FamilyInfo, speedups: pd.DataFrame, caption: str) -> Table:
     ranges = summarise(speedups[speedups["family"] == family.name]).to_dict("records")
     pairs = list(fair_pairs(family))
     rows = [
@@ -31,7 +31,7 @@ def summary(family: FamilyInfo, speedups: pd.DataFrame) -> Table:
         for row in sorted(ranges, key=lambda row: pairs.index((row["impl"], row["baseline"])))
     ]
     header = ["implementation", "over", "timer", "geometric mean", "least", "most", "slower in"]
-    return Table(f"{family.name}: speedups", header, rows, labels=3)
+    return Table(caption, header, rows, labels=3)
 
 
 def losses(impl: str, speedups: pd.DataFrame) -> Table:

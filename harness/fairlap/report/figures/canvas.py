@@ -114,7 +114,7 @@ def mark_log_axis(axis: Axis, decades: int, unit: str = "") -> None:
     low, high = axis.get_view_interval()
     steps = (1.0,) if high / low > 100 else (1, 2, 5) if high / low > 8 else (1, 1.5, 2, 3, 5, 7)
     if high / low < 2:
-        axis.set_major_locator(MaxNLocator(5))
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     else:
         count = decades if len(steps) == 1 else 99
         axis.set_major_locator(LogLocator(subs=steps, numticks=count))
