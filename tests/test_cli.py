@@ -24,6 +24,7 @@ def test_a_run_without_a_gpu_says_what_it_skipped(cli):
         assert "Skipped: gpu_fused, gpu_two_phase" in text
         assert "no GPU: none in this test" in text
         assert "cpu_tuned" in text
+    assert "### ngram: cpu_tuned" in pages[0]
 
 
 def test_a_run_records_its_provenance_and_no_path(cli, tmp_path, monkeypatch):

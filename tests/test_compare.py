@@ -7,7 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from fairlap.analysis.compare import compare
-from fairlap.results.records import DataFile
+from fairlap.results.records import DataFile, Telemetry
 from stored import make_run, save, void
 
 
@@ -97,6 +97,28 @@ def test_what_was_wrong_before_or_is_new_passes(gate):
     assert code == 0 and "still wrong" in text and "added" in text
 
 
+def test_a_crash_that_became_a_wrong_answer_is_newly_wrong(gate):
+    base, new = make_run(), make_run()
+    void(base.cases[0], "fast", "error")
+    void(new.cases[0], "fast", "wrong")
+    assert gate(base, new)[0] == 1
+
+
+def test_a_peer_may_drop_a_case(gate):
+    new = make_run()
+    void(new.cases[0], "theirs", "skipped", "support")
+    assert gate(make_run(), new)[0] == 0
+
+
+def test_a_doubtful_base_and_a_changed_driver_are_named(gate):
+    base, new = throttled(), make_run()
+    base.cases.pop()
+    base.header.provenance.gpu.driver, new.header.provenance.gpu.driver = "580", "590"
+    code, text = gate(base, new)
+    assert code == 0 and "base run is incomplete" in text and "driver from 580 to 590" in text
+    assert "In the base run the GPU was throttled or shared in 2 cases" in text
+
+
 def test_a_run_that_lost_its_gpu_fails_even_if_no_time_is_left(gate):
     base, new = make_run(), make_run(gpu=None)
     assert gate(base, new)[0] == 1
@@ -128,6 +150,13 @@ def other_inputs():
     return run
 
 
+def throttled():
+    run = make_run({"fast": 1.2})
+    for case in run.cases:
+        case.telemetry = Telemetry(throttled_by=["power cap"])
+    return run
+
+
 def other_experiment():
     run = make_run()
     run.header.experiments[0].name = "else"
@@ -141,7 +170,9 @@ def other_experiment():
     [
         (make_run(gpu="A100"), "different hardware, H100 and A100", 0),
         (other_inputs(), "inputs differ in 1 of the cases, first sweep (size=2)", 0),
-        (other_experiment(), "no timed case in common", 1),
+        (other_experiment(), "no gated time in common", 1),
+        (make_run(only=["host"]), "no gated time in common", 1),
+        (throttled(), "slower only where its GPU was throttled or shared", 1),
     ],
 )
 def test_runs_that_cannot_be_compared_exit_2_unless_forced(gate, new, why, forced_code):

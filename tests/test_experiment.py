@@ -80,6 +80,13 @@ def test_the_shipped_experiments():
         "ngram_text": 14,
         "ngram_threshold": 5,
         "ngram_threshold_x_batch": 15,
+        "topk_batch": 5,
+        "topk_k": 4,
+        "topk_padding": 16,
+        "topk_pattern": 6,
+        "topk_scores": 2,
+        "topk_segment_size": 6,
+        "topk_serving": 11,
     }
 
 
@@ -87,3 +94,17 @@ def test_two_files_of_one_name_are_refused(tmp_path):
     (tmp_path / "ngram_batch.toml").write_text(GOOD)
     with pytest.raises(FairlapError, match="one name"):
         load_experiments(["ngram_batch", str(tmp_path / "ngram_batch.toml")], FAMILIES)
+
+
+@pytest.mark.parametrize(
+    ("overhead", "message"),
+    [
+        ('axis = "k", over = "cpu"', "unknown swept axis 'k'"),
+        ('axis = "rows", over = "cup"', "'cpu'"),
+    ],
+)
+def test_an_overhead_names_a_swept_axis_and_an_implementation(tmp_path, overhead, message):
+    text = f'family = "topk"\noverhead = {{ {overhead} }}\n[axes]\nrows = [1, 2]\nwidth = 9\nk = 1'
+    (tmp_path / "e.toml").write_text(text)
+    with pytest.raises(FairlapError, match=f"overhead: .*{message}"):
+        load_experiments([str(tmp_path / "e.toml")], FAMILIES)

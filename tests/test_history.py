@@ -6,7 +6,7 @@ import pytest
 
 from fairlap.analysis.compare import compare
 from fairlap.analysis.history import histories
-from stored import make_run, save
+from stored import make_run, save, void
 
 
 def course(scales, impl="fast", **options):
@@ -45,6 +45,20 @@ def test_drift_that_even_the_pinned_run_passes():
     assert not any(compare(runs[0], run).failed for run in runs)
     (history,) = histories(runs, None)
     assert [drift.impl for drift in history.drifts] == ["fast"]
+
+
+def test_drift_that_was_won_back_is_over():
+    (history,) = histories(course([*np.linspace(1, 1.1, 9), 1]), None)
+    assert history.steps and not history.failed
+
+
+def test_what_could_not_be_compared_is_counted():
+    runs = course([1, 1.5])
+    void(runs[1].cases[0], "fast", "wrong")
+    for case in runs[1].cases:
+        case.input_sha256 += "other"
+    (history,) = histories(runs, None)
+    assert (history.broken, history.unmatched, history.failed) == (3, 10, True)
 
 
 def test_drift_before_the_pinned_run_is_accepted():

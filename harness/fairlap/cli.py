@@ -169,7 +169,7 @@ def compare_command(
         bool, Option("--subset", help="What NEW was not asked to run is not missing.")
     ] = False,
     force: Annotated[
-        bool, Option("--force", help="Compare across hardware or inputs anyway.")
+        bool, Option("--force", help="Compare even across hardware or inputs.")
     ] = False,
 ) -> None:
     """Exit 1 if NEW is slower than BASE, newly wrong, or missing a case."""
@@ -210,7 +210,7 @@ def history_command(
         terminal.print_section(history_findings(history))
     for page in write_pages("fairlap history", map(history_section, found), out):
         print(f"Report: {page}")
-    if any(history.drifts or history.standing for history in found):
+    if any(history.failed for history in found):
         raise typer.Exit(FINDING)
 
 

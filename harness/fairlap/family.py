@@ -10,6 +10,7 @@ import torch
 
 from fairlap.jit import Library
 from fairlap.launch import Launch
+from fairlap.results.records import TimerName
 
 Tensors = Mapping[str, torch.Tensor]
 Check = Callable[[Tensors], str | None]  # given the outputs, says what is wrong with them
@@ -55,7 +56,7 @@ class Implementation:
     on_request: bool = False  # runs only where an experiment or --only names it
 
     @property
-    def timers(self) -> tuple[str, ...]:
+    def timers(self) -> tuple[TimerName, ...]:
         on_device = self.device == "cuda" and self.covers == "compute"
         return ("cold", "warm", "wall") if on_device else ("wall",)
 

@@ -14,7 +14,7 @@ from fairlap.family import Case, Implementation
 from fairlap.jit import build_all
 from fairlap.plan import Plan
 from fairlap.results.folder import RunWriter, refuse_used
-from fairlap.results.records import CaseRecord, Measurement, Run, Telemetry
+from fairlap.results.records import CaseRecord, Measurement, Run, Telemetry, TimerName
 from fairlap.timing.sampling import Series, sample_in_rounds
 from fairlap.timing.telemetry import observe
 from fairlap.timing.timers import Timer, make_timers
@@ -100,7 +100,7 @@ class _Attempt:
 
     def __init__(self, impl: Implementation) -> None:
         self.impl = impl
-        self.series: dict[str, Series] = {}
+        self.series: dict[TimerName, Series] = {}
         self.failure: dict[str, str] = {}
         self._subject: Subject | None = None
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from fairlap.results.records import Run, Status, Telemetry
+from fairlap.results.records import CaseRecord, Run, Status, Telemetry
 
 _NAMED_CASES = 3
 _NOISY_WIDTH = {"cold": 0.1, "warm": 0.1, "wall": 0.5}  # of an interval, over its median
@@ -15,6 +15,15 @@ def has_failures(run: Run) -> bool:
     return any(one.status in ("wrong", "error") for case in run.cases for one in case.measurements)
 
 
+def is_disturbed(case: CaseRecord) -> bool:
+    return bool(case.telemetry and (case.telemetry.throttled_by or case.telemetry.other_processes))
+
+
+def incompleteness(run: Run) -> str | None:
+    planned = sum(len(experiment.cases) for experiment in run.header.experiments)
+    return f"it holds {len(run.cases)} of {planned} cases" if len(run.cases) < planned else None
+
+
 def gaps(run: Run) -> list[str]:
     """What the run lacks, a sentence each, the gravest first."""
     found = [
@@ -22,9 +31,8 @@ def gaps(run: Run) -> list[str]:
         *_not_measured(run, "error", "ERROR"),
         *_not_measured(run, "skipped", "Skipped"),
     ]
-    planned = sum(len(experiment.cases) for experiment in run.header.experiments)
-    if len(run.cases) < planned:
-        found.insert(0, f"This run is incomplete: it holds {len(run.cases)} of {planned} cases.")
+    if lack := incompleteness(run):
+        found.insert(0, f"This run is incomplete: {lack}.")
     if run.header.settings.quick:
         found.append(
             "This is a --quick run: with so few rounds its intervals are too narrow. "

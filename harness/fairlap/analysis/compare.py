@@ -1,9 +1,10 @@
 """The regression gate: what changed from one run to another, and whether that fails it."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from fairlap.analysis.caveats import is_disturbed
 from fairlap.analysis.change import Change, allowance_for, cause, speedup_change, time_change
 from fairlap.analysis.series import Key, Series, index, model, on_same_card
 from fairlap.analysis.tables import fair_pairs
@@ -13,8 +14,6 @@ from fairlap.results.records import Header, Run
 GapKind = Literal["newly wrong", "missing", "still wrong", "not compared", "added"]
 FAILING_GAPS = ("newly wrong", "missing")
 UNPLANNED = "the new run was not asked for it"
-_NOT_OPTIONAL = ("gpu", "support")  # of what a skipped measurement can lack
-_BROKEN = ("wrong", "error")
 
 
 @dataclass(frozen=True)
@@ -49,20 +48,24 @@ class Gap:
 
 @dataclass(frozen=True)
 class Comparison:
-    base: Header
-    new: Header
+    base: Run
+    new: Run
     times: list[TimeChange]
     speedups: list[SpeedupChange]
     gaps: list[Gap]
-    forced: list[str]  # why the runs would have been refused
+    forced: Sequence[str] = ()  # why the runs would have been refused
 
     @property
     def regressions(self) -> list[TimeChange]:
         return [time for time in self.times if time.gated and time.change.direction > 0]
 
     @property
+    def failing_gaps(self) -> list[Gap]:
+        return [gap for gap in self.gaps if gap.kind in FAILING_GAPS]
+
+    @property
     def failed(self) -> bool:
-        return bool(self.regressions) or any(gap.kind in FAILING_GAPS for gap in self.gaps)
+        return bool(self.regressions or self.failing_gaps)
 
 
 def compare(base: Run, new: Run, *, force: bool = False, subset: bool = False) -> Comparison:
@@ -77,11 +80,6 @@ def compare(base: Run, new: Run, *, force: bool = False, subset: bool = False) -
         if key in before and before[key].measurement.status == series.measurement.status == "ok"
     }
     gaps = list(dict.fromkeys(_gaps(before, after, planned, base.header, new.header)))
-    in_common = timed or any(gap.kind == "newly wrong" for gap in gaps) or _lost_gpu(before, after)
-    obstacles = list(_obstacles(base.header, new.header, timed, bool(in_common)))
-    if obstacles and not force:
-        raise FairlapError(f"cannot compare: {'; '.join(obstacles)}. Pass --force to do it anyway.")
-
     on_gpu = bool(base.header.provenance.gpu or new.header.provenance.gpu)
     same_card = on_same_card(base.header, new.header)
     gated = {key for key, (_, series) in timed.items() if series.is_gated(on_gpu)}
@@ -92,7 +90,12 @@ def compare(base: Run, new: Run, *, force: bool = False, subset: bool = False) -
         change = time_change(first, second, allowance, len(gated))
         times[key] = TimeChange(key, first.us, second.us, change, key in gated)
     speedups = list(_speedups(times, after, new.header))
-    return Comparison(base.header, new.header, list(times.values()), speedups, gaps, obstacles)
+    comparison = Comparison(base, new, list(times.values()), speedups, gaps)
+
+    obstacles = list(_obstacles(comparison, before, after))
+    if obstacles and not force:
+        raise FairlapError(f"cannot compare: {'; '.join(obstacles)}. Pass --force to do it anyway.")
+    return replace(comparison, forced=obstacles)
 
 
 def _planned(keys: Iterable[Key], header: Header) -> set[Key]:
@@ -101,28 +104,31 @@ def _planned(keys: Iterable[Key], header: Header) -> set[Key]:
     return {key for key in keys if key[:2] in cases and (not only or key.impl in only)}
 
 
-def _lost_gpu(before: dict[Key, Series], after: dict[Key, Series]) -> bool:
-    return any(key in before and one.measurement.missing == "gpu" for key, one in after.items())
-
-
 def _obstacles(
-    base: Header, new: Header, timed: dict[Key, tuple[Series, Series]], in_common: bool
+    comparison: Comparison, before: dict[Key, Series], after: dict[Key, Series]
 ) -> Iterator[str]:
+    base, new = comparison.base.header, comparison.new.header
     # A run that lost its GPU is not refused: its cases are missing, and that must fail the gate.
     if bool(base.provenance.gpu) == bool(new.provenance.gpu) and model(base) != model(new):
         yield f"the runs are from different hardware, {model(base)} and {model(new)}"
-    if not in_common:
-        yield "the runs have no timed case in common"
+    lost_gpu = any(one.measurement.missing == "gpu" for one in after.values())
+    lost_gpu = lost_gpu and bool(base.provenance.gpu) and not before.keys().isdisjoint(after)
+    newly_wrong = any(gap.kind == "newly wrong" for gap in comparison.gaps)
+    if not (lost_gpu or newly_wrong or any(time.gated for time in comparison.times)):
+        yield "the runs have no gated time in common"
     if differing := {
-        key[:2]: None
-        for key, (old, series) in timed.items()
-        if old.case.input_sha256 != series.case.input_sha256
+        time.key[:2]: None
+        for time in comparison.times
+        if before[time.key].case.input_sha256 != after[time.key].case.input_sha256
     }:
         experiment, case = next(iter(differing))
         yield (
             f"the inputs differ in {len(differing)} of the cases, first {experiment} ({case}), "
             "as they do with another --seed, data file or axis value"
         )
+    slower = [after[time.key].case for time in comparison.regressions]
+    if slower and all(map(is_disturbed, slower)) and not comparison.failing_gaps:
+        yield "the new run is slower only where its GPU was throttled or shared, so measure again"
 
 
 def _gaps(
@@ -139,15 +145,15 @@ def _gaps(
         was = old.measurement.status if old else None
         now = series.measurement if series else None
         place = key.experiment, key.case, key.impl
-        if now and now.status in _BROKEN:
-            yield Gap("still wrong" if was in _BROKEN else "newly wrong", *place, now.reason)
+        if now and now.status in ("wrong", "error"):
+            yield Gap("still wrong" if was == now.status else "newly wrong", *place, now.reason)
         elif now and now.status == "ok":
             if was != "ok":
                 yield Gap("added", *place, "the base run has no time for it")
         elif old and was != "skipped":
             files = [name for name in old.case.axes.values() if name in absent_files]
             if now:
-                optional = now.missing not in _NOT_OPTIONAL
+                optional = now.missing != "gpu" and (now.missing != "support" or old.impl.peer)
                 yield Gap("not compared" if optional else "missing", *place, now.reason)
             elif files:
                 name = str(files[0])

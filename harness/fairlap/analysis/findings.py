@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from fairlap.analysis.tables import fair_pairs
 from fairlap.results.records import FamilyInfo
 
 READ_FLOOR, EMPTY_LAUNCH = "read_floor", "empty_launch"
@@ -11,11 +12,11 @@ _WHOLE_INPUT = 0.9  # the share of its input that a case must need, to have a ba
 
 
 def lead_of(family: FamilyInfo, times: pd.DataFrame) -> str | None:
-    """The implementation that a run is about: the family's first that was timed."""
+    """The implementation that a run is about: the first with a speedup, or else with a time."""
     timed = set(times.loc[times["status"] == "ok", "impl"])
-    return next(
-        (i.name for i in family.implementations if i.name in timed and not i.reference), None
-    )
+    compared = [impl for impl, baseline in fair_pairs(family) if {impl, baseline} <= timed]
+    alone = [i.name for i in family.implementations if i.name in timed and not i.reference]
+    return next(iter(compared + alone), None)
 
 
 def whole_reads(times: pd.DataFrame) -> pd.DataFrame:

@@ -60,6 +60,12 @@ class History:
     steps: list[Shift]
     drifts: list[Shift]  # slowdowns since the pinned run that no step explains
     standing: list[Shift]  # everything in which the last run is slower than the pinned one
+    broken: int  # the last run's measurements that are wrong or in error
+    unmatched: int  # its gated times that no earlier run has on the same input
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.drifts or self.standing or self.broken)
 
 
 def histories(runs: Sequence[Run], pinned: Run | None) -> list[History]:
@@ -97,14 +103,22 @@ def _follow(runs: Sequence[Run], pinned: int) -> History:
                 track.steps[stop] = step
                 steps.append((track.key, start, stop, step.ratio))
         start, stop = track.anchor(pinned), numbers[-1]
-        if track.gated and start < stop:
-            if (whole := change(track, start, stop)).direction > 0:
-                standing.append((track.key, start, stop, whole.ratio))
+        if track.gated and start < stop and (whole := change(track, start, stop)).direction > 0:
+            standing.append((track.key, start, stop, whole.ratio))
             if (rest := change(track, start, stop, track.stepped_by(start, stop))).direction > 0:
                 drifts.append((track.key, start, stop, rest.ratio))
     drifts += _trends([track for track in tracks.values() if track.gated], pinned)
-    speedups = _speedups(tracks, headers, pinned)
-    return History(headers, pinned, speedups, *map(_group, (steps, drifts, standing)))
+    latest = [one.status for case in runs[-1].cases for one in case.measurements]
+    return History(
+        runs=headers,
+        pinned=pinned,
+        speedups=_speedups(tracks, headers, pinned),
+        steps=_group(steps),
+        drifts=_group(drifts),
+        standing=_group(standing),
+        broken=latest.count("wrong") + latest.count("error"),
+        unmatched=sum(one.gated and min(one.timings) == len(runs) - 1 for one in tracks.values()),
+    )
 
 
 def _tracks(runs: Sequence[Run]) -> dict[tuple[Key, str | None], Track]:
@@ -144,11 +158,20 @@ def _trends(tracks: list[Track], pinned: int) -> Iterator[_Move]:
         numbers = sorted(ratios)
         means = [statistics.geometric_mean(ratios[number].values()) for number in numbers]
         least = 1 + allowance_for(timer, peer=False, same_card=False).relative / 2
-        if len(means) > 2 and means[-1] > least:
+        if len(means) < 3 or means[-1] <= least:
+            continue
+        # A later step may have won the time back.
+        last = numbers[-1]
+        actual = (
+            one.timings[last].us / one.timings[one.anchor(pinned)].us
+            for one in group
+            if last in one.timings
+        )
+        if statistics.geometric_mean(actual) > least:
             chance = kendalltau(numbers, means, alternative="greater").pvalue
             if chance < FALSE_ALARMS_PER_RUN / len(groups):
-                for key, ratio in ratios[numbers[-1]].items():
-                    yield key, numbers[0], numbers[-1], ratio
+                for key, ratio in ratios[last].items():
+                    yield key, numbers[0], last, ratio
 
 
 def _group(moves: list[_Move]) -> list[Shift]:

@@ -22,6 +22,7 @@ class Claim(msgspec.Struct, forbid_unknown_fields=True):
     cases: dict[str, str]  # a label -> the shipped experiment whose first case it is
     ways: dict[str, str]  # an implementation to divide by -> its label
     kernels: list[str]
+    also_quoted: list[str]  # in the explanation alone
     range_over: list[str]
     range_in: list[str]
     opening: str
@@ -37,7 +38,8 @@ def claim_sections(run: Run, speedups: pd.DataFrame) -> Iterator[Section]:
             continue
         claim = msgspec.toml.decode(files[family.name].read_bytes(), type=Claim)
         times = [_first_case(run, experiment) for experiment in claim.cases.values()]
-        if all(name in case for case in times for name in (*claim.ways, *claim.kernels)):
+        needed = {*claim.ways, *claim.kernels, *claim.also_quoted}
+        if all(needed <= case.keys() for case in times):
             blocks = [*_four_ways(run, family, claim, times), *_ranges(claim, speedups)]
             yield Section(claim.title, blocks)
         elif any(times):
@@ -76,7 +78,7 @@ def _four_ways(
     fields = {
         "times": [{impl: number(time.median) for impl, time in of.items()} for of in times],
         "ratios": [
-            {impl: number(of[impl].median / of[claim.kernels[0]].median) for impl in claim.ways}
+            {impl: number(of[impl].median / of[claim.kernels[0]].median) for impl in of}
             for of in times
         ],
     }

@@ -49,7 +49,8 @@ def _provenance(run: Run) -> Section:
         seen = [mhz for case in run.cases if case.telemetry for mhz in case.telemetry.sm_clocks_mhz]
         facts["GPU"] = (
             f"{gpu.name}, compute capability {gpu.compute_capability}, {gpu.multiprocessors} SMs, "
-            f"{gpu.l2_bytes >> 20} MiB L2, driver {gpu.driver or 'unknown'}"
+            f"{gpu.l2_bytes >> 20} MiB L2, {gpu.pcie or 'unknown link'}, "
+            f"driver {gpu.driver or 'unknown'}"
         )
         facts["Clocks"] = (
             f"SM {min(seen)} to {max(seen)} MHz, memory {gpu.memory_clock_mhz} MHz"

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from fairlap.analysis.caveats import incompleteness, is_disturbed
 from fairlap.analysis.change import Change
 from fairlap.analysis.compare import FAILING_GAPS, UNPLANNED, Comparison, SpeedupChange, TimeChange
 from fairlap.analysis.series import model, on_same_card
@@ -45,7 +46,7 @@ def _verdict(comparison: Comparison) -> str:
 
 
 def _summary(comparison: Comparison) -> Iterator[str]:
-    base, new = comparison.base, comparison.new
+    base, new = comparison.base.header, comparison.new.header
     where = " and ".join(dict.fromkeys([model(base), model(new)]))
     if base.provenance.gpu and new.provenance.gpu:
         where += ", one card" if on_same_card(base, new) else ", not known to be one card"
@@ -57,10 +58,42 @@ def _summary(comparison: Comparison) -> Iterator[str]:
     )
     if verdicts["undecided"] > verdicts.total() / 4:
         yield "With this many undecided, a slowdown may hide. Use full runs on a quiet machine."
+    if slower := sum(not one.gated and one.change.direction > 0 for one in comparison.times):
+        yield f"Slower too, but not gated: {count(slower, 'time')}."
+    yield from _circumstances(comparison)
     if any(gap.reason == UNPLANNED for gap in comparison.gaps):
         yield "To gate only what the new run was asked to measure, pass --subset."
     if comparison.forced:
         yield f"Compared only because of --force: {'; '.join(comparison.forced)}."
+
+
+def _circumstances(comparison: Comparison) -> Iterator[str]:
+    """What else than the code may be behind a change, or may hide one."""
+    for name, run in (("base", comparison.base), ("new", comparison.new)):
+        if lack := incompleteness(run):
+            yield f"The {name} run is incomplete: {lack}."
+        if disturbed := sum(map(is_disturbed, run.cases)):
+            cases = count(disturbed, "case")
+            yield f"In the {name} run the GPU was throttled or shared in {cases}."
+    before, after = (_platform(run.header) for run in (comparison.base, comparison.new))
+    if changed := [
+        f"{part} from {before[part]} to {after[part]}"
+        for part in before
+        if before[part] and after[part] and before[part] != after[part]
+    ]:
+        yield f"Also changed: {'; '.join(changed)}."
+
+
+def _platform(header: Header) -> dict[str, object]:
+    made = header.provenance
+    return {
+        "the driver": made.gpu and made.gpu.driver,
+        "the SM count": made.gpu and made.gpu.multiprocessors,
+        "nvcc": next((name for name in made.compilers if name.startswith("nvcc")), None),
+        "CCCL": made.cccl,
+        "torch": made.software.get("torch"),
+        "the CPU": f"{made.cpu.model} ({made.cpu.threads} threads)",
+    }
 
 
 def _tables(comparison: Comparison, everything: bool) -> Iterator[Table]:

@@ -67,9 +67,12 @@ def _losses(lead: str, own: pd.DataFrame) -> Iterator[str]:
     for (baseline, timer), rows in own.groupby(["baseline", "timer"], sort=False):
         if len(lost := rows[rows["ci_high"] < 1]):
             worst = lost.iloc[lost["speedup"].argmin()]
+            against = own[own["baseline"] == baseline]
+            only = against["timer"].nunique() > 1 and (against["ci_high"] < 1).sum() == len(lost)
             yield (
-                f"{baseline} wins {len(lost)} of {count(len(rows), 'case')} ({timer} timer), by up "
-                f"to {number(1 / worst['speedup'])}× in {worst['experiment']} ({worst['case']})."
+                f"{baseline} wins {len(lost)} of {count(len(rows), 'case')} "
+                f"({timer} timer{' only' if only else ''}), by up to "
+                f"{number(1 / worst['speedup'])}× in {worst['experiment']} ({worst['case']})."
             )
 
 

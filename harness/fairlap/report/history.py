@@ -35,10 +35,15 @@ def _sentences(history: History) -> Iterator[str]:
         yield f"Step at {names[step.stop]}, after {names[step.start]}: {_describe(step)}."
     for drift in history.drifts:
         span = f"from {names[drift.start]} to {names[drift.stop]}"
-        yield f"Slow drift {span}, which no step explains: {_describe(drift)}."
+        yield f"Slow drift {span}, apart from any steps: {_describe(drift)}."
     for shift in history.standing:
         last, pinned = names[shift.stop], names[shift.start]
         yield f"At {last}, still slower than at {pinned}: {_describe(shift)}."
+    if history.broken:
+        yield f"At {names[-1]}, wrong or in error: {count(history.broken, 'measurement')}."
+    if len(names) > 1 and history.unmatched:
+        times = count(history.unmatched, "gated time")
+        yield f"At {names[-1]}, not compared because the case or its input is new: {times}."
     if len(names) > 1 and not (history.steps or history.drifts or history.standing):
         yield "No step, and no drift."
 

@@ -13,12 +13,13 @@ from fairlap.report.blocks import Figure, Section
 _MARKUP = re.compile(
     r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|:(?=//)|(?<=www)\.", re.IGNORECASE
 )
+_MENTION_OR_EMOJI = re.compile(r"@|:(?=[a-z]\w*:)")  # which GitHub finds despite a backslash
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?=\s|$)")
 
 
 def _escape_markdown(text: str) -> str:
     escaped = _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", " ".join(text.split())))
-    return escaped.replace("@", "@<!-- -->")  # no backslash keeps GitHub from notifying a name
+    return _MENTION_OR_EMOJI.sub(r"\g<0><!-- -->", escaped)
 
 
 _TEMPLATES = Environment(

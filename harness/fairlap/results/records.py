@@ -8,6 +8,7 @@ FORMAT_VERSION = 1
 
 Status = Literal["ok", "wrong", "skipped", "error"]
 StopReason = Literal["interval width", "time budget", "round limit"]
+TimerName = Literal["cold", "warm", "wall"]
 AxisValue = int | float | str | bool | None
 Rounds = list[list[float]]  # microseconds: the samples of each round
 
@@ -22,6 +23,7 @@ class Gpu(Struct, kw_only=True):
     driver: str | None = None
     max_sm_clock_mhz: int | None = None
     memory_clock_mhz: int | None = None
+    pcie: str | None = None  # generation and width, which bound every copy
 
 
 class Cpu(Struct, kw_only=True):
@@ -88,6 +90,7 @@ class Overhead(Struct, frozen=True, forbid_unknown_fields=True):
 
     axis: str
     over: str
+    note: str = ""  # a line under the figure's title
 
 
 class ExperimentInfo(Struct, kw_only=True):
@@ -114,7 +117,7 @@ class Header(Struct, kw_only=True):
 
 class Measurement(Struct, kw_only=True, omit_defaults=True):
     impl: str
-    timer: str
+    timer: TimerName
     status: Status
     reason: str = ""  # unless ok
     missing: str = ""  # if skipped: "gpu", "support", or a kind of data file

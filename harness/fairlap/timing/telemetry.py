@@ -42,6 +42,8 @@ def describe_gpu() -> Gpu:
         gpu.driver = pynvml.nvmlSystemGetDriverVersion()
         gpu.max_sm_clock_mhz = pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_SM)
         gpu.memory_clock_mhz = pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_MEM)
+        generation = pynvml.nvmlDeviceGetCurrPcieLinkGeneration(handle)
+        gpu.pcie = f"PCIe {generation} x{pynvml.nvmlDeviceGetCurrPcieLinkWidth(handle)}"
     except pynvml.NVMLError:
         pass  # as on a MIG slice; the report says what is unknown
     return gpu

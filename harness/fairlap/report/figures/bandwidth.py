@@ -13,8 +13,12 @@ def bandwidth_figure(
     family: FamilyInfo, reads: pd.DataFrame, kernels: list[str], hardware: str
 ) -> Figure:
     """`reads` is a table of whole_reads."""
-    styles = styles_of(family)
+    styles = dict(styles_of(family))
     shown = [name for name in kernels if name in reads]
+    for name in shown:
+        # Hollow and larger behind the first, which would hide a near-equal kernel.
+        behind = {"fillstyle": "none", "markersize": 8} if name != shown[0] else {}
+        styles[name] = {**styles[name], **behind, "linestyle": "none"}
 
     def draw(canvas: Canvas) -> None:
         panel = canvas.subplots()
@@ -22,13 +26,15 @@ def bandwidth_figure(
         floor = (size / reads[READ_FLOOR] / 1000).groupby(size).median()
         panel.plot(floor.index, floor, **styles[READ_FLOOR])
         for name in reversed(shown):
-            panel.plot(size, size / reads[name] / 1000, **styles[name], linestyle="none")
+            panel.plot(size, size / reads[name] / 1000, **styles[name])
         panel.set(xscale="log", xlabel="input size", ylabel="input read (GB/s)", ylim=(0, None))
-        panel.set_title(f"cold timer; the line is {READ_FLOOR}, measured in the same run")
+        panel.set_title(
+            "cold timer; a point is a case, and cases of one size differ in shape or data"
+        )
         panel.xaxis.set_major_formatter(EngFormatter("B"))
         panel.xaxis.set_minor_locator(NullLocator())
         panel.grid(True)
         add_legend(canvas, styles, [*shown, READ_FLOOR])
 
     title = f"{family.name}: achieved against measured bandwidth"
-    return make_figure(f"{family.name}.bandwidth", title, hardware, (9.6, 4.6), draw)
+    return make_figure((family.name, "bandwidth"), title, hardware, (9.6, 4.6), draw)

@@ -31,7 +31,7 @@ _COLOURS = (
 _MARKERS = "osv^<DPX>"
 _FLOORS = {READ_FLOOR: ("#000000", "--"), EMPTY_LAUNCH: ("#888888", ":")}
 _OTHER_REFERENCE = "#666666", "-."
-_PNG_DPI = 150
+_PNG_DPI = 130
 _STYLE: Any = {
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Verdana"],  # an SVG repeats this list for every label
@@ -47,7 +47,11 @@ _STYLE: Any = {
 
 
 def make_figure(
-    name: str, title: str, context: str, size: tuple[float, float], draw: Callable[[Canvas], None]
+    name: tuple[str, ...],
+    title: str,
+    context: str,
+    size: tuple[float, float],
+    draw: Callable[[Canvas], None],
 ) -> Figure:
     svg, pixels, png = io.BytesIO(), io.BytesIO(), io.BytesIO()
     # "default" sets aside the user's matplotlibrc.
@@ -72,9 +76,13 @@ def _compact(svg: bytes) -> bytes:
     return re.sub(rb" *\n *", b"\n", tags)
 
 
-def _file_stem(name: str) -> str:
+def _file_stem(parts: tuple[str, ...]) -> str:
     """Safe as a path and as a link, and different for different names."""
-    return re.sub(r"[^A-Za-z0-9_.]", lambda odd: f"-{ord(odd[0]):x}-", name)
+    return ".".join(re.sub(r"\W", _hexadecimal, part, flags=re.ASCII) for part in parts)
+
+
+def _hexadecimal(character: re.Match[str]) -> str:
+    return f"-{ord(character[0]):x}-"
 
 
 def label(text: str, width: int, lines: int = 2) -> str:
@@ -106,13 +114,15 @@ def add_legend(canvas: Canvas, styles: Styles, shown: Iterable[str]) -> None:
     names = [name for name in styles if name in present]
     keys = [Line2D([], [], **styles[name]) for name in names]
     columns = int(canvas.get_figwidth() / 1.9)
+    # A kernel that can stop early may beat this floor.
+    names = [f"{name} (whole input)" if name == READ_FLOOR else name for name in names]
     canvas.legend(keys, names, loc="outside lower center", ncols=columns, frameon=False)
 
 
 def mark_log_axis(axis: Axis, decades: int, unit: str = "") -> None:
     """Plain numbers and a grid, at no more than `decades` powers of ten."""
     low, high = axis.get_view_interval()
-    steps = (1.0,) if high / low > 100 else (1, 2, 5) if high / low > 8 else (1, 1.5, 2, 3, 5, 7)
+    steps = (1.0,) if high / low > 200 else (1, 2, 5) if high / low > 8 else (1, 1.5, 2, 3, 5, 7)
     if high / low < 2:
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     else:

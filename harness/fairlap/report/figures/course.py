@@ -46,5 +46,5 @@ def course_figure(
         panels[-1].set_xlabel("commit; the dotted line is the pinned run, and a grey one is a step")
 
     hardware, size = model(history.runs[0]), (11, 2 + 1.7 * timers.ngroups)
-    name = f"{hardware.replace(' ', '_')}.{family.name}.{impl}"
+    name = hardware.replace(" ", "_"), family.name, impl
     return make_figure(name, f"Speedups of {impl}, in geometric mean", hardware, size, draw)

@@ -37,7 +37,7 @@ def heat_map(study: Study, lead: str) -> Figure:
             _draw_grid(panel, study, cells, "RdBu", LogNorm(1 / reach, reach), "×")
 
     size = 3.6 + 2.5 * (1 + len(ratios)), 4.2
-    return make_figure(study.info.name, study.info.title, study.context, size, draw)
+    return make_figure((study.info.name,), study.info.title, study.context, size, draw)
 
 
 def _draw_grid(

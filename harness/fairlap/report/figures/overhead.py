@@ -66,4 +66,6 @@ def overhead_figure(study: Study, overhead: Overhead) -> Figure | None:
 
     title = f"{study.info.title}: time added to {overhead.over}"
     size = 4.4 + 2.2 * len(shapes), 1.6 + 1.9 * len(timers)
-    return make_figure(f"{study.info.name}.overhead", title, study.context, size, draw)
+    return make_figure(
+        (study.info.name, "overhead"), title, f"{study.context}\n{overhead.note}", size, draw
+    )

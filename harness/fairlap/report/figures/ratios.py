@@ -29,9 +29,13 @@ def ratio_figure(family: FamilyInfo, ratios: pd.DataFrame, title: str, hardware:
             panel.axvline(1, color="black", linewidth=0.8)
             reach = min(ratios["low"].min(), 1) / 2, 6 * max(ratios["high"].max(), 1)
             panel.set(title=f"{case}, wall timer", xscale="log", xlim=reach)
-            panel.set(xlabel="its time over the kernel's (log scale)", ylim=(len(ways) - 0.5, -0.5))
+            panel.set(
+                xlabel="time of the row's label ÷ time of the kernel", ylim=(len(ways) - 0.5, -0.5)
+            )
             panel.set_yticks(range(len(ways)), ways)
             mark_log_axis(panel.xaxis, decades=8, unit="×")
         add_legend(canvas, styles, ratios["kernel"])
 
-    return make_figure(f"{family.name}.claim", title, hardware, (11, 4), draw)
+    return make_figure(
+        (family.name, "claim"), f"{title}: {family.name} kernels", hardware, (11, 4), draw
+    )

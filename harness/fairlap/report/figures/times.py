@@ -1,5 +1,7 @@
 """An experiment's times, with a panel a timer: a sweep along a number, or bars."""
 
+from typing import Any
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
@@ -22,6 +24,15 @@ from fairlap.report.study import Study
 MOST_BARRED_CASES = 40
 _WIDEST_LINEAR_RANGE = 80
 _INCHES_A_BAR = 0.125
+_BESIDE: dict[str, Any] = {
+    "xytext": (5, 0),
+    "textcoords": "offset points",
+    "va": "center_baseline",
+    "fontsize": 7,
+    "bbox": {"facecolor": "white", "edgecolor": "none", "pad": 0},  # over a floor's line
+    "in_layout": False,
+    "zorder": 4,
+}
 
 
 def sweep_figure(study: Study, axis: str) -> Figure:
@@ -45,7 +56,7 @@ def sweep_figure(study: Study, axis: str) -> Figure:
         add_legend(canvas, styles, placed["impl"])
 
     size = 4.4 + 2.2 * len(timers), 4.7
-    return make_figure(study.info.name, study.info.title, study.context, size, draw)
+    return make_figure((study.info.name,), study.info.title, study.context, size, draw)
 
 
 def bar_figure(study: Study) -> Figure:
@@ -68,7 +79,7 @@ def bar_figure(study: Study) -> Figure:
 
     bars = max(len(set(times["impl"]) - references), 3) + 1
     size = 4.4 + 2.2 * len(timers), 2.1 + _INCHES_A_BAR * bars * len(cases)
-    return make_figure(study.info.name, study.info.title, study.context, size, draw)
+    return make_figure((study.info.name,), study.info.title, study.context, size, draw)
 
 
 def _panels(canvas: Canvas, timers: list[str], sharey: bool = False) -> list[Axes]:
@@ -104,14 +115,13 @@ def _draw_bars(panel: Axes, times: pd.DataFrame, references: set[str], styles: S
         interval_colour = "#000000" if linear else style["color"]
         panel.hlines(y, rows["ci_low_us"], rows["ci_high_us"], color=interval_colour, linewidth=1)
         for median, high, at in zip(rows["median_us"], rows["ci_high_us"], y, strict=True):
-            beside = {"xytext": (4, 0), "textcoords": "offset points", "va": "center_baseline"}
-            panel.annotate(number(median), (high, at), fontsize=7, **beside)  # type: ignore[arg-type]
+            panel.annotate(number(median), (high, at), **_BESIDE)
 
     least, most = times["ci_low_us"].min(), times["ci_high_us"].max()
     if linear:
         panel.set(xlim=(0, 1.16 * most), xlabel=TIME_LABEL)
         panel.xaxis.grid(True)
     else:
-        room = (most / least) ** 0.2
+        room = (most / least) ** 0.27
         panel.set(xscale="log", xlim=(least / 1.4, most * room), xlabel="time (µs, log scale)")
         mark_log_axis(panel.xaxis, decades=5)
