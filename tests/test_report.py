@@ -86,8 +86,8 @@ def test_the_findings_are_computed_from_the_run(tmp_path):
     findings = report_of(run, tmp_path).split("\n## ")[1]
     assert findings.startswith("Findings")
     for expected in [
-        "| fast | old | cold | 3.00× | 3.00× | 3.00× | 0 of 3 |",
-        "| fast | host | wall | 4.46× | 0.500× | 13.3× | 1 of 3 |",
+        "\n| old | cold | 3.00× | 3.00× | 3.00× | 0 of 3 |",
+        "\n| host | wall | 4.46× | 0.500× | 13.3× | 1 of 3 |",
         "host wins 1 of 3 cases (wall timer), by up to 2.00× in sweep (size=1).",
         "starts to pay at 2 MB of needed input, and wins every larger case",
         "fast takes 1.50× the time of read_floor",

@@ -51,7 +51,9 @@ def _family_findings(
     info = next(impl for impl in family.implementations if impl.name == lead)
     yield Heading(f"{family.name}: {lead}")
     yield Paragraph(info.summary)
-    yield tables.summary(family, own, f"Speedups of {lead}")
+    table = tables.summary(family, own, f"Speedups of {lead}")
+    # Without the column that repeats its name, the means fit a narrow screen.
+    yield replace(table, header=table.header[1:], rows=[row[1:] for row in table.rows], labels=2)
     sentences = list(_losses(lead, own))
     if info.device == "cuda":
         sentences += [*_break_evens(family, own), *_floor(lead, whole_reads(times))]

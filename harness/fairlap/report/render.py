@@ -13,7 +13,7 @@ from fairlap.report.blocks import Figure, Section
 _MARKUP = re.compile(
     r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|:(?=//)|(?<=www)\.", re.IGNORECASE
 )
-_MENTION_OR_EMOJI = re.compile(r"@|:(?=[a-z]\w*:)")  # which GitHub finds despite a backslash
+_MENTION_OR_EMOJI = re.compile(r"@(?=\w)|:(?=[a-z]\w*:)")  # which GitHub finds despite a backslash
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?=\s|$)")
 
 
