@@ -2,9 +2,9 @@
 
 import torch
 
-from fairlap.analysis import findings
 from fairlap.family import Implementation, Inputs
 from fairlap.launch import Launch
+from fairlap.results import records
 from fairlap.timing.device import DEVICE_LIBRARY, empty_launch, streaming_read
 
 
@@ -16,7 +16,7 @@ def _prepare_read(inputs: Inputs) -> Launch:
 
 
 EMPTY_LAUNCH = Implementation(
-    name=findings.EMPTY_LAUNCH,
+    name=records.EMPTY_LAUNCH,
     summary="A kernel that does nothing: the least that any launch costs.",
     prepare=lambda inputs: empty_launch(inputs.device),
     device="cuda",
@@ -25,7 +25,7 @@ EMPTY_LAUNCH = Implementation(
 )
 
 READ_FLOOR = Implementation(
-    name=findings.READ_FLOOR,
+    name=records.READ_FLOOR,
     summary="A streaming read of as many bytes as the valid input holds.",
     prepare=_prepare_read,
     device="cuda",

@@ -12,7 +12,7 @@ _NOISY_WIDTH = {"cold": 0.1, "warm": 0.1, "wall": 0.5}  # of an interval, over i
 
 
 def has_failures(run: Run) -> bool:
-    return any(one.status in ("wrong", "error") for case in run.cases for one in case.measurements)
+    return any(one.is_broken for case in run.cases for one in case.measurements)
 
 
 def is_disturbed(case: CaseRecord) -> bool:

@@ -145,7 +145,7 @@ def _gaps(
         was = old.measurement.status if old else None
         now = series.measurement if series else None
         place = key.experiment, key.case, key.impl
-        if now and now.status in ("wrong", "error"):
+        if now and now.is_broken:
             yield Gap("still wrong" if was == now.status else "newly wrong", *place, now.reason)
         elif now and now.status == "ok":
             if was != "ok":

@@ -7,7 +7,6 @@ import pandas as pd
 from fairlap.analysis.tables import fair_pairs
 from fairlap.results.records import FamilyInfo
 
-READ_FLOOR, EMPTY_LAUNCH = "read_floor", "empty_launch"
 _WHOLE_INPUT = 0.9  # the share of its input that a case must need, to have a bandwidth
 
 

@@ -108,7 +108,6 @@ def _follow(runs: Sequence[Run], pinned: int) -> History:
             if (rest := change(track, start, stop, track.stepped_by(start, stop))).direction > 0:
                 drifts.append((track.key, start, stop, rest.ratio))
     drifts += _trends([track for track in tracks.values() if track.gated], pinned)
-    latest = [one.status for case in runs[-1].cases for one in case.measurements]
     return History(
         runs=headers,
         pinned=pinned,
@@ -116,7 +115,7 @@ def _follow(runs: Sequence[Run], pinned: int) -> History:
         steps=_group(steps),
         drifts=_group(drifts),
         standing=_group(standing),
-        broken=latest.count("wrong") + latest.count("error"),
+        broken=sum(one.is_broken for case in runs[-1].cases for one in case.measurements),
         unmatched=sum(one.gated and min(one.timings) == len(runs) - 1 for one in tracks.values()),
     )
 

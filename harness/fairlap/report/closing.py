@@ -80,7 +80,7 @@ def _provenance(run: Run) -> Section:
 
 
 def _reproduction(header: Header) -> Iterator[Block]:
-    settings, commit = header.settings, header.provenance.commit or ""
+    settings, commit = header.settings, header.provenance.commit_id
     words = ["fairlap", "run", *settings.experiments, "--report"]
     if header.provenance.gpu:
         words.append("--require-gpu")
@@ -89,9 +89,9 @@ def _reproduction(header: Header) -> Iterator[Block]:
     options = [("only", ",".join(settings.only)), ("seed", str(settings.seed or ""))]
     options += [*((file.kind, file.name) for file in settings.data), ("note", settings.note)]
     words += [word for flag, value in options if value for word in (f"--{flag}", value)]
-    checkout = [shlex.join(["git", "checkout", commit.removesuffix("-dirty")])] if commit else []
+    checkout = [shlex.join(["git", "checkout", commit])] if commit else []
     yield Code("\n".join([*checkout, shlex.join(words)]))
-    if commit.endswith("-dirty"):
+    if header.provenance.is_dirty:
         yield Paragraph("The checkout had changes that are not in that commit.")
     if settings.data or any("." in name for name in settings.experiments):
         yield Paragraph("The files that it names are not stored with the run.")

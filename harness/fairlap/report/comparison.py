@@ -28,10 +28,8 @@ def comparison_section(comparison: Comparison, *, everything: bool = False) -> S
 
 
 def describe_run(header: Header) -> str:
-    commit = header.provenance.commit
-    if not commit:
-        return header.provenance.started
-    return commit.removesuffix("-dirty")[:10] + "-dirty" * commit.endswith("-dirty")
+    made = header.provenance
+    return made.commit_id[:10] + "-dirty" * made.is_dirty if made.commit else made.started
 
 
 def _verdict(comparison: Comparison) -> str:

@@ -7,14 +7,14 @@ from dataclasses import replace
 import pandas as pd
 
 from fairlap.analysis.caveats import gaps
-from fairlap.analysis.findings import EMPTY_LAUNCH, READ_FLOOR, break_even, lead_of, whole_reads
+from fairlap.analysis.findings import break_even, lead_of, whole_reads
 from fairlap.analysis.tables import distinct
 from fairlap.report import tables
 from fairlap.report.blocks import Block, Bullets, Heading, Paragraph, Section
 from fairlap.report.figures.bandwidth import bandwidth_figure
 from fairlap.report.numbers import byte_size, count, number, ratio_range
 from fairlap.report.study import hardware
-from fairlap.results.records import FamilyInfo, Run
+from fairlap.results.records import EMPTY_LAUNCH, READ_FLOOR, FamilyInfo, Run
 
 _LEAST_BANDWIDTH_BYTES = 100_000
 

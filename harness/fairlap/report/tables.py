@@ -1,16 +1,16 @@
 """Data frames -> tables of text."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import pandas as pd
 
 from fairlap.analysis.tables import fair_pairs, summarise
 from fairlap.report.blocks import Table
 from fairlap.report.numbers import number, with_interval
-from fairlap.results.records import FamilyInfo
+from fairlap.results.records import FamilyInfo, TimerName
 
-TIMERS = ("cold", "warm", "wall")
+TIMERS: tuple[str, ...] = get_args(TimerName)
 _LAUNCHES = "launches"
 _ABSENT = "–"
 

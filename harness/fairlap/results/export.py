@@ -53,10 +53,9 @@ def to_pytest_benchmark(run: Run) -> str:
                     "stats": _statistics(np.array(seconds)),
                 }
             )
-    commit = made.commit or "unversioned"
     document = {
         "machine_info": {"node": model(run.header), "cpu": {"brand_raw": made.cpu.model}},
-        "commit_info": {"id": commit.removesuffix("-dirty"), "dirty": commit.endswith("-dirty")},
+        "commit_info": {"id": made.commit_id or "unversioned", "dirty": made.is_dirty},
         "benchmarks": benchmarks,
         "datetime": made.started,
         "version": _PYTEST_BENCHMARK_VERSION,

@@ -5,6 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 FORMAT_VERSION = 1
+# The references that the analysis knows by name.
+READ_FLOOR, EMPTY_LAUNCH = "read_floor", "empty_launch"
 
 Status = Literal["ok", "wrong", "skipped", "error"]
 StopReason = Literal["interval width", "time budget", "round limit"]
@@ -43,6 +45,15 @@ class Provenance(Struct, kw_only=True):
     cccl: str | None
     commit: str | None  # ends in "-dirty" where the checkout had changes
     kernel_sha256: dict[str, str]
+
+    @property
+    def commit_id(self) -> str:
+        """Empty where it is unknown."""
+        return (self.commit or "").removesuffix("-dirty")
+
+    @property
+    def is_dirty(self) -> bool:
+        return (self.commit or "").endswith("-dirty")
 
 
 class Sampling(Struct, kw_only=True, frozen=True):
@@ -132,6 +143,10 @@ class Measurement(Struct, kw_only=True, omit_defaults=True):
             raise ValueError("a time has no samples")
         if any(min(samples) <= 0 for samples in self.rounds):
             raise ValueError("a time is not positive")
+
+    @property
+    def is_broken(self) -> bool:
+        return self.status in ("wrong", "error")
 
 
 class Telemetry(Struct, kw_only=True):

@@ -3,10 +3,9 @@
 import pandas as pd
 from matplotlib.ticker import EngFormatter, NullLocator
 
-from fairlap.analysis.findings import READ_FLOOR
 from fairlap.report.blocks import Figure
 from fairlap.report.figures.canvas import Canvas, add_legend, make_figure, styles_of
-from fairlap.results.records import FamilyInfo
+from fairlap.results.records import READ_FLOOR, FamilyInfo
 
 
 def bandwidth_figure(

@@ -1,12 +1,13 @@
 """What every figure shares: its look, its heading, its colours and its two files."""
 
 import io
+import math
 import re
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from itertools import cycle
-from typing import Any
+from typing import Any, TypeVar
 
 import matplotlib.figure
 import matplotlib.style
@@ -15,10 +16,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 from PIL import Image
 
-from fairlap.analysis.findings import EMPTY_LAUNCH, READ_FLOOR
 from fairlap.report.blocks import Figure
-from fairlap.results.records import FamilyInfo
+from fairlap.results.records import EMPTY_LAUNCH, READ_FLOOR, FamilyInfo
 
+T = TypeVar("T", bound=float)
 Canvas = matplotlib.figure.Figure
 Styles = Mapping[str, Mapping[str, Any]]
 
@@ -117,6 +118,11 @@ def add_legend(canvas: Canvas, styles: Styles, shown: Iterable[str]) -> None:
     # A kernel that can stop early may beat this floor.
     names = [f"{name} (whole input)" if name == READ_FLOOR else name for name in names]
     canvas.legend(keys, names, loc="outside lower center", ncols=columns, frameon=False)
+
+
+def spaced_ticks(places: Iterable[T], most: int = 6) -> list[T]:
+    ordered = sorted(set(places))
+    return ordered[:: math.ceil(len(ordered) / most)]
 
 
 def mark_log_axis(axis: Axis, decades: int, unit: str = "") -> None:

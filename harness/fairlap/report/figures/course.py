@@ -6,7 +6,14 @@ from matplotlib.lines import Line2D
 from fairlap.analysis.history import History
 from fairlap.analysis.series import model
 from fairlap.report.blocks import Figure
-from fairlap.report.figures.canvas import Canvas, label, make_figure, mark_log_axis, styles_of
+from fairlap.report.figures.canvas import (
+    Canvas,
+    label,
+    make_figure,
+    mark_log_axis,
+    spaced_ticks,
+    styles_of,
+)
 from fairlap.report.numbers import number
 from fairlap.results.records import FamilyInfo
 
@@ -20,7 +27,7 @@ def course_figure(
     styles, timers = styles_of(family), speedups.groupby("timer", sort=False)
     involved = {impl, *speedups["baseline"]}
     steps = {step.stop for step in history.steps if step.impl in involved}
-    ticks = range(0, len(names), -(-len(names) // _MOST_TICKS))
+    ticks = spaced_ticks(range(len(names)), _MOST_TICKS)
 
     def draw(canvas: Canvas) -> None:
         panels = canvas.subplots(timers.ngroups, 1, squeeze=False, sharex=True)[:, 0]

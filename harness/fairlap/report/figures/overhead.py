@@ -9,6 +9,7 @@ from fairlap.report.figures.canvas import (
     axis_label,
     label,
     make_figure,
+    spaced_ticks,
     styles_of,
 )
 from fairlap.report.study import Study
@@ -55,9 +56,7 @@ def overhead_figure(study: Study, overhead: Overhead) -> Figure | None:
                     high = rows["ci_high_us"] - rows["ci_low_us_0"]
                     panel.fill_between(rows["x"], low, high, color=style["color"], alpha=0.2, lw=0)
                 panel.axhline(0, **{**styles[overhead.over], "marker": "none"})
-                panel.set_xticks(
-                    sorted(set(places.values()))[:: -(-len(set(places.values())) // 6)]
-                )
+                panel.set_xticks(spaced_ticks(places.values()))
                 panel.yaxis.grid(True)
         for top, bottom, shape in zip(grid[0], grid[-1], shapes, strict=True):
             top.set_title(label(shape, 36))

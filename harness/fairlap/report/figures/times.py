@@ -16,6 +16,7 @@ from fairlap.report.figures.canvas import (
     label,
     make_figure,
     mark_log_axis,
+    spaced_ticks,
     styles_of,
 )
 from fairlap.report.numbers import number
@@ -38,7 +39,7 @@ _BESIDE: dict[str, Any] = {
 def sweep_figure(study: Study, axis: str) -> Figure:
     timers, styles = study.timers, styles_of(study.family)
     places = study.values(axis)
-    ticks = sorted(places.values())[:: -(-len(places) // 6)]
+    ticks = spaced_ticks(places.values())
     placed = study.timed.assign(x=study.timed["case"].map(places)).sort_values("x", kind="stable")
 
     def draw(canvas: Canvas) -> None:
