@@ -1,11 +1,12 @@
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 
 from fairlap.timing.device import why_no_gpu
-from fakes import FakeTimer
+from fakes import FakeTimer, InProcess
 
 
 def pytest_addoption(parser):
@@ -50,10 +51,12 @@ def cli(monkeypatch, capsys, tmp_path):
     from fairlap.cli import main
 
     monkeypatch.chdir(tmp_path)
+    for user in ("supervisor", "check.report"):
+        monkeypatch.setattr(f"fairlap.{user}.Isolated", InProcess)
 
     def run(*arguments):
         monkeypatch.setattr("sys.argv", ["fairlap", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stopped:
+        with mock.patch.dict(os.environ), pytest.raises(SystemExit) as stopped:
             main()
         return stopped.value.code or 0, *capsys.readouterr()
 

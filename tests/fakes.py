@@ -5,6 +5,7 @@ import torch
 
 from fairlap.experiment import Experiment
 from fairlap.family import Case, Family, Implementation, Workload, equal_to
+from fairlap.isolation import unguarded
 from fairlap.timing.timers import Sample
 
 
@@ -18,7 +19,8 @@ class FakeTimer:
 
         def sample():
             instance.reset()
-            return Sample(instance.launch() or 10.0)
+            claimed = instance.launch()
+            return Sample(claimed if isinstance(claimed, int | float) else 10.0)
 
         return sample
 
@@ -73,3 +75,16 @@ def doubling_experiment(*implementations, baselines=(), sizes=(4,), title="Doubl
         swept=("size",) if len(sizes) > 1 else (),
         implementations=tuple(impl.name for impl in implementations),
     )
+
+
+class InProcess:
+    """Stands in for Isolated, so that a test's patches reach what it would put in a child."""
+
+    def __init__(self, make, request):
+        self._served = make(request, unguarded)
+
+    def call(self, method, *arguments, limit_s=None):
+        return getattr(self._served, method)(*arguments)
+
+    def close(self):
+        pass

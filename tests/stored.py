@@ -3,7 +3,7 @@
 import numpy as np
 
 from fairlap.results import records
-from fairlap.results.folder import RunWriter
+from fairlap.results.folder import write_run
 from fairlap.timing.sampling import FULL
 
 # name: (µs, device, role)
@@ -70,9 +70,7 @@ def void(case, impl, status, missing=""):
 
 
 def save(run, folder):
-    writer = RunWriter(folder, run.header)
-    for case in run.cases:
-        writer.append(case)
+    write_run(run, folder)
     return folder
 
 

@@ -70,7 +70,7 @@ def test_export(cli):
 
 def test_a_wrong_result_exits_1_and_still_reports(cli, monkeypatch):
     experiment = doubling_experiment(doubler("bad", then=lambda inputs: inputs["y"].zero_()))
-    monkeypatch.setattr("fairlap.experiment.load_experiments", lambda *_: [experiment])
+    monkeypatch.setattr("fairlap.plan.load_experiments", lambda *_: [experiment])
     code, out, _ = cli("run", "--out", "run", "--report")
     assert code == 1
     assert "WRONG" in out and "WRONG" in Path("reports/run/report.md").read_text()
@@ -99,6 +99,10 @@ def test_runs_without_a_name_get_a_folder_each(cli):
         ("run --require-gpu", "--require-gpu: no GPU"),
         ("run --trace absent.jsonl", "absent.jsonl: No such file"),
         ("run --trace /dev/null", "Give a regular file"),
+        ("run --shard 0/4", "1 <= I <= N"),
+        ("run --resume", "--resume needs the run's folder"),
+        ("run --plugin absent.py", "absent.py: No such file"),
+        ("run --data trase=t.jsonl", "Did you mean 'trace'"),
         ("report absent", "absent has no run.json"),
         ("export absent --format xml", "xml"),
     ],

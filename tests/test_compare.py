@@ -78,6 +78,7 @@ def test_a_speedup_that_moved_says_which_side_moved_it(scale, cause, failed):
         ("error", "", 1, "1 case newly wrong"),
         ("skipped", "gpu", 1, "1 case missing"),
         ("skipped", "support", 1, "1 case missing"),
+        ("skipped", "build", 1, "1 case missing"),
         ("skipped", "trace", 0, "not compared"),
         ("skipped", "peer", 0, "not compared"),
     ],
@@ -87,6 +88,16 @@ def test_a_time_that_the_new_run_lacks(gate, status, missing, code, outcome):
     void(new.cases[1], "fast", status, missing)
     found, text = gate(make_run(), new)
     assert found == code and outcome in text and "size=2" in text
+
+
+def test_an_optional_implementation_may_be_absent(gate):
+    base, new = make_run(), make_run(seed=1)
+    for case in new.cases:
+        case.measurements = [one for one in case.measurements if one.impl != "old"]
+    for impl in base.header.families[0].implementations:
+        impl.optional = impl.name == "old"
+    code, text = gate(base, new)
+    assert code == 0 and "not compared" in text
 
 
 def test_what_was_wrong_before_or_is_new_passes(gate):

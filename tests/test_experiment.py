@@ -108,3 +108,65 @@ def test_an_overhead_names_a_swept_axis_and_an_implementation(tmp_path, overhead
     (tmp_path / "e.toml").write_text(text)
     with pytest.raises(FairlapError, match=f"overhead: .*{message}"):
         load_experiments([str(tmp_path / "e.toml")], FAMILIES)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'FAMILY = "NGram"\n[Axes]\nBatch = 2\nSEQ_LEN = 131072\nHit = " None "',
+        *(
+            f'family = "ngram"\n[axes]\nbatch = [2.0]\nseq_len = {size}\nhit = ["none"]'
+            for size in ('"128K"', '"128k"', '"128 Ki"', '"0.125M"', '"131072"', "131_072")
+        ),
+    ],
+)
+def test_another_spelling_gives_the_same_cases(load, text):
+    clean = load('family = "ngram"\n[axes]\nbatch = 2\nseq_len = 131072\nhit = "none"')
+    assert load(text) == clean
+
+
+def test_names_in_another_case_are_found(load):
+    assert load('implementations = "CPU_Serial"\n' + GOOD).implementations == ("cpu_serial",)
+    assert load_experiments(["NGRAM_Batch"], FAMILIES)[0].name == "ngram_batch"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (GOOD + "Batch = 3", "batch is given twice"),
+        (GOOD + 'drafts = "1,024"', "ambiguous"),
+        (GOOD + 'drafts = "1KB"', "is bytes"),
+        (GOOD + 'drafts = "0.1K"', "bad value"),
+        (GOOD + "drafts = 1K", "line 6.*needs quotes"),
+        (GOOD + "drafts = " + "[" * 9999, "not valid TOML"),
+        (GOOD + "[[cases]]\n" * 10_001, "over the limit"),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_an_unclear_spelling_is_named(load, text, message):
+    with pytest.raises(FairlapError, match=message):
+        load(text)
+
+
+def test_an_override_reaches_each_family_that_has_the_axis():
+    overrides = ["Batch=1, 1K", "k=[8]", "sorted=True"]
+    text, padding = load_experiments(["ngram_text", "topk_padding"], FAMILIES, overrides)
+    assert {case.axes.batch for case in text.cases} == {1, 1024} and len(text.cases) == 12
+    assert {(case.axes.k, case.axes.sorted) for case in padding.cases} == {(8, True)}
+    assert load_experiments(["topk_padding"], FAMILIES, ["k=8"])[0].overhead
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["batch"], "write AXIS=VALUE"),
+        (["bach=1"], "Did you mean 'batch'"),
+        (["batch=1", "batch=2"], "given twice"),
+        (["batch=0"], "with --set: axis batch: bad value"),
+        (["seq_len=131,072"], "ambiguous"),
+        ([f"threshold={','.join(map(str, range(1, 1500)))}"], "14,990 cases, over the limit"),
+    ],
+)
+def test_a_bad_override_is_named(overrides, message):
+    with pytest.raises(FairlapError, match=message):
+        load_experiments(["ngram_batch", "ngram_seq_len"], FAMILIES, overrides)

@@ -1,5 +1,6 @@
 """The errors that fairlap raises on purpose."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -14,6 +15,16 @@ class Skipped(Exception):
     def __init__(self, reason: str, *, missing: str) -> None:
         super().__init__(reason)
         self.missing = missing  # what it lacks, as one word: "gpu", "trace"
+
+
+def one_line(error: BaseException) -> str:
+    """For a stored run, which holds no path."""
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {without_folders(first_line)}"
+
+
+def without_folders(text: str) -> str:
+    return re.sub(r"(?<![\w.:/])/(?:[^/\n:'\"]*[^/\s:'\"]/)+", "", text)
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> str:

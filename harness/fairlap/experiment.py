@@ -1,5 +1,6 @@
 """An experiment file -> validated cases."""
 
+import hashlib
 import itertools
 import math
 import tomllib
@@ -15,11 +16,13 @@ from fairlap.family import Case, Data, Family
 from fairlap.files import read_text
 from fairlap.paths import EXPERIMENTS
 from fairlap.results.records import Overhead
+from fairlap.spelling import as_list, as_type, find, resolve, respelt
 
 MAX_CASES = 10_000
 MAX_FILE_BYTES = 1 << 20
 
 Families = Mapping[str, Family[Any]]
+Grid = dict[str, list[Any]]  # axis -> values
 
 
 @dataclass(frozen=True)
@@ -38,13 +41,17 @@ class Experiment:
         axes = dict.fromkeys((*self.swept, *self.family.axes.__struct_fields__))
         return replace(self, cases=cases, swept=_varying(axes, [case.axes for case in cases]))
 
+    def sha256(self) -> str:
+        """Of what it measures. A case's name leaves out the axes that are fixed."""
+        return hashlib.sha256(repr((self.cases, self.implementations)).encode()).hexdigest()
+
 
 class _File(msgspec.Struct):
     family: str
     title: str = ""
     description: str = ""
     implementations: str | list[str] | None = None
-    overhead: Overhead | None = None
+    overhead: dict[str, Any] | None = None
     axes: dict[str, Any] = {}
     cases: list[dict[str, Any]] = []  # each adds to `axes`, for shapes that are not a product
 
@@ -53,46 +60,103 @@ def shipped() -> dict[str, Path]:
     return {path.stem: path for path in sorted(EXPERIMENTS.glob("*.toml"))}
 
 
-def load_experiments(names: Sequence[str], families: Families) -> list[Experiment]:
-    """Each name is a shipped experiment or a TOML path. No names means every shipped one."""
-    paths: dict[str, Path] = {}
-    for name in names or shipped():
-        path = shipped().get(name, Path(name))
-        if not path.suffix and not path.is_file():
-            raise FairlapError(f"{unknown('experiment', name, shipped())} Or give a TOML path.")
-        if paths.setdefault(path.stem, path).resolve() != path.resolve():
-            raise FairlapError(f"{paths[path.stem]} and {path} have one name. Rename either.")
-    return [load_experiment(path, families) for path in paths.values()]
+def load_experiments(
+    names: Sequence[str], families: Families, overrides: Sequence[str] = ()
+) -> list[Experiment]:
+    """Each name is a known experiment or a TOML path. No names means every known one.
+
+    An override, such as "batch=1,64", applies to each experiment whose family has that axis.
+    """
+    own = {
+        name: {"family": family.name, **table}
+        for family in families.values()
+        for name, table in family.experiments.items()
+    }
+    known: dict[str, Path | dict[str, Any]] = {**shipped(), **own}
+    sources: dict[str, Path | dict[str, Any]] = {}
+    for given in names or known:
+        path, name = Path(given), find(given, known)
+        if not name and not path.suffix and not path.is_file():
+            raise FairlapError(f"{unknown('experiment', given, known)} Or give a TOML path.")
+        source = known[name] if name else path
+        first = sources.setdefault(name or path.stem, source)
+        if first != source and not (isinstance(first, Path) and first.resolve() == path.resolve()):
+            raise FairlapError(f"two experiments have one name, {path.stem}. Rename the file.")
+
+    values = _parse_overrides(overrides)
+    experiments: list[Experiment] = []
+    for name, source in sources.items():
+        experiments.append(_load(name, source, families, values))
+        refuse_too_many(sum(len(experiment.cases) for experiment in experiments))
+    axes = dict.fromkeys(axis for one in experiments for axis in one.family.axes.__struct_fields__)
+    for axis in values:
+        resolve("axis for --set", axis, axes)
+    return experiments
 
 
 def load_experiment(path: Path, families: Families) -> Experiment:
+    return _load(path.stem, path, families, {})
+
+
+def refuse_too_many(cases: int) -> None:
+    if cases > MAX_CASES:
+        raise FairlapError(f"{cases:,} cases, over the limit of {MAX_CASES:,}. Sweep fewer values.")
+
+
+def _parse_overrides(overrides: Sequence[str]) -> Grid:
+    grid: Grid = {}
+    for override in overrides:
+        axis, _, text = (part.strip() for part in override.partition("="))
+        values = [one for value in text.strip("[]").split(",") if (one := value.strip(" \"'"))]
+        if not axis or not values:
+            raise FairlapError(f"--set {override}: write AXIS=VALUE,..., such as batch=1,64.")
+        if find(axis, grid):
+            raise FairlapError(f"--set {axis} is given twice. Put its values in one list.")
+        grid[axis] = values
+    return grid
+
+
+def _load(
+    name: str, source: Path | dict[str, Any], families: Families, overrides: Grid
+) -> Experiment:
+    table = _read_toml(source) if isinstance(source, Path) else source
+    try:
+        return _parse(name, table, families, overrides)
+    except (FairlapError, msgspec.ValidationError) as error:
+        place = source if isinstance(source, Path) and source != shipped().get(name) else name
+        changed = " with --set" if overrides else ""
+        raise FairlapError(f"{place}{changed}: {str(error).replace('$.', '')}") from None
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
     text = read_text(path, MAX_FILE_BYTES)
     try:
-        return _parse(path.stem, tomllib.loads(text), families)
-    except tomllib.TOMLDecodeError as error:
-        raise FairlapError(f"{path}: not valid TOML: {error}") from None
-    except (FairlapError, msgspec.ValidationError) as error:
-        raise FairlapError(f"{path}: {str(error).replace('$.', '')}") from None
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FairlapError(
+            f'{path}: not valid TOML: {error}. Text, and a size such as "128K", needs quotes.'
+        ) from None
 
 
-def _parse(name: str, table: dict[str, Any], families: Families) -> Experiment:
+def _parse(name: str, table: dict[str, Any], families: Families, overrides: Grid) -> Experiment:
+    table = respelt(table, _File.__struct_fields__)
     for key in table:
-        if key not in _File.__struct_fields__:
-            raise FairlapError(unknown("key", key, _File.__struct_fields__))
+        resolve("key", key, _File.__struct_fields__)
     if "family" not in table:
         choices = " or ".join(f'family = "{name}"' for name in families)
         raise FairlapError(f"no family. Begin the file with {choices}.")
     if isinstance(table.get("cases"), dict):
         raise FairlapError("[cases] needs double brackets. Write [[cases]].")
     file = msgspec.convert(table, _File)
-    if file.family not in families:
-        raise FairlapError(unknown("family", file.family, families))
-    family = families[file.family]
+    family = families[resolve("family", file.family, families)]
 
-    grids = [_grid(family, file.axes | extra) for extra in file.cases or [{}]]
-    count = sum(math.prod(map(len, grid.values())) for grid in grids)
-    if count > MAX_CASES:
-        raise FairlapError(f"{count:,} cases, over the limit of {MAX_CASES:,}. Sweep fewer values.")
+    axes = family.axes.__struct_fields__
+    overrides = {key: values for key, values in respelt(overrides, axes).items() if key in axes}
+    refuse_too_many(len(file.cases))
+    shared = respelt(file.axes, axes)
+    tables = [shared | respelt(extra, axes) | overrides for extra in file.cases or [{}]]
+    refuse_too_many(sum(math.prod(len(as_list(v)) or 1 for v in one.values()) for one in tables))
+    grids = [_grid(family, one) for one in tables]
     points = [
         _point(family, dict(zip(grid, values, strict=True)))
         for grid in grids
@@ -104,16 +168,12 @@ def _parse(name: str, table: dict[str, Any], families: Families) -> Experiment:
     cases: dict[str, Case] = {}
     for point in points:
         label = _label({axis: getattr(point, axis) for axis in swept or given})
-        if label in cases:
+        # An override can make one case of several.
+        if label in cases and not overrides:
             raise FairlapError(f"the case {label} appears twice. Remove one.")
         cases[label] = Case(label, point)
     implementations = _implementations(family, file.implementations)
-    if file.overhead and file.overhead.axis not in swept:
-        raise FairlapError(f"overhead: {unknown('swept axis', file.overhead.axis, swept)}")
-    if file.overhead and file.overhead.over not in implementations:
-        raise FairlapError(
-            f"overhead: {unknown('implementation', file.overhead.over, implementations)}"
-        )
+    overhead = _overhead(file.overhead, [*swept, *overrides], implementations)
     return Experiment(
         name=name,
         title=file.title or name,
@@ -122,7 +182,7 @@ def _parse(name: str, table: dict[str, Any], families: Families) -> Experiment:
         cases=tuple(cases.values()),
         swept=swept,
         implementations=implementations,
-        overhead=file.overhead,
+        overhead=overhead if overhead and overhead.axis in swept else None,
     )
 
 
@@ -130,31 +190,20 @@ def _varying(axes: Iterable[str], points: Sequence[Any]) -> tuple[str, ...]:
     return tuple(axis for axis in axes if len({getattr(point, axis) for point in points}) > 1)
 
 
-def _grid(family: Family[Any], table: dict[str, Any]) -> dict[str, list[Any]]:
+def _grid(family: Family[Any], table: dict[str, Any]) -> Grid:
     types = {field.name: field.type for field in msgspec.structs.fields(family.axes)}
     grid = {}
     for axis, given in table.items():
-        if axis in _File.__struct_fields__:
+        if axis not in types and find(axis, _File.__struct_fields__):
             raise FairlapError(f"{axis} is not an axis. Move it above the file's first [table].")
-        if axis not in types:
-            raise FairlapError(unknown("axis", axis, types))
-        grid[axis] = given if isinstance(given, list) else [given]
-        if not grid[axis]:
+        annotation = types[resolve("axis", axis, types)]
+        if given == []:
             raise FairlapError(f"axis {axis} is an empty list. Give it a value.")
-        for value in grid[axis]:
-            _check_value(axis, value, types[axis])
+        try:
+            grid[axis] = [as_type(value, annotation) for value in as_list(given)]
+        except FairlapError as error:
+            raise FairlapError(f"axis {axis}: {error}") from None
     return grid
-
-
-def _check_value(axis: str, value: Any, annotation: Any) -> None:
-    try:
-        msgspec.convert(value, annotation)
-    except msgspec.ValidationError as error:
-        kind = msgspec.inspect.type_info(annotation)
-        for one in kind.types if isinstance(kind, msgspec.inspect.UnionType) else [kind]:
-            if isinstance(one, msgspec.inspect.LiteralType):
-                raise FairlapError(f"axis {axis}: {unknown('value', value, one.values)}") from None
-        raise FairlapError(f"axis {axis}: bad value {value!r}. {error}.") from None
 
 
 def _point(family: Family[Any], values: dict[str, Any]) -> Any:
@@ -174,12 +223,21 @@ def _label(values: Mapping[str, Any]) -> str:
 
 def _implementations(family: Family[Any], named: str | list[str] | None) -> tuple[str, ...]:
     if named is None:
-        return tuple(impl.name for impl in family.implementations if not impl.on_request)
-    names = [named] if isinstance(named, str) else named
-    if not names:
+        return tuple(impl.name for impl in family.implementations if impl.runs_by_default)
+    if named == []:
         raise FairlapError("implementations is an empty list. Name some, or remove the key.")
     known = [impl.name for impl in family.implementations]
-    for name in names:
-        if name not in known:
-            raise FairlapError(unknown("implementation", name, known))
-    return tuple(names)
+    return tuple(resolve("implementation", name, known) for name in as_list(named))
+
+
+def _overhead(
+    table: dict[str, Any] | None, swept: Sequence[str], implementations: Sequence[str]
+) -> Overhead | None:
+    if table is None:
+        return None
+    try:
+        given = msgspec.convert(respelt(table, Overhead.__struct_fields__), Overhead)
+        axis = resolve("swept axis", given.axis, swept)
+        return Overhead(axis, resolve("implementation", given.over, implementations), given.note)
+    except (FairlapError, msgspec.ValidationError) as error:
+        raise FairlapError(f"overhead: {error}") from None

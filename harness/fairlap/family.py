@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
+import numpy as np
 import torch
 
+from fairlap.errors import unknown
 from fairlap.jit import Library
 from fairlap.launch import Launch
 from fairlap.results.records import TimerName
@@ -54,6 +56,16 @@ class Implementation:
     reference: bool = False  # does not do the whole job, so it is in no speedup
     peer: bool = False  # another project's code: compared, but it never fails the gate
     on_request: bool = False  # runs only where an experiment or --only names it
+    # For one that only some machines have. Where it is false, it is as if `on_request`.
+    runs_if: Callable[[], bool] | None = None
+
+    def __post_init__(self) -> None:
+        if self.device not in ("cpu", "cuda"):
+            raise ValueError(unknown("device", self.device, ("cpu", "cuda")))
+
+    @property
+    def runs_by_default(self) -> bool:
+        return not self.on_request and (self.runs_if is None or self.runs_if())
 
     @property
     def timers(self) -> tuple[TimerName, ...]:
@@ -65,6 +77,16 @@ class Implementation:
 class Case:
     name: str
     axes: Any  # of the family's `axes` type
+
+
+@dataclass(frozen=True)
+class Trial:
+    """An input for `fairlap check`."""
+
+    workload: Callable[[], Workload]
+    # Simpler inputs, the boldest cut first. The first that still fails is cut down in its turn.
+    smaller: Callable[[], Iterable["Trial"]] = tuple
+    axes: Any = None  # if given, the implementation's libraries for them are built beforehand
 
 
 @dataclass(frozen=True)
@@ -81,14 +103,20 @@ class Family(Generic[AxesT]):
     summary: str
     axes: type[AxesT]  # its fields are the axes, and its types validate experiments
     generate: Callable[[AxesT, int, Data], Workload]  # with a seed; Skipped for want of a file
-    footprint: Callable[[AxesT], int]  # the bytes of a workload's tensors, without making them
+    # The bytes of a workload's tensors, without making them, so that a run can refuse in time.
+    footprint: Callable[[AxesT], int] = lambda axes: 0
     implementations: tuple[Implementation, ...]
     # Weakest first: a baseline is itself compared only with those before it.
-    baselines: tuple[str, ...]
+    baselines: tuple[str, ...] = ()
     data_kinds: Mapping[str, DataKind[AxesT]] = field(default_factory=dict)
     # For cases whose number or shape depends on the user's files.
     expand: Callable[[Case, Data], Iterable[Case]] = lambda case, data: (case,)
     units: Mapping[str, str] = field(default_factory=dict)  # of axes
+    # By name, each with the keys of an experiment file but `family`.
+    experiments: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # For `fairlap check`. A family with neither is checked on its experiments' cases.
+    edge_cases: Callable[[], Mapping[str, Trial]] = dict
+    random_case: Callable[[np.random.Generator], Trial] | None = None
 
     def __post_init__(self) -> None:
         doing_the_job = {impl.name for impl in self.implementations if not impl.reference}

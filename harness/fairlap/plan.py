@@ -1,18 +1,25 @@
 """Turns a request into a plan, refusing what cannot be done before anything is allocated."""
 
 import hashlib
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fairlap.errors import FairlapError, unknown
-from fairlap.experiment import Experiment
-from fairlap.family import Data, Family, Implementation
+import msgspec
+
+from fairlap.errors import FairlapError
+from fairlap.experiment import Experiment, load_experiments, refuse_too_many
+from fairlap.family import Case, Data, Family, Implementation
 from fairlap.jit import Library
+from fairlap.jit.cccl import chosen_cccl, own_tree
 from fairlap.memory import refuse_oversized
+from fairlap.plugins import load_families
+from fairlap.request import RunRequest
 from fairlap.results import records
 from fairlap.results.provenance import collect_provenance
+from fairlap.spelling import resolve
 from fairlap.timing.device import why_no_gpu
 from fairlap.timing.sampling import FULL, QUICK
 from fairlap.timing.timers import timer_libraries
@@ -40,19 +47,29 @@ class Plan:
         return any(impl.device == "cuda" for impl in self.implementations)
 
     @property
+    def cases(self) -> list[tuple[Experiment, Case]]:
+        """Those of this shard."""
+        cases = [(experiment, case) for experiment in self.experiments for case in experiment.cases]
+        return records.share_of(cases, self.settings.shard)
+
+    @property
     def libraries(self) -> list[Library]:
         own = [
             library
-            for experiment in self.experiments
+            for experiment, case in self.cases
             for impl in self.runnable(experiment)
-            for case in experiment.cases
             for library in impl.libraries(case.axes)
         ]
         return list(dict.fromkeys([*own, *timer_libraries(self.uses_gpu)]))
 
+    def refuse_oversized(self) -> None:
+        for experiment in self.experiments:
+            refuse_oversized(experiment, self.runnable(experiment))
+
     def header(self) -> records.Header:
+        whole = replace(self, settings=msgspec.structs.replace(self.settings, shard=None))
         return records.Header(
-            provenance=collect_provenance(self.libraries, self.uses_gpu),
+            provenance=collect_provenance(whole.libraries, self.uses_gpu),
             settings=self.settings,
             families=[_describe_family(family) for family in _families(self.experiments)],
             experiments=[
@@ -64,10 +81,38 @@ class Plan:
                     swept=list(experiment.swept),
                     overhead=experiment.overhead,
                     cases=[case.name for case in experiment.cases],
+                    sha256=experiment.sha256(),
                 )
                 for experiment in self.experiments
             ],
         )
+
+
+def plan_for(request: RunRequest) -> Plan:
+    if own_tree():
+        chosen_cccl()  # refuses a wrong folder, whether or not a kernel needs it
+    if request.device is not None and (no_gpu := why_no_gpu()):
+        raise FairlapError(f"--device {request.device}: {no_gpu}. GPUs count from 0.")
+    families = load_families(request.plugins)
+    for kind in request.files:
+        resolve("kind of data", kind, (one for f in families.values() for one in f.data_kinds))
+    plan = make_plan(
+        load_experiments(request.experiments, families, request.overrides),
+        named=request.experiments,
+        only=request.only,
+        files=request.files,
+        quick=request.quick,
+        require_gpu=request.require_gpu,
+        seed=request.seed,
+        note=request.note,
+    )
+    for kind, paths in request.files.items():
+        if paths and kind not in plan.data:
+            print(f"fairlap: --{kind} is ignored, because no case here reads it.", file=sys.stderr)
+    plan.settings.overrides = request.overrides
+    plan.settings.plugins = [_describe_file("plugin", path) for path in request.plugins]
+    plan.settings.shard = request.shard
+    return plan
 
 
 def make_plan(
@@ -83,9 +128,7 @@ def make_plan(
 ) -> Plan:
     families = _families(experiments)
     known = dict.fromkeys(impl.name for family in families for impl in family.implementations)
-    for name in only:
-        if name not in known:
-            raise FairlapError(f"--only: {unknown('implementation', name, known)}")
+    only = [resolve("implementation for --only", name, known) for name in only]
     no_gpu = why_no_gpu()
     if no_gpu and require_gpu:
         raise FairlapError(f"--require-gpu: {no_gpu}. Use a GPU machine, or drop the flag.")
@@ -110,13 +153,13 @@ def make_plan(
             only=list(only),
             data=[_describe_file(kind, path) for kind, paths in used.items() for path in paths],
             note=note,
+            cccl=tree.name if (tree := own_tree()) else None,
         ),
         no_gpu=no_gpu,
     )
     if not plan.implementations:
         raise FairlapError(f"nothing to measure: {no_gpu}. Choose a CPU implementation too.")
-    for experiment in plan.experiments:
-        refuse_oversized(experiment, plan.runnable(experiment))
+    refuse_too_many(len(plan.cases))
     return plan
 
 
@@ -155,6 +198,7 @@ def _describe_family(family: Family[Any]) -> records.FamilyInfo:
                 covers=impl.covers,
                 reference=impl.reference,
                 peer=impl.peer,
+                optional=impl.runs_if is not None,
             )
             for impl in family.implementations
         ],

@@ -1,23 +1,25 @@
 """For each case: prepare, verify, time, verify again, record."""
 
 import resource
-import time
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from fairlap.errors import Skipped
+from fairlap.errors import Skipped, one_line
 from fairlap.experiment import Experiment
 from fairlap.family import Case, Implementation
-from fairlap.jit import build_all
+from fairlap.isolation import Guard, unguarded
+from fairlap.jit import Library, build_all
 from fairlap.plan import Plan
-from fairlap.results.folder import RunWriter, refuse_used
-from fairlap.results.records import CaseRecord, Measurement, Run, Telemetry, TimerName
+from fairlap.recording import record_run
+from fairlap.results.records import CaseRecord, Header, Measurement, Run, Telemetry, TimerName
 from fairlap.timing.sampling import Series, sample_in_rounds
 from fairlap.timing.telemetry import observe
-from fairlap.timing.timers import Timer, make_timers
+from fairlap.timing.timers import Sample, Sampler, Timer, make_timers
 from fairlap.verify import Originals, Subject, WrongResult
 
 # Called with what is about to start, and the number of cases done.
@@ -25,27 +27,58 @@ Announce = Callable[[str, int], None]
 
 
 def execute(plan: Plan, folder: Path, announce: Announce = lambda step, done: None) -> Run:
-    started = time.monotonic()
-    refuse_used(folder)
-    announce("building kernels", 0)
-    build_all(plan.libraries)
-    timers = make_timers(plan.uses_gpu)
+    """Measures in this process, where a debugger can see it and a crash ends it."""
+    return record_run(Bench(plan), folder, lambda step, done, _: announce(step, done))[0]
 
-    run = Run(plan.header(), [])
-    writer = RunWriter(folder, run.header)
-    for experiment in plan.experiments:
-        for case in experiment.cases:
-            announce(f"{experiment.name} {case.name}", len(run.cases))
-            run.cases.append(measure_case(plan, experiment, case, timers))
-            writer.append(run.cases[-1])
-    run.header.elapsed_s = round(time.monotonic() - started, 1)
-    run.header.peak_host_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    writer.write_header(run.header)
-    return run
+
+class _Lost(Exception):
+    """Why an earlier try at the case took its process down."""
+
+
+@dataclass
+class Bench:
+    plan: Plan
+    guard: Guard = unguarded
+    _timers: Mapping[str, Timer] = field(default_factory=dict)
+    _unbuilt: Mapping[Library, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._cases = {(one.name, case.name): (one, case) for one, case in self.plan.cases}
+
+    def header(self) -> Header:
+        return self.plan.header()
+
+    def set_up(self) -> None:
+        self.plan.refuse_oversized()
+        self._unbuilt = build_all(self.plan.libraries)
+        self._timers = make_timers(self.plan.uses_gpu)
+
+    def measure(
+        self, experiment: str, case: str, lost: Mapping[str, str] | None = None
+    ) -> CaseRecord:
+        """`lost` has a reason for each implementation not to be tried, or under "" for all."""
+        study, point = self._cases[experiment, case]
+        lost, excused = lost or {}, dict[str, Exception]()
+        for impl in self.plan.runnable(study):
+            if errors := [e for one in impl.libraries(point.axes) if (e := self._unbuilt.get(one))]:
+                excused[impl.name] = Skipped(errors[0], missing="build")
+            elif impl.name in lost:
+                excused[impl.name] = _Lost(lost[impl.name])
+            elif "" in lost:
+                excused[impl.name] = _Lost(f"outside any implementation, {lost['']}")
+        return measure_case(self.plan, study, point, self._timers, excused, self.guard)
+
+    def peak_host_bytes(self) -> int:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def measure_case(
-    plan: Plan, experiment: Experiment, case: Case, timers: Mapping[str, Timer]
+    plan: Plan,
+    experiment: Experiment,
+    case: Case,
+    timers: Mapping[str, Timer],
+    excused: Mapping[str, Exception] | None = None,
+    guard: Guard = unguarded,
 ) -> CaseRecord:
     record = CaseRecord(
         family=experiment.family.name,
@@ -55,10 +88,12 @@ def measure_case(
         seed=plan.settings.seed,
         measurements=[],
     )
-    attempts = [_Attempt(impl) for impl in plan.chosen(experiment)]
+    attempts = [_Attempt(impl, guard) for impl in plan.chosen(experiment)]
     for attempt in attempts:
         if plan.no_gpu and attempt.impl.device == "cuda":
             attempt.fail(Skipped(plan.no_gpu, missing="gpu"))
+        elif excused and attempt.impl.name in excused:
+            attempt.fail(excused[attempt.impl.name])
     if live := [attempt for attempt in attempts if not attempt.failure]:
         try:
             originals = Originals(experiment.family.generate(case.axes, record.seed, plan.data))
@@ -95,22 +130,33 @@ def _time_together(
         attempt.verify_again()
 
 
+def _guarded_sample(
+    guarded: Callable[[], AbstractContextManager[None]], sampler: Sampler
+) -> Sample:
+    with guarded():
+        return sampler()
+
+
 class _Attempt:
     """One implementation's way through a case. A failure under any timer voids all its times."""
 
-    def __init__(self, impl: Implementation) -> None:
+    def __init__(self, impl: Implementation, guard: Guard) -> None:
         self.impl = impl
+        self._guarded = partial(guard, impl.name)
         self.series: dict[TimerName, Series] = {}
         self.failure: dict[str, str] = {}
         self._subject: Subject | None = None
 
     def prepare(self, originals: Originals, timers: Mapping[str, Timer]) -> None:
         try:
-            self._subject = Subject(self.impl, originals)
-            for name in self.impl.timers:
-                timer = timers[name]
-                self.series[name] = Series(timer.bind(self._subject), timer.resolution_us)
-            self._subject.verify()
+            with self._guarded():
+                self._subject = Subject(self.impl, originals)
+                for name in self.impl.timers:
+                    sampler = partial(
+                        _guarded_sample, self._guarded, timers[name].bind(self._subject)
+                    )
+                    self.series[name] = Series(sampler, timers[name].resolution_us)
+                self._subject.verify()
         except Exception as error:
             self.fail(error)
 
@@ -119,8 +165,9 @@ class _Attempt:
             if series.failure:
                 return self.fail(series.failure)
         try:
-            if self._subject:
-                self._subject.verify()
+            with self._guarded():
+                if self._subject:
+                    self._subject.verify()
         except WrongResult as error:
             self.fail(WrongResult(f"after timing, {error}"))
         except Exception as error:
@@ -134,8 +181,8 @@ class _Attempt:
         elif isinstance(error, WrongResult):
             self.failure = {"status": "wrong", "reason": str(error)}
         else:
-            first_line = str(error).partition("\n")[0]
-            self.failure = {"status": "error", "reason": f"{type(error).__name__}: {first_line}"}
+            reason = str(error) if isinstance(error, _Lost) else one_line(error)
+            self.failure = {"status": "error", "reason": reason}
 
     def measurements(self) -> list[Measurement]:
         if self.failure:

@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+import rich.progress
 import rich.table
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsedColumn
 
 from fairlap.analysis.caveats import disturbances, gaps
 from fairlap.analysis.tables import speedup_table, time_table
+from fairlap.recording import Progress
 from fairlap.report import tables
 from fairlap.report.blocks import Bullets, Paragraph, Section, Table
 from fairlap.results.records import Run
@@ -20,19 +22,18 @@ from fairlap.results.records import Run
 if TYPE_CHECKING:  # these need torch, and comparing runs does not
     from fairlap.experiment import Experiment
     from fairlap.family import Family
-    from fairlap.runner import Announce
 
 _UNWRAPPED = 10_000
 
 
 @contextmanager
-def progress(cases: int) -> Iterator["Announce"]:
+def progress() -> Iterator[Progress]:
     """A bar on a terminal, and a line a step in a log."""
     console = Console(stderr=True, markup=False, highlight=False, emoji=False)
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     step = TextColumn("{task.description}", markup=False)
     # No refresh thread: it would compete with the code being timed.
-    with Progress(
+    with rich.progress.Progress(
         *columns,
         step,
         console=console,
@@ -40,10 +41,11 @@ def progress(cases: int) -> Iterator["Announce"]:
         transient=True,
         disable=not console.is_terminal,
     ) as bar:
-        task = bar.add_task("", total=cases)
+        task = bar.add_task("", visible=False)
 
-        def announce(description: str, done: int) -> None:
-            bar.update(task, description=description, completed=done, refresh=True)
+        def announce(description: str, done: int, cases: int) -> None:
+            bar.update(task, description=description, completed=done, total=cases, visible=True)
+            bar.refresh()
             if not console.is_terminal:
                 print(f"[{done}/{cases}] {description}", file=sys.stderr, flush=True)
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 
 from fairlap.arena import Arena
-from fairlap.family import Implementation, Inputs, Workload
+from fairlap.family import Implementation, Inputs, Tensors, Workload
 from fairlap.launch import Launch
 
 _HOST = torch.device("cpu")
@@ -15,6 +15,8 @@ _HOST = torch.device("cpu")
 
 class WrongResult(Exception):
     """An implementation gave a wrong output, or wrote where it must not."""
+
+    outputs: Tensors | None = None  # where they are what is wrong
 
 
 class Originals:
@@ -91,6 +93,8 @@ class Subject:
             raise WrongResult(f"wrote {change}")
         if self._check:
             if fault := self._check(outputs.tensors):
-                raise WrongResult(fault)
+                error = WrongResult(fault)
+                error.outputs = outputs.tensors
+                raise error
         elif change := instance.outputs.first_change(self._on_entry):
             raise WrongResult(f"a reference wrote {change}")

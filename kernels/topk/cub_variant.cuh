@@ -9,6 +9,7 @@
 
 #include <cub/device/device_batched_topk.cuh>
 #include <cuda/iterator>
+#include <cuda/std/bit>
 #include <cuda/stream>
 
 #include "../cuda_status.cuh"
@@ -85,6 +86,16 @@ cudaError_t select(Problem& p, cudaStream_t stream, Properties... properties) {
     return call(columns, segments<Value>(p.values_out));
   } else {
     return call(segments<const Value>(p.values), segments<Value>(p.values_out));
+  }
+}
+
+template <class TopK>
+cudaError_t select_and_pad(Problem& p, cudaStream_t stream) {
+  const Key key_pad = cuda::std::bit_cast<Key>(static_cast<KeyBits>(p.key_pad));
+  if constexpr (TOPK_VALUE_BYTES == 0) {
+    return select<TopK>(p, stream, TopK::OutputPadding(key_pad));
+  } else {
+    return select<TopK>(p, stream, TopK::OutputPadding(key_pad, static_cast<Value>(p.value_pad)));
   }
 }
 

@@ -20,7 +20,7 @@ def is_disturbed(case: CaseRecord) -> bool:
 
 
 def incompleteness(run: Run) -> str | None:
-    planned = sum(len(experiment.cases) for experiment in run.header.experiments)
+    planned = len(run.header.planned)
     return f"it holds {len(run.cases)} of {planned} cases" if len(run.cases) < planned else None
 
 
@@ -33,6 +33,10 @@ def gaps(run: Run) -> list[str]:
     ]
     if lack := incompleteness(run):
         found.insert(0, f"This run is incomplete: {lack}.")
+    if shard := run.header.settings.shard:
+        found.append("This is shard {} of {}: `fairlap merge` joins them.".format(*shard))
+    if overrides := run.header.settings.overrides:
+        found.append(f"The experiments were changed with --set: {'; '.join(overrides)}.")
     if run.header.settings.quick:
         found.append(
             "This is a --quick run: with so few rounds its intervals are too narrow. "

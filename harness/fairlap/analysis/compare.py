@@ -99,7 +99,7 @@ def compare(base: Run, new: Run, *, force: bool = False, subset: bool = False) -
 
 
 def _planned(keys: Iterable[Key], header: Header) -> set[Key]:
-    cases = {(one.name, case) for one in header.experiments for case in one.cases}
+    cases = set(header.planned)
     only = header.settings.only
     return {key for key in keys if key[:2] in cases and (not only or key.impl in only)}
 
@@ -153,11 +153,14 @@ def _gaps(
         elif old and was != "skipped":
             files = [name for name in old.case.axes.values() if name in absent_files]
             if now:
-                optional = now.missing != "gpu" and (now.missing != "support" or old.impl.peer)
+                lost = now.missing in ("support", "build") and not old.impl.peer
+                optional = now.missing != "gpu" and not lost
                 yield Gap("not compared" if optional else "missing", *place, now.reason)
             elif files:
                 name = str(files[0])
                 yield Gap("not compared", *place, f"it needs --{absent_files[name]} {name}")
+            elif old.impl.optional:
+                yield Gap("not compared", *place, "the new run does not have it")
             else:
                 yield Gap(
                     "missing", *place, "the new run lacks it" if key in planned else UNPLANNED

@@ -10,10 +10,18 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fairlap.errors import FairlapError
+from fairlap.errors import FairlapError, without_folders
 from fairlap.jit.toolchain import Compiler
 
 _LOCAL_INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
+
+
+class BuildError(FairlapError):
+    """The compiler refused a source."""
+
+    @property
+    def first_error(self) -> str:
+        return without_folders(str(self).partition("\n")[0])
 
 
 def cache_folder() -> Path:
@@ -72,9 +80,9 @@ def _compile(source: Path, compiler: Compiler, entry: Path) -> Path:
         if result.returncode:
             log = entry / "build.log"
             log.write_text(result.stdout, encoding="utf-8")
-            first = re.search(r"^.*\b(error|fatal)\b.*$", result.stdout, re.MULTILINE)
+            first = re.search(r"^(.*[: ])?(error|fatal)\b.*$", result.stdout, re.MULTILINE)
             reason = first[0].strip() if first else f"exit status {result.returncode}"
-            raise FairlapError(f"{source.name} does not build: {reason}\nThe whole log is {log}")
+            raise BuildError(f"{source.name} does not build: {reason}\nThe whole log is {log}")
         return output.replace(entry / f"{_sha256(output.read_bytes())}.so")
 
 

@@ -12,8 +12,10 @@ import psutil
 import torch
 
 from fairlap.errors import FairlapError
-from fairlap.jit.cache import build
+from fairlap.jit.cache import BuildError, build
+from fairlap.jit.cccl import chosen_cccl, own_tree
 from fairlap.jit.toolchain import Compiler, cuda_compiler, host_compiler
+from fairlap.launch import NativeLaunch
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,14 @@ class Library:
 
     source: Path
     defines: tuple[str, ...] = ()  # NAME=value
+    follows_cccl: bool = True  # False for the timers, which must not change with --cccl
 
     def compiler(self, device: torch.device | None = None) -> Compiler:
         """CUDA sources are built for `device`, or for the current one."""
         if self.source.suffix != ".cu":
             return host_compiler()
         major, minor = torch.cuda.get_device_capability(device)
-        return cuda_compiler(f"sm_{major}{minor}")
+        return cuda_compiler(f"sm_{major}{minor}", chosen_cccl() if self.follows_cccl else None)
 
     def load(self, device: torch.device | None = None) -> ctypes.CDLL:
         return _load(self.source, self.compiler(device), self.defines)
@@ -39,6 +42,18 @@ class Library:
         function.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
         function.restype = ctypes.c_char_p
         return function
+
+    def bind(self, name: str, *arguments: torch.Tensor | int | float) -> NativeLaunch:
+        """A launch of `name`, whose struct has a pointer, int64_t or double for each argument."""
+        tensors = [one for one in arguments if isinstance(one, torch.Tensor)]
+        device = tensors[0].device if tensors else torch.device("cpu")
+        fields = [
+            (f"field_{place}", ctypes.c_double if isinstance(one, float) else ctypes.c_int64)
+            for place, one in enumerate(arguments)
+        ]
+        layout = type("Arguments", (ctypes.Structure,), {"_fields_": fields})
+        values = (one.data_ptr() if isinstance(one, torch.Tensor) else one for one in arguments)
+        return NativeLaunch(self.entry(name, device), layout(*values), device, keep=tensors)
 
 
 @cache
@@ -51,8 +66,23 @@ def _load(source: Path, compiler: Compiler, defines: tuple[str, ...]) -> ctypes.
         ) from None
 
 
-def build_all(libraries: Iterable[Library]) -> None:
-    """Fills the cache, one compiler a core."""
-    jobs = [(library.source, library.compiler(), library.defines) for library in libraries]
+def build_all(libraries: Iterable[Library]) -> dict[Library, str]:
+    """Fills the cache, one compiler a core.
+
+    Returns the first error of each library that the user's own CCCL cannot build. Any other
+    failure is raised.
+    """
+
+    def first_error(library: Library, compiler: Compiler) -> str | None:
+        try:
+            build(library.source, compiler, library.defines)
+        except BuildError as error:
+            if not (own_tree() and library.follows_cccl and library.source.suffix == ".cu"):
+                raise
+            return error.first_error
+        return None
+
+    compilers = {library: library.compiler() for library in libraries}
     with ThreadPoolExecutor(len(psutil.Process().cpu_affinity())) as pool:
-        list(pool.map(lambda job: build(*job), jobs))
+        errors = pool.map(first_error, compilers, compilers.values())
+        return {library: error for library, error in zip(compilers, errors, strict=True) if error}

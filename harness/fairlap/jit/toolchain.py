@@ -1,6 +1,5 @@
-"""Finds the compilers and CCCL, and knows the flags that fairlap builds with."""
+"""Finds the compilers, and knows the flags that fairlap builds with."""
 
-import hashlib
 import os
 import platform
 import re
@@ -11,8 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from fairlap.errors import FairlapError
-
-_INSTALL_CUDA = "Install it with: pip install 'cuda-cccl[minimal-cu13]'"
+from fairlap.jit.cccl import INSTALL_CUDA, Cccl, cccl
 
 
 @dataclass(frozen=True)
@@ -22,13 +20,6 @@ class Compiler:
     version: str
     # Whatever else decides the output: the CPU behind -march=native, the headers behind -I.
     fingerprint: str
-
-
-@dataclass(frozen=True)
-class Cccl:
-    include: Path
-    version: str
-    sha256: str
 
 
 @cache
@@ -49,42 +40,25 @@ def host_compiler() -> Compiler:
 
 
 @cache
-def cuda_compiler(architecture: str) -> Compiler:
-    """nvcc for one architecture, such as "sm_90"."""
+def cuda_compiler(architecture: str, headers: Cccl | None = None) -> Compiler:
+    """nvcc for one architecture, such as "sm_90". The default headers are the wheel's."""
     from cuda.pathfinder import find_nvidia_binary_utility
 
     program = find_nvidia_binary_utility("nvcc") or shutil.which("nvcc")
     if program is None:
-        raise FairlapError(f"no CUDA compiler: nvcc was not found. {_INSTALL_CUDA}")
-    host, headers = host_compiler(), cccl()
+        raise FairlapError(f"no CUDA compiler: nvcc was not found. {INSTALL_CUDA}")
+    host, headers = host_compiler(), headers or cccl()
     release = re.search(r"V(\d[\d.]*)", _ask(program, "--version"))
     # nvcc looks for its runtime in lib64, and the wheels put it in lib.
-    paths = "-I", str(headers.include), "-L", str(Path(program).parents[1] / "lib")
+    paths = ["-L", str(Path(program).parents[1] / "lib")]
+    for include in (headers.include, *headers.other_includes):
+        paths += "-I", str(include)
     return Compiler(
         command=(str(program), "-ccbin", *host.command, *paths),
         flags=("-std=c++17", "-O3", f"-arch={architecture}", "-shared", "-Xcompiler=-fPIC"),
         version=f"nvcc {release[1] if release else 'of unknown version'}",
         fingerprint=host.version + headers.sha256,
     )
-
-
-@cache
-def cccl() -> Cccl:
-    """The wheel's CCCL, which is newer than the CUDA toolkit's own."""
-    try:
-        from cuda.cccl import get_include_paths
-
-        include = Path(get_include_paths().cub)
-    except (ImportError, RuntimeError) as error:
-        raise FairlapError(f"no CCCL headers: {error}. {_INSTALL_CUDA}") from None
-    digest = hashlib.sha256()
-    for header in sorted(include.rglob("*")):
-        if header.is_file() and header.suffix not in (".py", ".pyc"):
-            digest.update(str(header.relative_to(include)).encode() + header.read_bytes())
-    defines = (include / "cuda/std/__cccl/version.h").read_text()
-    number = int(re.findall(r"#define CCCL_VERSION (\d+)", defines)[0])
-    version = f"{number // 10**6}.{number // 1000 % 1000}.{number % 1000}"
-    return Cccl(include, version, digest.hexdigest())
 
 
 def _ask(*command: str) -> str:

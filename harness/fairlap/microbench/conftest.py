@@ -32,6 +32,7 @@ def pytest_configure(config: pytest.Config) -> None:
     try:
         experiments = load_experiments(config.getoption("--experiment"), FAMILIES)
         config.stash[_PLAN] = make_plan(experiments, files=files)
+        config.stash[_PLAN].refuse_oversized()
     except FairlapError as error:
         raise pytest.UsageError(str(error)) from None
 

@@ -9,6 +9,7 @@ from fairlap.ngram.axes import Axes
 from fairlap.ngram.backends import BACKENDS, COPY_ONLY, Backend
 from fairlap.ngram.problem import describe
 from fairlap.ngram.trace import read_trace
+from fairlap.ngram.trials import edge_cases, random_case
 from fairlap.ngram.workloads import footprint, generate
 
 
@@ -37,6 +38,8 @@ NGRAM = Family(
     generate=generate,
     footprint=footprint,
     data_kinds={"trace": DataKind[Axes](read_trace, lambda axes: axes.source == "trace")},
+    edge_cases=edge_cases,
+    random_case=random_case,
     units={"batch": "rows", "seq_len": "tokens", "generated": "tokens", "threshold": "tokens"},
     baselines=("cpu_serial", "cpu_tuned", "cpu_roundtrip", "cpu_roundtrip_pinned", "gpu_two_phase"),
     implementations=(

@@ -14,9 +14,9 @@ MAX_ROW_TOKENS = 2**26 - 1
 _INT32_MAX = 2**31 - 1
 _UNLIMITED_THRESHOLD = 2**62  # more than any batch can spend
 
-_OPS = ("ngram_match", "ngram_match_split", "hybrid_mtp_ngram")  # in the order of enum Op
+OP_NAMES = ("ngram_match", "ngram_match_split", "hybrid_mtp_ngram")  # in the order of enum Op
 _MATRICES = ("input_ids", "token_ids_all", "pre_ids", "draft_tokens")
-_WRITTEN = ("draft_tokens", "seq_lens_this_time")
+WRITTEN = ("draft_tokens", "seq_lens_this_time")
 _DTYPES = {
     **dict.fromkeys(_MATRICES, torch.int64),
     **dict.fromkeys(("input_ids_len", "prompt_lens", "step_idx", "max_dec_len"), torch.int64),
@@ -76,13 +76,13 @@ class Call:
 
 def describe(op: str, arguments: Mapping[str, Any]) -> Call:
     tensors = {
-        name: as_tensor(name, value, _DTYPES[name], written=name in _WRITTEN)
+        name: as_tensor(name, value, _DTYPES[name], written=name in WRITTEN)
         for name, value in arguments.items()
         if name in _DTYPES
     }
     device = common_device(tensors)
     batch = _check_shapes(tensors)
-    refuse_overlap(tensors, _WRITTEN)
+    refuse_overlap(tensors, WRITTEN)
 
     def first_of(*names: str) -> Matrix | Column:
         name = next(name for name in names if name in tensors)
@@ -112,7 +112,7 @@ def describe(op: str, arguments: Mapping[str, Any]) -> Call:
         max_ngram_size=min(longest, _INT32_MAX),
         min_ngram_size=min(shortest, _INT32_MAX),
         max_draft_tokens=min(most_drafts, _INT32_MAX),
-        op=_OPS.index(op),
+        op=OP_NAMES.index(op),
     )
     return Call(problem, tensors, device)
 

@@ -8,7 +8,8 @@ import torch
 
 from fairlap.family import Data, Workload, equal_to
 from fairlap.ngram.axes import Axes
-from fairlap.ngram.oracle import solve
+from fairlap.ngram.oracle import Answer, solve
+from fairlap.ngram.problem import WRITTEN
 from fairlap.ngram.rows import generated_rows, planted_hit, planted_rows, trace_rows
 
 POISON = -7
@@ -28,22 +29,26 @@ def generate(axes: Axes, seed: int, data: Data) -> Workload:
     else:
         rows = trace_rows(axes, list(data.get("trace", {}).values()), rng)
 
-    inputs, outputs, params = _arguments(axes, rows, step)
-    answer = solve(axes.op, inputs | outputs | params, axes.threshold)
+    arguments = _arguments(axes, rows, step)
+    answer = solve(axes.op, arguments, axes.threshold)
     if axes.source == "planted" and any(hit != planted for hit in answer.hits.values()):
         raise AssertionError(f"the oracle does not find the hit that was planted: {planted}")
-    expected = {
-        "draft_tokens": answer.draft_tokens,
-        "seq_lens_this_time": answer.seq_lens_this_time,
-    }
+    return workload_of(axes.op, arguments, axes.threshold, answer, rows.nbytes)
+
+
+def workload_of(
+    op: str, arguments: Mapping[str, Any], threshold: int, answer: Answer, valid_bytes: int = 0
+) -> Workload:
+    tensors = {name: torch.from_numpy(v) for name, v in arguments.items() if np.ndim(v)}
+    scalars = {name: value for name, value in arguments.items() if name not in tensors}
     return Workload(
-        inputs=_tensors(inputs),
-        outputs=_tensors(outputs),
-        params={"op": axes.op, "threshold": axes.threshold, **params},
-        check=equal_to(_tensors(expected)),
-        valid_bytes=rows.nbytes,
+        inputs={name: tensor for name, tensor in tensors.items() if name not in WRITTEN},
+        outputs={name: tensors[name] for name in WRITTEN},
+        params={"op": op, "threshold": threshold, **scalars},
+        check=equal_to({name: torch.from_numpy(getattr(answer, name)) for name in WRITTEN}),
+        valid_bytes=valid_bytes,
         needed_bytes=answer.needed_tokens * _TOKEN_BYTES,
-        idempotent=axes.op != "hybrid_mtp_ngram",
+        idempotent=op != "hybrid_mtp_ngram",
     )
 
 
@@ -53,10 +58,8 @@ def footprint(axes: Axes) -> int:
     return axes.batch * _TOKEN_BYTES * (tokens + per_row_values + output_copies * (axes.drafts + 2))
 
 
-def _arguments(
-    axes: Axes, rows: np.ndarray, step: int
-) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """Inputs, outputs and params for a batch in which every row is decoding."""
+def _arguments(axes: Axes, rows: np.ndarray, step: int) -> dict[str, Any]:
+    """For a batch in which every row is decoding."""
 
     def column(value: int, dtype: type) -> np.ndarray:
         return np.full(axes.batch, value, dtype)
@@ -84,8 +87,4 @@ def _arguments(
         "draft_tokens": np.full((axes.batch, held + axes.drafts), POISON, np.int64),
         "seq_lens_this_time": column(held if hybrid else POISON, np.int32),
     }
-    return inputs, outputs, params
-
-
-def _tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, torch.Tensor]:
-    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+    return {**inputs, **outputs, **params}

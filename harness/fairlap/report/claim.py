@@ -48,8 +48,9 @@ def claim_sections(run: Run, speedups: pd.DataFrame) -> Iterator[Section]:
 
 
 def _first_case(run: Run, experiment: str) -> dict[str, Estimate]:
-    if f"{experiment}.toml" in run.header.settings.experiments:
-        return {}  # a user's own file of that name
+    settings = run.header.settings
+    if settings.overrides or f"{experiment}.toml" in settings.experiments:
+        return {}  # not the shipped case
     first = next((case for case in run.cases if case.experiment == experiment), None)
     return {
         one.impl: estimate(one.rounds, one.resolution_us)

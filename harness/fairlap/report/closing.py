@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from fairlap.analysis.intervals import CONFIDENCE
 from fairlap.report import tables
 from fairlap.report.blocks import Block, Bullets, Code, Paragraph, Section, Table
+from fairlap.results.command import run_command
 from fairlap.results.records import Header, Run
 
 _HOW_TO_READ = [
@@ -57,6 +58,7 @@ def _provenance(run: Run) -> Section:
             if seen
             else "unknown"
         )
+    files = [*settings.plugins, *settings.data]
     facts |= {
         "CPU": f"{made.cpu.model}, {made.cpu.cores} cores, {made.cpu.threads} threads used",
         "System": made.system,
@@ -65,8 +67,13 @@ def _provenance(run: Run) -> Section:
         "CCCL": made.cccl or "not used",
         "Commit": made.commit or "unknown",
         "Seed": str(settings.seed),
-        **{f"--{one.kind} {one.name}": f"SHA-256 {one.sha256}" for one in settings.data},
+        **{f"--{one.kind} {one.name}": f"SHA-256 {one.sha256}" for one in files},
     }
+    if header.resumed:
+        facts["Resumed"] = ", ".join(header.resumed)
+    for number, shard in enumerate(header.merged_from, 1):
+        card = f"card {shard.gpu.card}, driver {shard.gpu.driver}, " if shard.gpu else ""
+        facts[f"Shard {number}"] = f"{card}{shard.cpu.model}, {shard.cpu.cores} cores"
     if header.elapsed_s is not None and header.peak_host_bytes is not None:
         facts["Cost"] = f"{header.elapsed_s:.0f} s, {header.peak_host_bytes / 1e9:.1f} GB of memory"
     hashes = [[name, digest] for name, digest in made.kernel_sha256.items()]
@@ -81,17 +88,10 @@ def _provenance(run: Run) -> Section:
 
 def _reproduction(header: Header) -> Iterator[Block]:
     settings, commit = header.settings, header.provenance.commit_id
-    words = ["fairlap", "run", *settings.experiments, "--report"]
-    if header.provenance.gpu:
-        words.append("--require-gpu")
-    if settings.quick:
-        words.append("--quick")
-    options = [("only", ",".join(settings.only)), ("seed", str(settings.seed or ""))]
-    options += [*((file.kind, file.name) for file in settings.data), ("note", settings.note)]
-    words += [word for flag, value in options if value for word in (f"--{flag}", value)]
     checkout = [shlex.join(["git", "checkout", commit])] if commit else []
-    yield Code("\n".join([*checkout, shlex.join(words)]))
+    yield Code("\n".join([*checkout, run_command(header, "--report")]))
     if header.provenance.is_dirty:
         yield Paragraph("The checkout had changes that are not in that commit.")
-    if settings.data or any("." in name for name in settings.experiments):
+    own_files = settings.data or settings.plugins or settings.cccl
+    if own_files or any("." in name for name in settings.experiments):
         yield Paragraph("The files that it names are not stored with the run.")

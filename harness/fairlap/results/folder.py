@@ -1,7 +1,10 @@
 """Writes and reads a run folder: run.json, and measurements.jsonl with a line a case."""
 
+import fcntl
 import itertools
+import os
 from collections.abc import Callable
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
@@ -13,6 +16,7 @@ from fairlap.results.records import FORMAT_VERSION, CaseRecord, Header, Run
 
 HEADER = "run.json"
 MEASUREMENTS = "measurements.jsonl"
+_STAGED_HEADER = f"{HEADER}.new"
 
 T = TypeVar("T")
 
@@ -23,9 +27,23 @@ def default_folder() -> Path:
     return next(folder for name in names if not (folder := Path("results", name)).exists())
 
 
+def claim_default_folder() -> Path:
+    while True:
+        with suppress(FileExistsError):  # another run began in the same second
+            (folder := default_folder()).mkdir(parents=True)
+            return folder
+        if not folder.parent.is_dir():
+            raise FairlapError(f"{folder.parent} is not a folder. Give an --out.")
+
+
 def refuse_used(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.exists() and (not folder.is_dir() or not all(map(_is_litter, folder.iterdir()))):
         raise _in_use(folder)
+
+
+def _is_litter(path: Path) -> bool:
+    """What a run leaves that died before it had stored its header."""
+    return path.name == _STAGED_HEADER or (path.name == MEASUREMENTS and not path.stat().st_size)
 
 
 def refuse_stored(path: Path) -> None:
@@ -34,27 +52,60 @@ def refuse_stored(path: Path) -> None:
 
 
 def _in_use(folder: Path) -> FairlapError:
-    return FairlapError(f"{folder} is in use, and a run never overwrites. Give a new --out.")
+    resume = ", or finish it with --resume" if (folder / HEADER).is_file() else ""
+    return FairlapError(
+        f"{folder} is in use, and a run never overwrites. Give a new --out{resume}."
+    )
 
 
 class RunWriter:
-    def __init__(self, folder: Path, header: Header) -> None:
+    """A folder's one writer, until it is closed. With no header, it goes on with the run there."""
+
+    def __init__(self, folder: Path, header: Header | None = None) -> None:
         self._folder = folder
         folder.mkdir(parents=True, exist_ok=True)
+        self._lock = (folder / MEASUREMENTS).open("ab")
         try:
-            (folder / MEASUREMENTS).touch(exist_ok=False)  # of two racing runs, one wins
-        except FileExistsError:
-            raise _in_use(folder) from None
-        self.write_header(header)
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.close()
+            raise FairlapError(f"another run is writing to {folder}. Give a new --out.") from None
+        self._ends_in_a_line = header is not None
+        if header:
+            refuse_used(folder)
+            self.write_header(header)
 
     def write_header(self, header: Header) -> None:
-        staged = self._folder / f"{HEADER}.new"
+        staged = self._folder / _STAGED_HEADER
         staged.write_bytes(msgspec.json.format(msgspec.json.encode(header)) + b"\n")
         staged.replace(self._folder / HEADER)
 
     def append(self, case: CaseRecord) -> None:
+        if not self._ends_in_a_line:
+            self._mend_last_line()
         with (self._folder / MEASUREMENTS).open("ab") as file:
             file.write(msgspec.json.encode(case) + b"\n")
+
+    def close(self) -> None:
+        self._lock.close()
+
+    def _mend_last_line(self) -> None:
+        """As read_run sees it: a torn case goes, and a whole one gets its newline."""
+        text = (self._folder / MEASUREMENTS).read_bytes()
+        last = text.rpartition(b"\n")[2]
+        try:
+            _decode(last, CaseRecord, MEASUREMENTS)
+            os.write(self._lock.fileno(), b"\n")
+        except FairlapError:
+            self._lock.truncate(len(text) - len(last))
+        self._ends_in_a_line = True
+
+
+def write_run(run: Run, folder: Path) -> None:
+    refuse_used(folder)
+    with closing(RunWriter(folder, run.header)) as writer:
+        for case in run.cases:
+            writer.append(case)
 
 
 class _Versioned(msgspec.Struct):

@@ -1,12 +1,12 @@
 """What a run was measured on and built from. It records no path and no host name."""
 
+import hashlib
 import os
 import platform
 import re
-import shutil
-import subprocess
 from collections.abc import Collection
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +14,11 @@ import psutil
 import torch
 
 from fairlap import __version__
+from fairlap.git import commit_of
 from fairlap.jit import Library
 from fairlap.jit.cache import source_hashes
-from fairlap.jit.toolchain import cccl
-from fairlap.paths import CHECKOUT, KERNELS
+from fairlap.jit.cccl import chosen_cccl
+from fairlap.paths import CHECKOUT, KERNELS, PACKAGE
 from fairlap.results.records import Cpu, Provenance
 from fairlap.timing.telemetry import describe_gpu
 
@@ -46,9 +47,10 @@ def collect_provenance(libraries: Collection[Library], gpu: bool) -> Provenance:
             "numpy": np.__version__,
         },
         compilers={compiler.version: " ".join(compiler.flags) for compiler in compilers},
-        cccl=f"{cccl().version} (headers {cccl().sha256[:12]})" if gpu else None,
-        commit=os.environ.get("FAIRLAP_COMMIT") or _checkout_commit(),
+        cccl=str(chosen_cccl()) if gpu else None,
+        commit=os.environ.get("FAIRLAP_COMMIT") or (commit_of(CHECKOUT) if CHECKOUT else None),
         kernel_sha256=dict(sorted(hashes.items())),
+        code_sha256=_code_sha256(),
     )
 
 
@@ -57,9 +59,7 @@ def _cpu_model() -> str:
     return named[1] if named else platform.machine()
 
 
-def _checkout_commit() -> str | None:
-    if CHECKOUT is None or not (CHECKOUT / ".git").exists() or not shutil.which("git"):
-        return None
-    describe = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-    result = subprocess.run(describe, cwd=CHECKOUT, capture_output=True, text=True)
-    return result.stdout.strip() or None
+@cache  # as loaded: an edit during the run does not reach it
+def _code_sha256() -> str:
+    python = sorted(PACKAGE.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in python)).hexdigest()

@@ -1,6 +1,6 @@
 """The stored format, as docs/runs.md describes it. A released version must stay readable."""
 
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec import Struct
 
@@ -13,6 +13,14 @@ StopReason = Literal["interval width", "time budget", "round limit"]
 TimerName = Literal["cold", "warm", "wall"]
 AxisValue = int | float | str | bool | None
 Rounds = list[list[float]]  # microseconds: the samples of each round
+
+T = TypeVar("T")
+
+
+def share_of(cases: list[T], shard: tuple[int, int] | None) -> list[T]:
+    """Dealt in turn, because neighbouring cases cost about the same."""
+    number, count = shard or (1, 1)
+    return cases[number - 1 :: count]
 
 
 class Gpu(Struct, kw_only=True):
@@ -45,6 +53,7 @@ class Provenance(Struct, kw_only=True):
     cccl: str | None
     commit: str | None  # ends in "-dirty" where the checkout had changes
     kernel_sha256: dict[str, str]
+    code_sha256: str | None = None  # of fairlap's Python
 
     @property
     def commit_id(self) -> str:
@@ -78,6 +87,10 @@ class Settings(Struct, kw_only=True):
     only: list[str]
     data: list[DataFile]
     note: str
+    overrides: list[str] = []  # --set
+    plugins: list[DataFile] = []
+    cccl: str | None = None  # the name of the folder given with --cccl
+    shard: tuple[int, int] | None = None  # its number from 1, and how many there are
 
 
 class ImplementationInfo(Struct, kw_only=True):
@@ -87,6 +100,7 @@ class ImplementationInfo(Struct, kw_only=True):
     covers: str
     reference: bool
     peer: bool = False
+    optional: bool = False  # only some machines have it
 
 
 class FamilyInfo(Struct, kw_only=True):
@@ -112,6 +126,7 @@ class ExperimentInfo(Struct, kw_only=True):
     swept: list[str]
     overhead: Overhead | None = None
     cases: list[str]  # as planned; a run that was cut short has fewer
+    sha256: str | None = None  # of its cases' axes and its implementations
 
 
 class Header(Struct, kw_only=True):
@@ -122,8 +137,16 @@ class Header(Struct, kw_only=True):
     settings: Settings
     families: list[FamilyInfo]
     experiments: list[ExperimentInfo]
-    elapsed_s: float | None = None  # set when the run ends
+    elapsed_s: float | None = None  # set when the run ends, if it ran in one go
     peak_host_bytes: int | None = None
+    resumed: list[str] = []  # when
+    merged_from: list[Provenance] = []  # the shards', in order
+
+    @property
+    def planned(self) -> list[tuple[str, str]]:
+        """The (experiment, case) pairs that the run is to hold."""
+        cases = [(one.name, case) for one in self.experiments for case in one.cases]
+        return share_of(cases, self.settings.shard)
 
 
 class Measurement(Struct, kw_only=True, omit_defaults=True):
@@ -131,7 +154,7 @@ class Measurement(Struct, kw_only=True, omit_defaults=True):
     timer: TimerName
     status: Status
     reason: str = ""  # unless ok
-    missing: str = ""  # if skipped: "gpu", "support", or a kind of data file
+    missing: str = ""  # if skipped: "gpu", "support", "build", a peer, or a kind of data file
     resolution_us: float = 0.0
     launches: int | None = None  # a call, where the timer captures a graph
     rounds: Rounds = []  # only if ok

@@ -12,7 +12,7 @@ from fairlap.jit import Library
 from fairlap.launch import Launch, NativeLaunch, current_stream, raise_for
 from fairlap.paths import KERNELS
 
-DEVICE_LIBRARY = Library(KERNELS / "timing/device.cu")
+DEVICE_LIBRARY = Library(KERNELS / "timing/device.cu", follows_cccl=False)
 FLUSH_L2_MULTIPLE = 5
 NEEDLE = 0x9E3779B9
 _VECTOR_BYTES = 16

@@ -27,6 +27,11 @@ def _handle() -> Any:
     return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties().uuid}")
 
 
+def current_card() -> str:
+    """Tells one GPU from another, and gives away no UUID."""
+    return hashlib.sha256(str(torch.cuda.get_device_properties().uuid).encode()).hexdigest()[:12]
+
+
 def describe_gpu() -> Gpu:
     properties = torch.cuda.get_device_properties()
     gpu = Gpu(
@@ -35,7 +40,7 @@ def describe_gpu() -> Gpu:
         multiprocessors=properties.multi_processor_count,
         memory_bytes=properties.total_memory,
         l2_bytes=properties.L2_cache_size,
-        card=hashlib.sha256(str(properties.uuid).encode()).hexdigest()[:12],
+        card=current_card(),
     )
     try:
         handle = _handle()

@@ -8,6 +8,7 @@ import torch
 
 from fairlap.errors import unknown
 from fairlap.jit import Library
+from fairlap.jit.cccl import chosen_cccl
 from fairlap.launch import Launch, NativeLaunch
 from fairlap.paths import KERNELS
 from fairlap.topk.call import Call
@@ -16,7 +17,7 @@ from fairlap.topk.torch_topk import bind_torch_topk
 from fairlap.topk.variant import Unsupported, Variant
 
 CPU_LIBRARY = Library(KERNELS / "topk/cpu.cpp")
-CUB_IMPLS = ("cub_fused", "cub_tail_kernel", "cub_prefill", "cub_unpadded")
+CUB_IMPLS = ("cub_fused", "cub_tail_kernel", "cub_prefill", "cub_unpadded", "cub_upstream")
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,17 @@ class Backend:
 
 
 def cub_library(name: str, variant: Variant, device: torch.device | None = None) -> Library:
+    defines = variant.defines(torch.cuda.get_device_capability(device))
+    if name == "cub_upstream":
+        if not cub_pads():
+            raise Unsupported("this CCCL has no OutputPadding of its own; give one with --cccl")
+        return Library(KERNELS / "topk/cub_upstream.cu", defines)
     source = KERNELS / ("topk/cub_fused.cu" if name == "cub_fused" else "topk/cub_stock.cu")
-    return Library(source, variant.defines(torch.cuda.get_device_capability(device)))
+    return Library(source, defines)
+
+
+def cub_pads() -> bool:
+    return chosen_cccl().mentions("cub/device/device_batched_topk.cuh", "OutputPadding")
 
 
 def _bind_cpu(call: Call) -> Launch:
@@ -37,7 +47,7 @@ def _bind_cpu(call: Call) -> Launch:
 
 def _bind_cub(name: str, call: Call) -> Launch:
     if not call.pads:
-        name = "cub_unpadded"  # with nothing to pad, all four are stock CUB
+        name = "cub_unpadded"  # with nothing to pad, they are all stock CUB
     elif name == "cub_unpadded":
         raise Unsupported("cub_unpadded does not pad; remove padding, or choose another impl")
     device, problem = call.keys.device, lay_out(call)

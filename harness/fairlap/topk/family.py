@@ -11,9 +11,10 @@ from fairlap.floors import EMPTY_LAUNCH, READ_FLOOR
 from fairlap.jit import Library
 from fairlap.launch import Launch
 from fairlap.topk.axes import Axes
-from fairlap.topk.backends import CPU_LIBRARY, bind, cub_library
+from fairlap.topk.backends import CPU_LIBRARY, bind, cub_library, cub_pads
 from fairlap.topk.call import describe
 from fairlap.topk.scores import read_scores
+from fairlap.topk.trials import edge_cases, random_case
 from fairlap.topk.variant import Unsupported, Variant
 from fairlap.topk.workloads import cases_for_files, footprint, generate
 
@@ -73,7 +74,9 @@ TOPK = Family(
     data_kinds={"scores": DataKind[Axes](read_scores, lambda axes: axes.scores is not None)},
     expand=cases_for_files,
     units={"width": "keys", "k": "items a row", "padded": "% of output slots"},
-    baselines=("cpu", "torch_topk", "cub_prefill", "cub_tail_kernel"),
+    baselines=("cpu", "torch_topk", "cub_prefill", "cub_tail_kernel", "cub_upstream"),
+    edge_cases=edge_cases,
+    random_case=random_case,
     implementations=(
         _on_cub(
             "cub_fused",
@@ -89,6 +92,7 @@ TOPK = Family(
             "cpu",
             libraries=lambda axes: [CPU_LIBRARY],
         ),
+        _on_cub("cub_upstream", "The OutputPadding of a CCCL that has its own.", runs_if=cub_pads),
         _on_cub("cub_unpadded", "Stock CUB, which leaves the tails unwritten.", reference=True),
         READ_FLOOR,
         EMPTY_LAUNCH,

@@ -9,6 +9,7 @@ import numpy as np
 
 from fairlap.errors import FairlapError
 from fairlap.files import refuse_unusable
+from fairlap.spelling import respelt
 from fairlap.topk.call import MAX_WIDTH
 
 MAX_BYTES = 4 << 30
@@ -29,12 +30,13 @@ def read_scores(path: Path) -> Scores:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise FairlapError(f"it unpacks to over {MAX_BYTES >> 30} GiB. Cut it down.")
         with np.load(path) as arrays:
-            names = set(arrays.files)
+            names = respelt({name: name for name in arrays.files}, ("scores", "lengths"))
             # Alone, scores means full rows. Beside another name, lengths may be misspelt.
-            if names != {"scores"} and not names >= {"scores", "lengths"}:
+            if names.keys() != {"scores"} and not names.keys() >= {"scores", "lengths"}:
                 raise FairlapError(f"its arrays are named {sorted(names)}. {_REMEDY}")
-            keys = _keys(np.asarray(arrays["scores"]))
-            return Scores(keys, _lengths(arrays.get("lengths"), *keys.shape))
+            keys = _keys(np.asarray(arrays[names["scores"]]))
+            lengths = arrays[names["lengths"]] if "lengths" in names else None
+            return Scores(keys, _lengths(lengths, *keys.shape))
     except FairlapError as error:
         raise FairlapError(f"{path}: {error}") from None
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:

@@ -38,7 +38,10 @@ def cases_for_files(case: Case, data: Data) -> Iterator[Case]:
 
 
 def generate(axes: Axes, seed: int, data: Data) -> Workload:
-    keys, lengths = _keys_and_lengths(axes, np.random.default_rng(seed), data)
+    return workload_of(axes, *_keys_and_lengths(axes, np.random.default_rng(seed), data))
+
+
+def workload_of(axes: Axes, keys: torch.Tensor, lengths: np.ndarray) -> Workload:
     padding = OutputPadding(_worst_key(keys.dtype, axes.largest), -1)
     poison = {
         "keys_out": torch.tensor(_POISON, dtype=keys.dtype),
@@ -61,7 +64,7 @@ def generate(axes: Axes, seed: int, data: Data) -> Workload:
             )
         )
 
-    valid_bytes = int(lengths.sum()) * keys.itemsize + lengths.nbytes
+    valid_bytes = int(lengths.clip(0, keys.shape[1]).sum()) * keys.itemsize + lengths.nbytes
     return Workload(
         inputs={"keys": keys, "lengths": torch.from_numpy(lengths)},
         outputs={name: value.expand(len(keys), axes.k) for name, value in poison.items()},

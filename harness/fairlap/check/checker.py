@@ -1,0 +1,157 @@
+"""Tries implementations on their family's trials, and cuts a failing one down."""
+
+import re
+import traceback
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fairlap.catalog import FAMILIES
+from fairlap.check.display import show
+from fairlap.check.outcome import Failure, Outcome
+from fairlap.errors import FairlapError, Skipped, one_line
+from fairlap.experiment import load_experiments
+from fairlap.family import Family, Implementation, Trial, Workload
+from fairlap.isolation import Guard, unguarded
+from fairlap.jit import Library, build_all
+from fairlap.plugins import load_families
+from fairlap.request import CheckRequest
+from fairlap.spelling import resolve
+from fairlap.timing.device import why_no_gpu
+from fairlap.timing.telemetry import current_card
+from fairlap.verify import Originals, Subject, WrongResult
+
+_MOST_CUTS_TRIED = 2000
+
+
+class Checker:
+    def __init__(self, request: CheckRequest, guard: Guard = unguarded) -> None:
+        self._request, self._guard = request, guard
+        self._families = load_families(request.plugins)
+        self._unbuilt: dict[Library, str | None] = {}
+
+    def targets(self) -> list[tuple[str, str]]:
+        """(family, implementation). With none named: the plug-ins', or else all that do the job."""
+        request, families = self._request, list(self._families.values())
+        if request.family:
+            families = [self._families[resolve("family", request.family, self._families)]]
+        pairs = [(family.name, impl) for family in families for impl in family.implementations]
+        if request.implementations:
+            known = dict.fromkeys(impl.name for _, impl in pairs)
+            named = {resolve("implementation", name, known) for name in request.implementations}
+            return [(family, impl.name) for family, impl in pairs if impl.name in named]
+        built_in = [i for family in FAMILIES.values() for i in family.implementations]
+        return [
+            (family, impl.name)
+            for family, impl in pairs
+            if impl.runs_by_default and not impl.reference
+            if not (request.plugins and impl in built_in)
+        ]
+
+    def card(self) -> str | None:
+        return None if why_no_gpu() else current_card()
+
+    def build(self, family: str, name: str) -> None:
+        impl = self._implementation(family, name)
+        if impl.device == "cpu" or not why_no_gpu():
+            self._build(impl, (trial for _, trial in self._trials(family)))
+
+    def check(self, family: str, name: str) -> Outcome:
+        impl, outcome = self._implementation(family, name), Outcome()
+        for case, trial in self._trials(family):
+            try:
+                failure = self._try(impl, case, trial)
+            except Skipped as reason:
+                outcome.skipped[str(reason)] += 1
+                continue
+            if failure:
+                outcome.failure = self._cut_down(impl, trial, failure)
+                break
+            outcome.passed += 1
+        return outcome
+
+    def show(self, family: str, case: str) -> str:
+        return show(next(one for name, one in self._trials(family) if name == case).workload())
+
+    def _implementation(self, family: str, name: str) -> Implementation:
+        return next(impl for impl in self._families[family].implementations if impl.name == name)
+
+    def _trials(self, name: str) -> Iterator[tuple[str, Trial]]:
+        family, request = self._families[name], self._request
+        fixed = dict(family.edge_cases())
+        if not fixed and not family.random_case:
+            fixed = _experiment_trials(family, request.seed)
+        numbers: Iterable[int] = range(request.random_cases)
+        if request.case and (random := re.fullmatch(r"random-(\d{1,9})", request.case)):
+            fixed, numbers = {}, [int(random[1])]
+        elif request.case:
+            case = resolve("case", request.case, fixed)
+            fixed, numbers = {case: fixed[case]}, []
+        yield from fixed.items()
+        if draw := family.random_case:
+            yield from (
+                (f"random-{n}", draw(np.random.default_rng([request.seed, n]))) for n in numbers
+            )
+
+    def _build(self, impl: Implementation, trials: Iterable[Trial]) -> list[str]:
+        """Returns the errors of what the user's CCCL cannot build."""
+        needed = {one for trial in trials if trial.axes for one in impl.libraries(trial.axes)}
+        if new := needed - self._unbuilt.keys():
+            self._unbuilt |= dict.fromkeys(new) | build_all(new)
+        return [error for library in needed if (error := self._unbuilt[library])]
+
+    def _try(self, impl: Implementation, case: str, trial: Trial) -> Failure | None:
+        if impl.device == "cuda" and (no_gpu := why_no_gpu()):
+            raise Skipped(no_gpu, missing="gpu")
+        if errors := self._build(impl, [trial]):
+            raise Skipped(errors[0], missing="build")
+        workload = trial.workload()
+        try:
+            with self._guard(case):
+                _call_twice(impl, workload)
+        except WrongResult as error:
+            return Failure(case, str(error), show(workload, error.outputs), is_wrong_answer=True)
+        except (Skipped, FairlapError):
+            raise
+        except Exception as error:
+            return Failure(case, one_line(error), f"{traceback.format_exc()}{show(workload)}")
+        return None
+
+    def _cut_down(self, impl: Implementation, trial: Trial, failure: Failure) -> Failure:
+        candidates = iter(trial.smaller())
+        for _ in range(_MOST_CUTS_TRIED):
+            if (candidate := next(candidates, None)) is None:
+                break
+            try:
+                again = self._try(impl, failure.case, candidate)
+            except Skipped:
+                continue
+            # A wrong answer must not turn into an exception, which would be another fault.
+            if again and again.is_wrong_answer == failure.is_wrong_answer:
+                failure, candidates = again, iter(candidate.smaller())
+        return failure
+
+
+def _call_twice(impl: Implementation, workload: Workload) -> None:
+    """The second call meets whatever the first left in the launch's own memory."""
+    subject = Subject(impl, Originals(workload))
+    instance = subject.new_instance()
+    instance.reset()
+    instance.launch()
+    subject.verify()
+
+
+def _experiment_trials(family: Family[Any], seed: int) -> dict[str, Trial]:
+    if not family.experiments:
+        raise FairlapError(f"{family.name} has nothing to check on. Give it edge_cases.")
+    cases = [
+        (f"{experiment.name}/{case.name}", case.axes)
+        for experiment in load_experiments(list(family.experiments), {family.name: family})
+        for case in experiment.cases
+    ]
+    cases.sort(key=lambda case: family.footprint(case[1]))
+    return {
+        name: Trial(partial(family.generate, axes, seed, {}), axes=axes) for name, axes in cases
+    }

@@ -1,0 +1,60 @@
+"""Arguments, printing and exit codes. Imports wait for the command that needs them."""
+
+import errno
+import sys
+from io import TextIOWrapper
+from typing import Annotated, cast
+
+import typer
+from typer import Option
+
+from fairlap import __version__
+from fairlap.cli import run, stored, tools
+from fairlap.cli.options import CANNOT_DO, print_error
+from fairlap.errors import FairlapError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("run")(run.run_command)
+app.command("report")(stored.report_command)
+app.command("export")(stored.export_command)
+app.command("compare")(stored.compare_command)
+app.command("history")(stored.history_command)
+app.command("merge")(stored.merge_command)
+app.command("check")(tools.check_command)
+app.command("doctor")(tools.doctor_command)
+app.command("list")(tools.list_command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fairlap {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _fairlap(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Verify GPU kernels, and time them beside true baselines."""
+
+
+def main() -> None:
+    cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
+    try:
+        app(prog_name="fairlap")
+    except (FairlapError, OSError) as error:
+        print_error(_explain(error) if isinstance(error, OSError) else error, error)
+        sys.exit(CANNOT_DO)
+
+
+def _explain(error: OSError) -> str:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"cannot write: {error.strerror}. Make room."
+    return f"{error.filename}: {error.strerror}. Check the path." if error.filename else str(error)

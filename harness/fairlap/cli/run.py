@@ -1,0 +1,118 @@
+"""`fairlap run`."""
+
+import re
+import signal
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from fairlap.cli import options
+from fairlap.cli.stored import render
+from fairlap.errors import FairlapError
+from fairlap.request import RunRequest
+
+MAX_SHARDS = 10_000
+
+
+def run_command(
+    experiments: Annotated[
+        list[str] | None,
+        Argument(metavar="[EXPERIMENT]...", help="Shipped names or TOML paths. Default: all."),
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="RUN", help="A new folder. Default: results/<UTC time>.")
+    ] = None,
+    quick: Annotated[bool, Option("--quick", help="The same cases with fewer samples.")] = False,
+    only: Annotated[
+        list[str] | None, Option(metavar="IMPL,...", help="Run just these implementations.")
+    ] = None,
+    require_gpu: Annotated[
+        bool, Option("--require-gpu", help="Fail where GPU implementations would be skipped.")
+    ] = False,
+    trace: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="JSON Lines of prompt_ids and completion_ids."),
+    ] = None,
+    scores: Annotated[
+        list[Path] | None, Option(metavar="FILE.npz", help="Your own scores and lengths for top-k.")
+    ] = None,
+    data: Annotated[
+        list[str] | None, Option(metavar="KIND=FILE", help="A file for a plug-in's family.")
+    ] = None,
+    overrides: Annotated[
+        list[str] | None, Option("--set", metavar="AXIS=VALUE,...", help="Override an axis.")
+    ] = None,
+    plugins: options.Plugins = None,
+    cccl: options.Cccl = None,
+    device: options.Device = None,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Measure the Ith of N parts, counting from 1.")
+    ] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Finish the run in --out, if it has begun.")
+    ] = False,
+    timeout: options.Timeout = options.DEFAULT_TIMEOUT_S,
+    seed: options.Seed = 0,
+    note: Annotated[str, Option(help="A line for the report, such as a data credit.")] = "",
+    report: Annotated[bool, Option("--report", help="Render the report afterwards.")] = False,
+) -> None:
+    """Measure experiments, and store the run."""
+    from fairlap.supervisor import Supervisor
+
+    if resume and not out:
+        raise FairlapError("--resume needs the run's folder. Repeat its command with --out RUN.")
+    request = RunRequest(
+        experiments=experiments or [],
+        overrides=overrides or [],
+        only=options.split_names(only),
+        files=_files({"trace": trace or [], "scores": scores or []}, data or []),
+        plugins=plugins or [],
+        cccl=cccl,
+        device=device,
+        shard=None if shard is None else _shard(shard),
+        quick=quick,
+        require_gpu=require_gpu,
+        seed=seed,
+        note=note,
+    )
+    # A scheduler's warning is taken as Ctrl-C is.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with closing(Supervisor(request, timeout)) as bench:
+        # These load while the child does.
+        from fairlap import terminal
+        from fairlap.analysis.caveats import has_failures
+        from fairlap.recording import record_run
+
+        try:
+            with terminal.progress() as progress:
+                run, folder = record_run(bench, out, progress, resume=resume)
+        except KeyboardInterrupt as stop:
+            options.print_error("interrupted.", stop)
+            raise typer.Exit(options.INTERRUPTED) from None
+    terminal.print_summary(run)
+    print(f"Run: {folder}")
+    if report:
+        render(run, folder, None)
+    if has_failures(run):
+        raise typer.Exit(options.FINDING)
+
+
+def _files(files: dict[str, list[Path]], others: list[str]) -> dict[str, list[Path]]:
+    for given in others:
+        kind, _, path = given.partition("=")
+        if not path:
+            raise FairlapError(f"--data {given}: write KIND=FILE.")
+        files.setdefault(kind, []).append(Path(path))
+    return files
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text.replace(" ", ""))
+    if not found or not 1 <= int(found[1]) <= int(found[2]) <= MAX_SHARDS:
+        raise FairlapError(
+            f"--shard {text}: write I/N, such as 1/4, with 1 <= I <= N <= {MAX_SHARDS:,}."
+        )
+    return int(found[1]), int(found[2])

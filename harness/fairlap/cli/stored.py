@@ -1,0 +1,130 @@
+"""The commands that read stored runs. They need no torch, compiler or GPU."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from fairlap.cli.options import FINDING
+
+if TYPE_CHECKING:
+    from fairlap.results.records import Run
+
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder that `fairlap run` wrote.")]
+
+
+class Format(StrEnum):
+    csv = "csv"
+    pytest_benchmark = "pytest-benchmark"
+    github_action_benchmark = "github-action-benchmark"
+
+
+def report_command(
+    folder: RunFolder,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Default: reports/<RUN>.")] = None,
+) -> None:
+    """Render a run as report.md, index.html and figures."""
+    from fairlap.results.folder import read_run
+
+    render(read_run(folder), folder, out)
+
+
+def render(run: "Run", folder: Path, out: Path | None) -> None:
+    from fairlap.report.sections import write_report
+
+    for page in write_report(run, out or Path("reports", folder.resolve().name)):
+        print(f"Report: {page}")
+
+
+def export_command(
+    folder: RunFolder,
+    format: Annotated[Format, Option(help="The output format.")] = Format.csv,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Default: standard output.")] = None,
+) -> None:
+    """Write a run's times for a spreadsheet or another benchmark tool."""
+    from fairlap.results.export import EXPORTS
+    from fairlap.results.folder import read_run
+
+    _write(EXPORTS[format](read_run(folder)), out)
+
+
+def _write(text: str, out: Path | None) -> None:
+    from fairlap.results.folder import refuse_stored
+
+    if out:
+        refuse_stored(out)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(text, encoding="utf-8")
+    else:
+        sys.stdout.write(text)
+
+
+def compare_command(
+    base: Annotated[Path, Argument(metavar="BASE", help="The run to hold the new one to.")],
+    new: Annotated[Path, Argument(metavar="NEW", help="The run to judge.")],
+    markdown: Annotated[bool, Option("--markdown", help="Write a pull-request comment.")] = False,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write that comment here, and print as usual.")
+    ] = None,
+    everything: Annotated[bool, Option("--all", help="List every time and speedup.")] = False,
+    subset: Annotated[
+        bool, Option("--subset", help="What NEW was not asked to run is not missing.")
+    ] = False,
+    force: Annotated[
+        bool, Option("--force", help="Compare even across hardware or inputs.")
+    ] = False,
+) -> None:
+    """Exit 1 if NEW is slower than BASE, newly wrong, or missing a case."""
+    from fairlap import terminal
+    from fairlap.analysis.compare import compare
+    from fairlap.report.comparison import comparison_section
+    from fairlap.report.render import to_comment
+    from fairlap.results.folder import read_run
+
+    comparison = compare(read_run(base), read_run(new), force=force, subset=subset)
+    section = comparison_section(comparison, everything=everything)
+    if markdown or out:
+        _write(to_comment(section), out)
+    if out or not markdown:
+        terminal.print_section(section)
+    if comparison.failed:
+        raise typer.Exit(FINDING)
+
+
+def history_command(
+    folder: Annotated[Path, Argument(metavar="RESULTS_DIR", help="A folder of runs.")],
+    baseline: Annotated[
+        Path | None, Option(metavar="RUN", help="The pinned run. Default: each GPU model's first.")
+    ] = None,
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write.")] = Path("reports/history"),
+) -> None:
+    """Plot speedups across runs, and exit 1 if the latest is slower than the pinned run."""
+    from fairlap import terminal
+    from fairlap.analysis.history import histories
+    from fairlap.report.history import history_findings, history_section
+    from fairlap.report.render import write_pages
+    from fairlap.results.folder import read_run, read_runs
+
+    runs = read_runs(folder, lambda error: print(f"fairlap: left out: {error}", file=sys.stderr))
+    found = histories(runs, read_run(baseline) if baseline else None)
+    for history in found:
+        terminal.print_section(history_findings(history))
+    for page in write_pages("fairlap history", map(history_section, found), out):
+        print(f"Report: {page}")
+    if any(history.failed for history in found):
+        raise typer.Exit(FINDING)
+
+
+def merge_command(
+    shards: Annotated[list[Path], Argument(metavar="SHARD...", help="A folder for each shard.")],
+    out: Annotated[Path, Option(metavar="RUN", help="A new folder.")],
+) -> None:
+    """Join the shards of a sweep into one run."""
+    from fairlap.results.folder import write_run
+    from fairlap.results.merge import merge
+
+    write_run(merge(shards), out)
+    print(f"Run: {out}")

@@ -1,0 +1,78 @@
+"""The commands that look at kernels or at the machine, and store nothing."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from fairlap.cli import options
+from fairlap.request import CheckRequest, Setup
+
+
+class Listing(StrEnum):
+    families = "families"
+    implementations = "implementations"
+    experiments = "experiments"
+
+
+def check_command(
+    implementations: Annotated[
+        list[str] | None,
+        Argument(metavar="[IMPL]...", help="Default: the plug-ins', or without one, all."),
+    ] = None,
+    family: Annotated[str | None, Option(metavar="NAME", help="Just this family's.")] = None,
+    cases: Annotated[int, Option(metavar="N", min=0, max=10**6, help="Random cases.")] = 200,
+    case: Annotated[str | None, Option(metavar="NAME", help="Replay this one case.")] = None,
+    plugins: options.Plugins = None,
+    cccl: options.Cccl = None,
+    device: options.Device = None,
+    timeout: options.Timeout = options.DEFAULT_TIMEOUT_S,
+    seed: options.Seed = 0,
+) -> None:
+    """Try implementations on edge cases and random ones, and exit 1 if one fails."""
+    from fairlap.check.report import run_checks
+
+    request = CheckRequest(
+        implementations=options.split_names(implementations),
+        family=family,
+        case=case,
+        random_cases=cases,
+        plugins=plugins or [],
+        cccl=cccl,
+        device=device,
+        seed=seed,
+    )
+    if not run_checks(request, timeout):
+        raise typer.Exit(options.FINDING)
+
+
+def doctor_command(cccl: options.Cccl = None, device: options.Device = None) -> None:
+    """Check the driver, GPU, compilers, CCCL and cache, and exit 1 on a fault."""
+    Setup(cccl=cccl, device=device).enter()
+    from fairlap.doctor import examine
+
+    sound = True
+    for finding in examine():
+        print(f"{finding.state:<8}{finding.part:<14}{finding.detail}", flush=True)
+        sound &= finding.state == "ok"
+    if not sound:
+        raise typer.Exit(options.FINDING)
+
+
+def list_command(
+    what: Annotated[Listing | None, Argument(help="Default: all three.")] = None,
+    plugins: options.Plugins = None,
+) -> None:
+    """Show the families, implementations and experiments."""
+    from fairlap import terminal
+    from fairlap.experiment import load_experiments
+    from fairlap.plugins import load_families
+
+    families = load_families(plugins or [])
+    if what in (None, Listing.families):
+        terminal.print_families(families.values())
+    if what in (None, Listing.implementations):
+        terminal.print_implementations(families.values())
+    if what in (None, Listing.experiments):
+        terminal.print_experiments(load_experiments([], families))

@@ -1,0 +1,136 @@
+"""`fairlap doctor`: each thing that a run needs, tried for real."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import pynvml
+import torch
+
+from fairlap.errors import FairlapError, one_line
+from fairlap.jit.cache import BuildError, build, cache_folder
+from fairlap.jit.cccl import INSTALL_CUDA, chosen_cccl, own_tree
+from fairlap.jit.toolchain import cuda_compiler, host_compiler
+from fairlap.results.records import Telemetry
+from fairlap.timing.device import DEVICE_LIBRARY, empty_launch, why_no_gpu
+from fairlap.timing.host import CLOCK_LIBRARY
+from fairlap.timing.telemetry import current_card, observe
+from fairlap.turns import turn_on
+
+_LEAST_DRIVER_CUDA = 13
+_LEAST_CAPABILITY = (8, 0)
+_LEAST_CACHE_BYTES = 1 << 30  # every shipped kernel, and the compilers' temporary files
+
+
+@dataclass(frozen=True)
+class Finding:
+    part: str
+    state: str  # "ok", "FAULT", or "untried" where something that it needs is at fault
+    detail: str
+
+
+def examine() -> Iterator[Finding]:
+    checks: dict[str, tuple[Callable[[], str], tuple[str, ...]]] = {
+        "cache": (_cache, ()),
+        "C++ compiler": (_host_compiler, ("cache",)),
+        "CCCL": (_cccl, ()),
+        "nvcc": (_nvcc, ("C++ compiler",)),
+        "driver": (_driver, ()),
+        "torch": (_torch, ()),
+        "GPU": (_gpu, ("driver", "torch", "nvcc")),
+    }
+    sound = set()
+    for part, (check, needs) in checks.items():
+        if lacking := [need for need in needs if need not in sound]:
+            yield Finding(part, "untried", f"it needs: {', '.join(lacking)}")
+            continue
+        try:
+            yield Finding(part, "ok", check())
+            sound.add(part)
+        except FairlapError as error:
+            yield Finding(part, "FAULT", str(error))
+
+
+def _cache() -> str:
+    folder, remedy = cache_folder(), "Set FAIRLAP_CACHE to another folder."
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise FairlapError(f"cannot write {folder}: {error.strerror}. {remedy}") from None
+    free = shutil.disk_usage(folder).free
+    if free < _LEAST_CACHE_BYTES:
+        raise FairlapError(f"{folder} has {free >> 20} MiB free, and needs 1 GiB. {remedy}")
+    return f"{folder}, {free >> 30:,} GiB free"
+
+
+def _host_compiler() -> str:
+    try:
+        CLOCK_LIBRARY.load()
+    except BuildError as error:
+        raise FairlapError(f"{error}\nInstall a g++ with C++17 and OpenMP, or set CXX.") from None
+    return host_compiler().version
+
+
+def _cccl() -> str:
+    headers = chosen_cccl()
+    if not headers.mentions("cub/device/device_batched_topk.cuh", "DeviceBatchedTopK"):
+        remedy = "Give --cccl a newer tree." if own_tree() else f"{INSTALL_CUDA} --upgrade"
+        raise FairlapError(f"{headers} has no cub::DeviceBatchedTopK. {remedy}")
+    return str(headers)
+
+
+def _nvcc() -> str:
+    compiler = cuda_compiler("sm_90") if why_no_gpu() else DEVICE_LIBRARY.compiler()
+    try:
+        build(DEVICE_LIBRARY.source, compiler)
+    except BuildError as error:
+        raise FairlapError(f"{error}\nSet CXX to a g++ that {compiler.version} supports.") from None
+    return f"{compiler.version}, {compiler.command[0]}"
+
+
+def _driver() -> str:
+    try:
+        pynvml.nvmlInit()
+        version = pynvml.nvmlSystemGetDriverVersion()
+        cuda = pynvml.nvmlSystemGetCudaDriverVersion() // 1000
+    except pynvml.NVMLError as error:
+        raise FairlapError(
+            f"no NVIDIA driver answers ({error}). Install driver 580 or later. In a container, "
+            "pass the GPU in, as with `docker run --gpus all`."
+        ) from None
+    if cuda < _LEAST_DRIVER_CUDA:
+        raise FairlapError(f"{version} is for CUDA {cuda}. Install driver 580 or later.")
+    return f"{version}, for CUDA {cuda}"
+
+
+def _torch() -> str:
+    if torch.version.cuda is None:
+        raise FairlapError(f"{torch.__version__} has no CUDA. Install a CUDA build of torch.")
+    return f"{torch.__version__}, for CUDA {torch.version.cuda}"
+
+
+def _gpu() -> str:
+    if no_gpu := why_no_gpu():
+        raise FairlapError(f"{no_gpu}. Check --device, CUDA_VISIBLE_DEVICES and nvidia-smi.")
+    name, capability = torch.cuda.get_device_name(), torch.cuda.get_device_capability()
+    described = "{}, SM{}{}".format(name, *capability)
+    if capability < _LEAST_CAPABILITY:
+        raise FairlapError(f"{described} is too old. Choose one of SM80 or later with --device.")
+    seen = Telemetry()
+    with turn_on(current_card()):
+        try:
+            empty_launch(torch.device("cuda", 0))()
+            torch.cuda.synchronize()
+        except RuntimeError as error:
+            raise FairlapError(
+                f"{described} runs no kernel ({one_line(error)}). Look at it with nvidia-smi."
+            ) from None
+        observe(seen)
+    if seen.other_processes:
+        raise FairlapError(f"{described} is in use. Stop what nvidia-smi lists, or use --device.")
+    if seen.throttled_by:
+        causes = ", ".join(seen.throttled_by)
+        raise FairlapError(f"{described} is throttled: {causes}. Check its power and cooling.")
+    return described

@@ -1,0 +1,85 @@
+"""The CCCL headers to build against: the wheel's, or a tree of the user's."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from fairlap.errors import FairlapError
+from fairlap.git import commit_of
+from fairlap.request import CCCL_VARIABLE
+
+INSTALL_CUDA = "Install it with: pip install 'cuda-cccl[minimal-cu13]'"
+_VERSION_HEADER = "cuda/std/__cccl/version.h"
+
+
+@dataclass(frozen=True)
+class Cccl:
+    include: Path  # holds cub/
+    version: str
+    sha256: str
+    other_includes: tuple[Path, ...] = ()  # a checkout keeps Thrust and libcu++ apart
+    commit: str | None = None
+
+    def __str__(self) -> str:
+        commit = f", commit {self.commit}" if self.commit else ""
+        return f"{self.version} (headers {self.sha256[:12]}{commit})"
+
+    def mentions(self, header: str, name: str) -> bool:
+        path = self.include / header
+        return path.is_file() and name.encode() in path.read_bytes()
+
+
+def own_tree() -> Path | None:
+    """The folder that --cccl names."""
+    return Path(folder).resolve() if (folder := os.environ.get(CCCL_VARIABLE)) else None
+
+
+def chosen_cccl() -> Cccl:
+    return _read_tree(folder) if (folder := own_tree()) else cccl()
+
+
+@cache
+def cccl() -> Cccl:
+    """The wheel's CCCL, which is newer than the CUDA toolkit's own."""
+    try:
+        from cuda.cccl import get_include_paths
+
+        return _read_tree(Path(get_include_paths().cub))
+    except (ImportError, RuntimeError) as error:
+        raise FairlapError(f"no CCCL headers: {error}. {INSTALL_CUDA}") from None
+
+
+@cache
+def _read_tree(folder: Path) -> Cccl:
+    libcudacxx = folder / "libcudacxx/include"
+    if (libcudacxx / _VERSION_HEADER).is_file() and (folder / "cub/cub").is_dir():
+        digest = _digest([folder / "cub/cub", folder / "thrust/thrust", libcudacxx])
+        others = folder / "thrust", libcudacxx
+        return Cccl(folder / "cub", _version(libcudacxx), digest, others, commit_of(folder))
+    # As a toolkit and a CMake install nest it.
+    for include in (folder / inner for inner in ("", "cccl", "include", "include/cccl")):
+        if (include / _VERSION_HEADER).is_file() and (include / "cub").is_dir():
+            return Cccl(include, _version(include), _digest([include]))
+    raise FairlapError(
+        f"--cccl: {folder} holds no CCCL. Give the top of a checkout, or a folder with cub/, "
+        "thrust/ and cuda/."
+    )
+
+
+def _digest(folders: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for folder in folders:
+        for header in sorted(folder.rglob("*")):
+            if header.is_file() and header.suffix not in (".py", ".pyc"):
+                digest.update(os.fsencode(header.relative_to(folder)) + header.read_bytes())
+    return digest.hexdigest()
+
+
+def _version(include: Path) -> str:
+    found = re.search(rb"define CCCL_VERSION (\d+)", (include / _VERSION_HEADER).read_bytes())
+    number = int(found[1]) if found else 0
+    return f"{number // 10**6}.{number // 1000 % 1000}.{number % 1000}"

@@ -1,0 +1,116 @@
+"""A user's Python file -> more families, and more implementations of the built-in ones."""
+
+import importlib.util
+import re
+import sys
+import traceback
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+
+from fairlap.catalog import FAMILIES
+from fairlap.errors import FairlapError, one_line
+from fairlap.experiment import shipped
+from fairlap.family import Family, Implementation
+from fairlap.files import refuse_unusable
+from fairlap.spelling import alternatives, find, resolve
+
+MAX_FILE_BYTES = 1 << 20
+
+_NAME = re.compile(r"\w[\w.+-]*")
+# What a stored run can hold as the value of an axis.
+_AXIS_TYPES = (
+    *(inspect.IntType, inspect.FloatType, inspect.StrType),
+    *(inspect.BoolType, inspect.LiteralType, inspect.NoneType),
+)
+
+
+def load_families(plugins: Sequence[Path] = ()) -> dict[str, Family[Any]]:
+    """The built-in families, with what each plug-in's FAMILIES and IMPLEMENTATIONS add."""
+    families = dict(FAMILIES)
+    for number, path in enumerate(plugins):
+        module = _import(path, f"fairlap_plugin_{number}")
+        try:
+            _add(module, families)
+        except FairlapError as error:
+            raise FairlapError(f"{path}: {error}") from None
+    return families
+
+
+def _import(path: Path, name: str) -> ModuleType:
+    refuse_unusable(path, MAX_FILE_BYTES)
+    spec = importlib.util.spec_from_file_location(name, path.resolve())
+    if path.suffix != ".py" or spec is None or spec.loader is None:
+        raise FairlapError(f"{path}: a plug-in is a .py file. It can name a .cu file in a Library.")
+    # Triton and dataclasses look a module up by its name.
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        # Not the loader's own way: its cached bytecode can outlive a quick edit.
+        exec(compile(path.read_bytes(), path.resolve(), "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f":{frame.lineno}" for frame in frames if frame.filename == spec.origin]
+        raise FairlapError(f"{path}{''.join(lines[-1:])}: {one_line(error)}") from None
+    return module
+
+
+def _add(module: ModuleType, families: dict[str, Family[Any]]) -> None:
+    new, added = getattr(module, "FAMILIES", ()), getattr(module, "IMPLEMENTATIONS", {})
+    if not (new or added):
+        raise FairlapError("it adds nothing. Define IMPLEMENTATIONS or FAMILIES.")
+    if not _is_list_of(Family, new):
+        raise FairlapError("FAMILIES must be a list of Family.")
+    if not isinstance(added, dict) or not all(
+        _is_list_of(Implementation, i) for i in added.values()
+    ):
+        raise FairlapError('IMPLEMENTATIONS must be like {"topk": [Implementation(...)]}.')
+    for family in new:
+        _refuse_names("family", [*families, family.name])
+        families[family.name] = family
+        _refuse_unstorable_axes(family)
+    for name, implementations in added.items():
+        name = resolve("family", str(name), families)
+        families[name] = _extended(families[name], implementations)
+    own = [name for family in families.values() for name in family.experiments]
+    _refuse_names("experiment", [*shipped(), *own])
+    for family in families.values():
+        _refuse_names("implementation", [impl.name for impl in family.implementations])
+
+
+def _is_list_of(kind: type, items: object) -> bool:
+    return isinstance(items, list | tuple) and all(isinstance(item, kind) for item in items)
+
+
+def _extended(family: Family[Any], implementations: Sequence[Implementation]) -> Family[Any]:
+    """The newcomers lead the report, and the family's own best becomes one of their baselines."""
+    best = [
+        impl.name
+        for impl in reversed(family.implementations)
+        if not (impl.reference or impl.on_request or impl.name in family.baselines)
+    ]
+    return replace(
+        family,
+        implementations=(*implementations, *family.implementations),
+        baselines=(*family.baselines, *best),
+    )
+
+
+def _refuse_names(kind: str, names: Sequence[str]) -> None:
+    for place, name in enumerate(names):
+        if not (isinstance(name, str) and _NAME.fullmatch(name)):
+            raise FairlapError(f"the {kind} {name!r} needs a name of letters, digits and _ . + -")
+        if find(name, names[:place]):
+            raise FairlapError(f"the {kind} name {name!r} is taken. Choose another.")
+
+
+def _refuse_unstorable_axes(family: Family[Any]) -> None:
+    if not (isinstance(family.axes, type) and issubclass(family.axes, msgspec.Struct)):
+        raise FairlapError(f"the axes of {family.name} must be a msgspec.Struct class.")
+    for field in msgspec.structs.fields(family.axes):
+        if not all(isinstance(kind, _AXIS_TYPES) for kind in alternatives(field.type)):
+            raise FairlapError(f"axis {field.name} must be an int, float, str, bool or Literal.")

@@ -1,0 +1,113 @@
+"""The inputs on which `fairlap check` tries a top-k implementation."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, get_args
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+
+from fairlap.family import Trial
+from fairlap.shrink import cuts
+from fairlap.topk.axes import Axes, Pattern
+from fairlap.topk.rows import make_keys, make_lengths
+from fairlap.topk.workloads import workload_of
+
+# Each bucket of widths and each option is a build of CUB, so the trials share these few.
+_NARROW, _WIDE = 1000, 20_001
+_WIDTHS = ((1, 256), (257, 1024), (2049, 4096), (16_385, 70_000))
+_OPTIONS: dict[str, dict[str, Any]] = {
+    **{dtype: {"dtype": dtype} for dtype in ("float16", "bfloat16", "int32", "int64")},
+    "smallest": {"largest": False},
+    "sorted": {"sorted": True},
+}
+
+
+def _trial(axes: Axes, keys: torch.Tensor, lengths: np.ndarray) -> Trial:
+    axes = replace(axes, rows=len(keys), width=keys.shape[1])
+    lengths = lengths.astype(np.int32)
+    return Trial(
+        lambda: workload_of(axes, keys, lengths), lambda: _smaller(axes, keys, lengths), axes
+    )
+
+
+def _smaller(axes: Axes, keys: torch.Tensor, lengths: np.ndarray) -> Iterator[Trial]:
+    for cut in cuts(len(keys)):
+        kept = np.delete(np.arange(len(keys)), cut)
+        yield _trial(axes, keys[kept], lengths[kept])
+    for k in sorted({1, axes.k // 2, axes.k * 7 // 8} - {0, axes.k}):
+        yield _trial(replace(axes, k=k), keys, lengths)
+    for cut in cuts(keys.shape[1]):
+        kept = np.delete(np.arange(keys.shape[1]), cut)
+        shorter = np.where(lengths < 0, lengths, np.searchsorted(kept, lengths))
+        yield _trial(axes, keys[:, kept], shorter + (lengths > keys.shape[1]))
+
+
+def _drawn(axes: Axes, rng: np.random.Generator) -> tuple[torch.Tensor, np.ndarray]:
+    assert axes.rows and axes.width
+    shape = axes.rows, axes.width
+    return make_keys(axes, shape, rng), make_lengths(axes, shape, rng)
+
+
+def edge_cases() -> dict[str, Trial]:
+    rng = np.random.default_rng(0)
+
+    def drawn(**values: Any) -> Trial:
+        axes = Axes(**values)
+        return _trial(axes, *_drawn(axes, rng))
+
+    def given(keys: torch.Tensor, k: int, lengths: list[int] | None = None) -> Trial:
+        full = [keys.shape[1]] * len(keys)
+        return _trial(Axes(rows=1, width=1, k=k), keys, np.array(lengths or full))
+
+    def normal(rows: int, width: int) -> torch.Tensor:
+        return torch.from_numpy(rng.standard_normal((rows, width), np.float32))
+
+    trials = {"one-key": given(normal(1, 1), 1), "k-over-width": given(normal(2, 5), 8)}
+    for width, k in ((_NARROW, 8), (_WIDE, 2048)):
+        around = [0, 1, k - 1, k, k + 1, width - 1, width]
+        specials = torch.tensor([math.inf, -math.inf, 0.0, -0.0, 1e-45, -1e-45])
+        # The better keys come last, and differ from the crowd in their last bit alone.
+        crowd = torch.ones(2, width)
+        crowd[:, -k // 2 :] += torch.finfo(torch.float32).eps
+        nans = normal(3, width).masked_fill(normal(3, width) > -2, math.nan)
+        shaped = {
+            "lengths-around-k": given(normal(len(around), width), k, around),
+            "lengths-out-of-range": given(normal(2, width), k, [-5, width + 7]),
+            "all-equal": drawn(rows=2, width=width, k=k, pattern="equal"),
+            "all-minus-infinity": given(torch.full((2, width), -math.inf), k, [k - 1, width]),
+            "infinities-and-zeros": given(specials[rng.integers(6, size=(3, width))], k),
+            "best-after-a-crowd": given(crowd, k),
+            "mostly-nan": given(torch.cat([nans, -nans]), k),
+            "ascending": drawn(rows=2, width=width, k=k, pattern="ascending"),
+            "descending": given(normal(2, width).sort(descending=True).values, k),
+            "periodic": given(normal(3, 32).repeat(1, width // 32), k),
+        }
+        trials |= {f"{name}-{width}": trial for name, trial in shaped.items()}
+    trials["one-bin"] = drawn(rows=33, width=16_385, k=2048, pattern="narrow")
+    trials["many-rows"] = drawn(rows=3000, width=100, k=8, lengths="ragged")
+    trials["short-and-long"] = drawn(rows=150, width=_WIDE, k=512, lengths="mostly_short")
+    for name, options in _OPTIONS.items():
+        trials[name] = drawn(rows=9, width=_NARROW, k=50, lengths="ragged", **options)
+    for tie_break in ("smaller_index", "larger_index"):
+        trials[tie_break] = drawn(rows=2, width=_WIDE, k=99, pattern="equal", tie_break=tie_break)
+    return trials
+
+
+def random_case(rng: np.random.Generator) -> Trial:
+    options: dict[str, Any] = {}
+    least, most = _WIDTHS[rng.integers(len(_WIDTHS))]
+    k = int(2 ** rng.uniform(0, 11.01))
+    if least <= _NARROW <= most and rng.random() < 0.5:
+        options = list(_OPTIONS.values())[rng.integers(len(_OPTIONS))]
+        k = int(rng.integers(33, 65))
+    axes = Axes(
+        rows=int(rng.integers(1, 20)),
+        width=int(rng.integers(least, most + 1)),
+        k=k,
+        pattern=get_args(Pattern)[rng.integers(len(get_args(Pattern)))],
+        lengths="ragged" if rng.random() < 0.5 else None,
+        **options,
+    )
+    return _trial(axes, *_drawn(axes, rng))
