@@ -120,12 +120,15 @@ def _load(
     name: str, source: Path | dict[str, Any], families: Families, overrides: Grid
 ) -> Experiment:
     table = _read_toml(source) if isinstance(source, Path) else source
+    is_shipped = source == shipped().get(name)
     try:
-        return _parse(name, table, families, overrides)
+        experiment = _parse(name, table, families, overrides)
     except (FairlapError, msgspec.ValidationError) as error:
-        place = source if isinstance(source, Path) and source != shipped().get(name) else name
+        place = source if isinstance(source, Path) and not is_shipped else name
         changed = " with --set" if overrides else ""
         raise FairlapError(f"{place}{changed}: {str(error).replace('$.', '')}") from None
+    chosen = *experiment.implementations, *(experiment.family.guests if is_shipped else ())
+    return replace(experiment, implementations=tuple(dict.fromkeys(chosen)))
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -30,6 +30,8 @@ class Workload:
     check: Check
     # By name, for the references that do part of the job. Any other must write nothing.
     reference_checks: Mapping[str, Check] = field(default_factory=dict)
+    # By name, for the peers whose outputs have a form of their own.
+    peer_checks: Mapping[str, Check] = field(default_factory=dict)
     valid_bytes: int  # the input without padding: what read_floor reads
     needed_bytes: int  # what even a perfect implementation reads; 0 where there is no work
     idempotent: bool = True  # a second call on the first one's outputs repeats it
@@ -56,6 +58,8 @@ class Implementation:
     reference: bool = False  # does not do the whole job, so it is in no speedup
     peer: bool = False  # another project's code: compared, but it never fails the gate
     on_request: bool = False  # runs only where an experiment or --only names it
+    # Of code that is not fairlap's, for the run's provenance. None where it is absent.
+    version: Callable[[], str | None] = lambda: None
     # For one that only some machines have. Where it is false, it is as if `on_request`.
     runs_if: Callable[[], bool] | None = None
 
@@ -114,6 +118,7 @@ class Family(Generic[AxesT]):
     units: Mapping[str, str] = field(default_factory=dict)  # of axes
     # By name, each with the keys of an experiment file but `family`.
     experiments: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    guests: tuple[str, ...] = ()  # a plug-in's implementations, which join every shipped experiment
     # For `fairlap check`. A family with neither is checked on its experiments' cases.
     edge_cases: Callable[[], Mapping[str, Trial]] = dict
     random_case: Callable[[np.random.Generator], Trial] | None = None

@@ -40,23 +40,25 @@ class NativeLaunch:
         self.arguments = arguments
         self.address = None if arguments is None else ctypes.addressof(arguments)
         self._device_index = device.index if device.type == "cuda" else None
+        self.result: Any = None  # what a call returns
         self._keep = keep
         self._scratch = scratch
         self._last_stream = None if scratch is None else current_stream(device.index)
 
-    def __call__(self) -> None:
-        index = self._device_index
-        if index is None:
-            raise_for(self.entry(self.address, None))
-        elif index != torch.cuda.current_device():
-            with torch.cuda.device(index):
-                self()
-        else:
-            stream = current_stream(index)
+    def __call__(self) -> Any:
+        # Each Python call here costs a twentieth of a launch, so the common path makes none.
+        index, stream = self._device_index, None
+        if index is not None:
+            if index != torch._C._cuda_getDevice():
+                with torch.cuda.device(index):
+                    return self()
+            stream = torch._C._cuda_getCurrentRawStream(index)
             if stream != self._last_stream and self._scratch is not None:
                 self._scratch.record_stream(torch.cuda.current_stream())
                 self._last_stream = stream
-            raise_for(self.entry(self.address, stream))
+        if error := self.entry(self.address, stream):
+            raise_for(error)
+        return self.result
 
     def parts(self) -> dict[str, float]:
         """How the last call's time divides, in microseconds, where the entry point reports it."""

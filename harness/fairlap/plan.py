@@ -68,8 +68,12 @@ class Plan:
 
     def header(self) -> records.Header:
         whole = replace(self, settings=msgspec.structs.replace(self.settings, shard=None))
+        provenance = collect_provenance(whole.libraries, self.uses_gpu)
+        for impl in {impl.name: impl for impl in self.implementations}.values():
+            if version := impl.version():
+                provenance.software[impl.name] = version
         return records.Header(
-            provenance=collect_provenance(whole.libraries, self.uses_gpu),
+            provenance=provenance,
             settings=self.settings,
             families=[_describe_family(family) for family in _families(self.experiments)],
             experiments=[

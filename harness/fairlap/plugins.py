@@ -97,6 +97,7 @@ def _extended(family: Family[Any], implementations: Sequence[Implementation]) ->
         family,
         implementations=(*implementations, *family.implementations),
         baselines=(*family.baselines, *best),
+        guests=(*family.guests, *(impl.name for impl in implementations if impl.runs_by_default)),
     )
 
 

@@ -59,7 +59,7 @@ class Subject:
         self._check = (
             self._workload.reference_checks.get(implementation.name)
             if implementation.reference
-            else self._workload.check
+            else self._workload.peer_checks.get(implementation.name, self._workload.check)
         )
         self.idempotent = originals.workload.idempotent
         on_gpu = implementation.device == "cuda"

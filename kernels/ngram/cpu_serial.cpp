@@ -6,8 +6,10 @@ namespace fairlap::ngram {
 namespace {
 
 // Out of line, so that the hot loop keeps its own registers and alignment.
-[[gnu::noinline]] int find_first(const Token* tokens, int size, const Token* pattern, int n) {
-  for (int start = 0; start + n < size; ++start) {
+template <bool kLast, class T>
+[[gnu::noinline]] int find(const T* tokens, int size, const T* pattern, int n) {
+  for (int tried = 0; tried + n < size; ++tried) {
+    const int start = kLast ? size - n - 1 - tried : tried;
     int equal = 0;
     while (equal < n && tokens[start + equal] == pattern[equal]) ++equal;
     if (equal == n) return start;
@@ -15,22 +17,40 @@ namespace {
   return -1;
 }
 
-Match search(const Problem& p, const Text& text) {
+template <class P>
+Match search(const P& p, const typename P::Text& text) {
+  using T = typename P::Token;
+  const auto find_preferred = p.prefers_last ? find<true, T> : find<false, T>;
   for (int n = longest_pattern(p, text); n >= p.min_ngram_size; --n) {
-    const Token* pattern = newest_token(p, text) + 1 - n;
+    const T* pattern = newest_token(p, text) + 1 - n;
     for (const Region region : {kPrompt, kHistory}) {
-      const int start = find_first(text.tokens(region), text.size(region), pattern, n);
-      if (start >= 0) return Match::at(n, region, start + n - 1);
+      const int start = find_preferred(text.tokens(region), text.size(region), pattern, n);
+      if (start >= 0) return Match::at(n, region, flip(p, count_ends(text, region), start + n - 1));
     }
   }
   return {};
 }
 
-}  // namespace
-
-extern "C" const char* fairlap_ngram_cpu_serial(const Problem* p, void* /*stream*/) {
-  draft_in_row_order(*p, [p](int, const Row& row, int64_t) { return search(*p, row.text); });
+template <class P>
+const char* draft(const P& p) {
+  draft_in_row_order(p, [&p](int, const auto& row, int64_t) { return search(p, row.text); });
   return nullptr;
 }
+
+}  // namespace
+
+extern "C" {
+
+const char* fairlap_ngram_cpu_serial(const Problem* p, void* /*stream*/) {
+  return draft(*p);
+}
+const char* fairlap_lookup_int32_cpu_serial(const Lookup<int32_t>* p, void* /*stream*/) {
+  return draft(*p);
+}
+const char* fairlap_lookup_int64_cpu_serial(const Lookup<int64_t>* p, void* /*stream*/) {
+  return draft(*p);
+}
+
+}  // extern "C"
 
 }  // namespace fairlap::ngram

@@ -10,94 +10,63 @@
 #include <new>
 #include <vector>
 
-#if defined(__AVX2__)
-#include <immintrin.h>
-#endif
-
 #include "cpu_budget.h"
+#include "cpu_leads.h"
 
 namespace fairlap::ngram {
 namespace {
 
-constexpr int kStride = 32;                 // positions in one mask
 constexpr int kPieceTokens = 8192;          // a thread's unit of work
 constexpr int kHeadTokens = 64;             // looked at before any thread is woken
 constexpr int64_t kThreadedTokens = 65536;  // one thread scans this in about the time of a fork
 // Up to here the tokens fit in the cores' private caches, which a fixed schedule keeps warm.
 constexpr int64_t kCachedTokens = 1 << 22;
 
-// Bit i is set where tokens[i] == wanted.
-inline uint32_t equal_mask(const Token* tokens, Token wanted) {
-  uint32_t mask = 0;
-#if defined(__AVX512F__)
-  for (int i = 0; i < kStride; i += 8) {
-    const __m512i loaded = _mm512_loadu_si512(tokens + i);
-    mask |= uint32_t{_mm512_cmpeq_epi64_mask(loaded, _mm512_set1_epi64(wanted))} << i;
-  }
-#elif defined(__AVX2__)
-  for (int i = 0; i < kStride; i += 4) {
-    const __m256i loaded = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(tokens + i));
-    const __m256i equal = _mm256_cmpeq_epi64(loaded, _mm256_set1_epi64x(wanted));
-    mask |= static_cast<uint32_t>(_mm256_movemask_pd(_mm256_castsi256_pd(equal))) << i;
-  }
-#else
-  for (int i = 0; i < kStride; ++i) mask |= uint32_t{tokens[i] == wanted} << i;
-#endif
-  return mask;
-}
-
-// The first position in [begin, end) that agrees with the pattern at its newest token and `depth`
-// tokens before that, or `end`.
-inline int next_lead(const Token* tokens, int begin, int end, const Token* newest, int depth) {
-  const Token last = newest[0];
-  const Token deep = newest[-depth];
-  int at = std::max(begin, depth);
-  for (; at + kStride <= end; at += kStride) {
-    uint32_t leads = equal_mask(tokens + at, last);
-    if (leads && depth) leads &= equal_mask(tokens + at - depth, deep);
-    if (leads) return at + __builtin_ctz(leads);
-  }
-  for (; at < end; ++at) {
-    if (tokens[at] == last && tokens[at - depth] == deep) return at;
-  }
-  return end;
-}
-
-// The better of `best` and the occurrences that end in [begin, end) of the region.
-Match improve(const Problem& p, const Text& text, Region region, int begin, int end, Match best) {
-  const Token* tokens = text.tokens(region);
-  const Token* newest = newest_token(p, text);
-  const int longest = longest_pattern(p, text);
-  const bool wins_ties = Match::at(best.length(), region, begin).key > best.key;
-  int needed = std::max(p.min_ngram_size, best.length() + !wins_ties);
-  for (int at = begin; needed <= longest; ++at) {
-    at = next_lead(tokens, at, end, newest, needed - 1);
-    if (at == end) break;
+// The better of `best` and the occurrences at the places [begin, end) of the region.
+template <class P>
+Match improve(const P& p, const typename P::Text& text, Region region, int begin, int end,
+              Match best) {
+  using T = typename P::Token;
+  const T* tokens = text.tokens(region);
+  const T* newest = newest_token(p, text);
+  const int longest = longest_pattern(p, text), ends = count_ends(text, region);
+  int needed = length_to_beat(p, best, region, begin);
+  for (int place = begin; needed <= longest; ++place) {
+    const Leads<T> leads{tokens, newest[0], newest[1 - needed], needed - 1};
+    const int at = p.prefers_last ? leads.last(ends - end, ends - place) : leads.first(place, end);
+    if (at < 0) break;
+    place = flip(p, ends, at);
     const int limit = std::min(longest, at + 1);
     int length = 1;
     while (length < limit && tokens[at - length] == newest[-length]) ++length;
     if (length >= needed) {
-      best = Match::at(length, region, at);
+      best = Match::at(length, region, place);
       needed = length + 1;
     }
   }
   return best;
 }
 
-Match search_alone(const Problem& p, const Text& text, int limit = INT32_MAX) {
-  const Match best = improve(p, text, kPrompt, 0, std::min(limit, text.ends(kPrompt)), {});
-  if (text.ends(kPrompt) > limit) return best;
-  return improve(p, text, kHistory, 0, std::min(limit, text.ends(kHistory)), best);
+template <class P>
+Match search_alone(const P& p, const typename P::Text& text, int limit = INT32_MAX) {
+  const Match best = improve(p, text, kPrompt, 0, std::min(limit, count_ends(text, kPrompt)), {});
+  if (count_ends(text, kPrompt) > limit) return best;
+  return improve(p, text, kHistory, 0, std::min(limit, count_ends(text, kHistory)), best);
 }
 
+template <class Text>
 int positions(const Text& text) {
-  return text.ends(kPrompt) + text.ends(kHistory);
+  return count_ends(text, kPrompt) + count_ends(text, kHistory);
 }
 
 // Hands out matches in row order. When a run of rows is worth threads, it searches them together.
+template <class P>
 class Lookahead {
+  using Text = typename P::Text;
+  using Row = RowOf<Text>;
+
  public:
-  explicit Lookahead(const Problem& p) : p_(p) {}
+  explicit Lookahead(const P& p) : p_(p) {}
 
   Match operator()(int index, const Row& row, int64_t spare) {
     if (index >= end_) {
@@ -111,7 +80,7 @@ class Lookahead {
  private:
   struct Piece {
     int row;    // counted from begin_
-    int first;  // a position in the prompt and the history laid end to end
+    int first;  // a place in the prompt and the history laid end to end
   };
 
   // Takes the rows that the budget reaches even if each drafts its whole cap.
@@ -163,15 +132,15 @@ class Lookahead {
     int first = piece.first;
     for (const Region region : {kPrompt, kHistory}) {
       const int begin = std::max(first, 0);
-      const int end = std::min(first + kPieceTokens, text.ends(region));
+      const int end = std::min(first + kPieceTokens, count_ends(text, region));
       if (begin < end) best = improve(p_, text, region, begin, end, best);
-      first -= text.ends(region);
+      first -= count_ends(text, region);
     }
     while (best.key > known && !shared.compare_exchange_weak(known, best.key)) {
     }
   }
 
-  const Problem& p_;
+  const P& p_;
   int begin_ = 0;
   int end_ = 0;
   bool threaded_ = false;
@@ -179,13 +148,28 @@ class Lookahead {
   std::vector<std::atomic<uint64_t>> best_;
 };
 
-}  // namespace
-
-extern "C" const char* fairlap_ngram_cpu_tuned(const Problem* p, void* /*stream*/) try {
-  draft_in_row_order(*p, Lookahead(*p));
+template <class P>
+const char* draft(const P& p) try {
+  draft_in_row_order(p, Lookahead(p));
   return nullptr;
 } catch (const std::bad_alloc&) {
   return "out of host memory";
 }
+
+}  // namespace
+
+extern "C" {
+
+const char* fairlap_ngram_cpu_tuned(const Problem* p, void* /*stream*/) {
+  return draft(*p);
+}
+const char* fairlap_lookup_int32_cpu_tuned(const Lookup<int32_t>* p, void* /*stream*/) {
+  return draft(*p);
+}
+const char* fairlap_lookup_int64_cpu_tuned(const Lookup<int64_t>* p, void* /*stream*/) {
+  return draft(*p);
+}
+
+}  // extern "C"
 
 }  // namespace fairlap::ngram

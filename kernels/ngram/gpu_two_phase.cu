@@ -101,10 +101,10 @@ __global__ void __launch_bounds__(kThreads) apply_budget(const Problem p) {
   for (int64_t first = 0; first < p.batch; first += kThreads) {
     const int64_t index = first + threadIdx.x;
     Row row{};
-    Draft draft{};
+    Draft<Token> draft{};
     if (index < p.batch) {
       row = load_row(p, index);
-      draft = draft_after(row, static_cast<const Match*>(p.scratch)[index]);
+      draft = draft_after(p, row, static_cast<const Match*>(p.scratch)[index]);
     }
     // The first tile counts the whole batch's active rows, with its own loads already in flight.
 #pragma unroll 1

@@ -1,9 +1,4 @@
-// One call of an n-gram drafting op, and the rules that every implementation shares.
-//
-// Search. The pattern of size n is a row's newest n tokens. The longest pattern that occurs wins;
-// among its occurrences, the prompt beats the history and the leftmost beats the rest. An
-// occurrence needs a token after it in its own region. The row *wants* the tokens that follow, up
-// to its cap and to the end of the region.
+// One call of a FastDeploy op: the search of match.h in a prompt and a history, under a budget.
 //
 // Budget. `spare` starts at the threshold less the number of active rows. In row order it falls by
 // the row's charge, and then by the row's grant: nothing if spare <= 1, else min(want, spare).
@@ -11,49 +6,41 @@
 // a prefix sum.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
-#ifdef __CUDACC__
-#define FAIRLAP_INLINE __host__ __device__ __forceinline__
-#else
-#define FAIRLAP_INLINE inline
-#endif
+#include "match.h"
 
 namespace fairlap::ngram {
 
 using Token = int64_t;
 
-// Rows hold fewer than 2^26 tokens, so that a match fits in a word with bits to spare.
-constexpr int kPositionBits = 26;
+// What a row searches.
+struct Text {
+  static constexpr int kRegions = 2;
 
-// Strides count bytes, and rows are unsigned, which makes an address two GPU instructions.
-template <class T>
-FAIRLAP_INLINE T* row_address(T* data, int64_t stride, uint32_t row) {
-  using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
-  return reinterpret_cast<T*>(reinterpret_cast<Byte*>(data) + row * stride);
-}
+  const Token* prompt;
+  const Token* history;
+  int prompt_len;
+  int history_len;
 
-template <class T>
-struct Column {
-  T* data;
-  int64_t stride;
-  FAIRLAP_INLINE T& operator[](uint32_t row) const { return *row_address(data, stride, row); }
+  FAIRLAP_INLINE const Token* tokens(Region region) const {
+    return region == kPrompt ? prompt : history;
+  }
+  FAIRLAP_INLINE int size(Region region) const {
+    return region == kPrompt ? prompt_len : history_len;
+  }
 };
 
-template <class T>
-struct Matrix {
-  T* data;
-  int64_t stride;
-  int32_t width;
-  FAIRLAP_INLINE T* operator[](uint32_t row) const { return row_address(data, stride, row); }
-};
+using Row = RowOf<Text>;
 
 enum class Op : int32_t { kMatch, kSplit, kHybrid };
 
 // Mirrored by harness/fairlap/ngram/problem.py. A column that the op lacks must alias another of
 // its type: its values are ignored, and a row loads with no branch between the loads.
 struct Problem {
+  using Token = ngram::Token;
+  using Text = ngram::Text;
+  static constexpr bool kHasBudget = true;
+  static constexpr bool prefers_last = false;
+
   Matrix<const Token> prompts;
   Column<const int64_t> prompt_lens;
   Matrix<const Token> generated;
@@ -72,44 +59,6 @@ struct Problem {
   int32_t min_ngram_size;
   int32_t max_draft_tokens;
   Op op;
-};
-
-template <class T>
-FAIRLAP_INLINE constexpr T smaller(T a, T b) {
-  return a < b ? a : b;
-}
-
-// `value` within [0, limit], and 0 where the limit is negative.
-template <class T>
-FAIRLAP_INLINE int clamp_length(T value, int limit) {
-  const int length = value < 0 ? 0 : static_cast<int>(smaller<T>(value, limit));
-  return length < 0 ? 0 : length;
-}
-
-enum Region : int { kPrompt, kHistory };
-
-// What a row searches.
-struct Text {
-  const Token* prompt;
-  const Token* history;
-  int prompt_len;
-  int history_len;
-
-  FAIRLAP_INLINE const Token* tokens(Region region) const {
-    return region == kPrompt ? prompt : history;
-  }
-  FAIRLAP_INLINE int size(Region region) const {
-    return region == kPrompt ? prompt_len : history_len;
-  }
-  // An occurrence can end on any token but the region's last.
-  FAIRLAP_INLINE int ends(Region region) const { return size(region) ? size(region) - 1 : 0; }
-};
-
-struct Row {
-  Text text;
-  int cap;     // the most drafts that the row can want; 0 if it may not draft
-  int charge;  // what the budget loses before this row's grant
-  int base;    // the row's length without drafts, and so the column of its first draft
 };
 
 // The pattern of size n is the n tokens that end here.
@@ -164,44 +113,8 @@ FAIRLAP_INLINE Row load_row(const Problem& p, uint32_t index) {
   return row;
 }
 
-// An occurrence, packed so that the better of two is the larger. One maximum over every end
-// position therefore settles all n at once.
-struct Match {
-  static constexpr int kPlaceBits = kPositionBits + 1;
-  static constexpr int kBits = kPlaceBits + kPositionBits;
-  static constexpr uint32_t kPlaceMask = (1u << kPlaceBits) - 1;
-
-  uint64_t key;  // 0 is no match
-
-  // `end` is the position of the occurrence's last token.
-  FAIRLAP_INLINE static Match at(int length, Region region, int end) {
-    const uint32_t place = static_cast<uint32_t>(region) << kPositionBits | end;
-    return {static_cast<uint64_t>(length) << kPlaceBits | (place ^ kPlaceMask)};
-  }
-  FAIRLAP_INLINE int length() const { return static_cast<int>(key >> kPlaceBits); }
-  FAIRLAP_INLINE Region region() const { return key >> kPositionBits & 1 ? kPrompt : kHistory; }
-  FAIRLAP_INLINE int end() const { return static_cast<int>(~key & (kPlaceMask >> 1)); }
-};
-
-struct Draft {
-  const Token* tokens;
-  int want;
-};
-
-FAIRLAP_INLINE Draft draft_after(const Row& row, Match match) {
-  if (match.key == 0) return {nullptr, 0};
-  const int first = match.end() + 1;
-  return {row.text.tokens(match.region()) + first,
-          smaller(row.cap, row.text.size(match.region()) - first)};
-}
-
-// `spare` is what is left after the row's charge.
-FAIRLAP_INLINE bool is_starved(int64_t spare) {
-  return spare <= 1;
-}
-
-FAIRLAP_INLINE int grant(int want, int64_t spare) {
-  return is_starved(spare) ? 0 : static_cast<int>(smaller<int64_t>(want, spare));
+FAIRLAP_INLINE void finish_row(const Problem& p, uint32_t index, int base, int granted) {
+  p.seq_lens_this_time[index] = base + granted;
 }
 
 }  // namespace fairlap::ngram

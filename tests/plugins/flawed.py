@@ -12,7 +12,7 @@ BIN_CAPACITY = 4096
 
 def gpu_budget(inputs):
     """FastDeploy's GPU rule: a spare of 1 is granted, and a prefill row is counted once."""
-    if inputs["op"] == "hybrid_mtp_ngram":
+    if inputs["op"] not in ("ngram_match", "ngram_match_split"):
         raise Skipped("it has the plain ops alone", missing="support")
 
     def launch():

@@ -1,12 +1,17 @@
 """The axes of an n-gram experiment."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
-from fairlap.ngram.problem import MAX_ROW_TOKENS
+from fairlap.ngram.layout import MAX_ROW_TOKENS
+from fairlap.ngram.lookup import Occurrence
 
 Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
+# High is near the start and low near the end; input is the prompt and pre the generated tokens.
+Placement = Literal["high_input", "high_pre", "low_input", "low_pre", "none"]
+# Rows in which nearly every position agrees with some of the pattern.
+Crowd = Literal["repeated", "period_two", "near_miss", "decoys"]
 
 # How far a planted occurrence, with its drafts, keeps from the end of the region that it is near.
 MARGIN = 4
@@ -17,23 +22,33 @@ class Axes(Struct, kw_only=True, frozen=True):
     seq_len: Count  # prompt tokens a row
     generated: Count = 20
     source: Literal["planted", "generated", "trace"] = "planted"
-    # Only for planted rows. High is near the start and low near the end; input is the prompt and
-    # pre the generated tokens.
-    hit: Literal["high_input", "high_pre", "low_input", "low_pre", "none"] | None = None
+    hit: Literal[Placement, Crowd] | None = None  # only for planted rows
     threshold: Annotated[int, Meta(ge=0, le=2**62)] = 8192
     max_ngram_size: Count = 3
     drafts: Count = 10
-    op: Literal["ngram_match", "ngram_match_split", "hybrid_mtp_ngram"] = "ngram_match"
+    op: Literal["ngram_match", "ngram_match_split", "hybrid_mtp_ngram", "prompt_lookup"] = (
+        "ngram_match"
+    )
+    # Only for prompt_lookup, where they default to int64 and first.
+    dtype: Literal["int32", "int64"] | None = None
+    match: Occurrence | None = None
+    short_len: Count | None = None  # the prompt tokens of every row but the middle one
 
     def __post_init__(self) -> None:
         if self.seq_len + self.generated > MAX_ROW_TOKENS:
             raise ValueError(f"seq_len + generated is over the limit of {MAX_ROW_TOKENS:,} tokens")
+        if self.op != "prompt_lookup" and (self.dtype or self.match):
+            raise ValueError('dtype and match apply to op = "prompt_lookup". Remove them')
+        if self.short_len and (self.source == "planted" or self.short_len > self.seq_len):
+            raise ValueError("short_len needs text, and is at most seq_len. Change either")
         if self.source != "planted":
             if self.hit is not None:
                 raise ValueError(f"hit applies to planted rows. Remove it for source {self.source}")
             return
         if self.hit is None:
             raise ValueError('planted rows need a hit. Add one, such as hit = "low_input"')
+        if self.hit in get_args(Crowd) and self.max_ngram_size < 3:
+            raise ValueError(f"hit {self.hit} needs a longer pattern. Raise max_ngram_size to 3")
         planted = self.max_ngram_size + self.drafts + 2 * MARGIN
         least = {
             "seq_len": planted if self.hit.endswith("input") else 1,

@@ -1,7 +1,7 @@
 """Binds a validated call to the kernel that `impl` names."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -12,7 +12,8 @@ from fairlap.arguments import span_bytes
 from fairlap.errors import unknown
 from fairlap.jit import Library
 from fairlap.launch import NativeLaunch
-from fairlap.ngram.problem import Call, RoundTrip
+from fairlap.ngram.layout import Call
+from fairlap.ngram.problem import RoundTrip
 from fairlap.paths import KERNELS
 
 _CPU_SERIAL = Library(KERNELS / "ngram/cpu_serial.cpp")
@@ -20,6 +21,7 @@ _CPU_TUNED = Library(KERNELS / "ngram/cpu_tuned.cpp")
 _ROUND_TRIP = Library(KERNELS / "ngram/cpu_roundtrip.cu")
 _TWO_PHASE = Library(KERNELS / "ngram/gpu_two_phase.cu")
 _FUSED = Library(KERNELS / "ngram/gpu_fused.cu")
+_FUSED_LOOKUP = Library(KERNELS / "ngram/gpu_lookup.cu")
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,9 @@ def _kernel(name: str, library: Library, device: Literal["cpu", "cuda"]) -> Back
             size = scratch_bytes(ctypes.byref(call.problem))
             scratch = torch.empty(size, dtype=torch.uint8, device=call.device)
             call.problem.scratch = scratch.data_ptr()
-        entry = library.entry(f"fairlap_ngram_{name}", call.device)
+        tokens = call.tensors.get("tokens")  # prompt_lookup has an entry point for each dtype
+        op = "ngram" if tokens is None else f"lookup_int{8 * tokens.itemsize}"
+        entry = library.entry(f"fairlap_{op}_{name}", call.device)
         return NativeLaunch(entry, call.problem, call.device, keep=call.tensors, scratch=scratch)
 
     return Backend(device, (library,), bind_kernel)
@@ -80,16 +84,21 @@ BACKENDS = {
     },
     "gpu_fused": _kernel("gpu_fused", _FUSED, "cuda"),
 }
+LOOKUP_BACKENDS = {
+    "cpu_serial": BACKENDS["cpu_serial"],
+    "cpu_tuned": BACKENDS["cpu_tuned"],
+    "gpu_fused": _kernel("gpu_fused", _FUSED_LOOKUP, "cuda"),
+}
 # Not among BACKENDS: it drafts nothing, so no op may run it.
 COPY_ONLY = Backend("cuda", (_ROUND_TRIP,), partial(_RoundTripLaunch, compute=False))
 _DEFAULTS = {"cpu": "cpu_tuned", "cuda": "gpu_fused"}
 
 
-def bind(call: Call, impl: str | None) -> NativeLaunch:
+def bind(call: Call, impl: str | None, backends: Mapping[str, Backend] = BACKENDS) -> NativeLaunch:
     name = _DEFAULTS[call.device.type] if impl is None else impl
-    if not isinstance(name, str) or name not in BACKENDS:
-        raise ValueError(unknown("impl", name, BACKENDS))
-    backend = BACKENDS[name]
+    if not isinstance(name, str) or name not in backends:
+        raise ValueError(unknown("impl", name, backends))
+    backend = backends[name]
     if backend.device != call.device.type:
         raise ValueError(f"impl {name!r} takes {backend.device} tensors, not {call.device.type}")
     return backend.bind(call)

@@ -2,11 +2,15 @@
 
 from typing import Any
 
+from fairlap.errors import Skipped
 from fairlap.family import DataKind, Family, Implementation, Inputs
 from fairlap.floors import EMPTY_LAUNCH, READ_FLOOR
+from fairlap.jit import Library
 from fairlap.launch import Launch
+from fairlap.ngram import vllm
 from fairlap.ngram.axes import Axes
-from fairlap.ngram.backends import BACKENDS, COPY_ONLY, Backend
+from fairlap.ngram.backends import BACKENDS, COPY_ONLY, LOOKUP_BACKENDS, Backend
+from fairlap.ngram.lookup import describe_lookup
 from fairlap.ngram.problem import describe
 from fairlap.ngram.trace import read_trace
 from fairlap.ngram.trials import edge_cases, random_case
@@ -16,32 +20,50 @@ from fairlap.ngram.workloads import footprint, generate
 def _implementation(
     name: str, summary: str, backend: Backend | None = None, **traits: Any
 ) -> Implementation:
-    chosen = backend or BACKENDS[name]
+    chosen, for_lookup = backend or BACKENDS[name], LOOKUP_BACKENDS.get(name)
 
     def prepare(inputs: Inputs) -> Launch:
-        return chosen.bind(describe(inputs["op"], inputs))
+        if inputs["op"] != "prompt_lookup":
+            return chosen.bind(describe(inputs["op"], inputs))
+        if not for_lookup:
+            raise Skipped("it has only FastDeploy's ops", missing="support")
+        out = inputs["drafts"], inputs["counts"]
+        return for_lookup.bind(describe_lookup(inputs | {"out": out}))
+
+    def libraries(axes: Axes) -> tuple[Library, ...]:
+        used = for_lookup if axes.op == "prompt_lookup" else chosen
+        return used.libraries if used else ()
 
     return Implementation(
         name=name,
         summary=summary,
         prepare=prepare,
         device=chosen.device,
-        libraries=lambda axes: chosen.libraries,
+        libraries=libraries,
         **traits,
     )
 
 
 NGRAM = Family(
     name="ngram",
-    summary="N-gram drafting for speculative decoding, under FastDeploy's token budget.",
+    summary="N-gram drafting for speculative decoding: FastDeploy's ops, and prompt lookup.",
     axes=Axes,
     generate=generate,
     footprint=footprint,
     data_kinds={"trace": DataKind[Axes](read_trace, lambda axes: axes.source == "trace")},
     edge_cases=edge_cases,
     random_case=random_case,
-    units={"batch": "rows", "seq_len": "tokens", "generated": "tokens", "threshold": "tokens"},
-    baselines=("cpu_serial", "cpu_tuned", "cpu_roundtrip", "cpu_roundtrip_pinned", "gpu_two_phase"),
+    units={
+        "batch": "rows",
+        "seq_len": "tokens",
+        "generated": "tokens",
+        "threshold": "tokens",
+        "short_len": "tokens",
+    },
+    baselines=(
+        *("cpu_serial", "cpu_tuned", "cpu_roundtrip", "cpu_roundtrip_pinned"),
+        *("gpu_two_phase", "vllm"),
+    ),
     implementations=(
         _implementation(
             "gpu_fused", "One launch and one pass for all n, rows split across blocks."
@@ -63,6 +85,15 @@ NGRAM = Family(
         ),
         _implementation(
             "cpu_roundtrip_pinned", "The same through a reused pinned buffer.", covers="both"
+        ),
+        Implementation(
+            name="vllm",
+            summary="vLLM's two Triton kernels. They write no counts.",
+            prepare=vllm.prepare,
+            device="cuda",
+            peer=True,
+            on_request=True,
+            version=vllm.version,
         ),
         _implementation(
             "copy_only",

@@ -1,7 +1,12 @@
-"""The three public ops. Each is a signature: the work is in problem.py and backends.py."""
+"""The public ops. Each is a signature: the work is in problem.py, lookup.py and backends.py."""
+
+from collections.abc import Callable
+
+import torch
 
 from fairlap.launch import Launch
-from fairlap.ngram.backends import bind
+from fairlap.ngram.backends import LOOKUP_BACKENDS, bind
+from fairlap.ngram.lookup import Occurrence, describe_lookup, outputs_of
 from fairlap.ngram.problem import describe
 from fairlap.op import Op, Tensor
 
@@ -78,6 +83,31 @@ def hybrid_mtp_ngram(
     return bind(describe("hybrid_mtp_ngram", locals()), impl)
 
 
+@Op
+def prompt_lookup(
+    tokens: Tensor,
+    lengths: Tensor,
+    *,
+    min_n: int,
+    max_n: int,
+    k: int,
+    match: Occurrence = "first",
+    pad: int = -1,
+    out: tuple[Tensor, Tensor] | None = None,
+    impl: str | None = None,
+) -> Callable[[], tuple[torch.Tensor, torch.Tensor]]:
+    """Up to `k` drafts for each row of `tokens`, and how many: the rule of vLLM and Hugging Face.
+
+    The drafts follow the first or last earlier occurrence of the row's last n tokens, for the
+    largest n from `min_n` to `max_n` that has one. Slots past a row's count hold `pad`.
+    """
+    call = describe_lookup(locals())
+    launch = bind(call, impl, LOOKUP_BACKENDS)
+    launch.result = outputs_of(call)
+    return launch
+
+
+# FastDeploy's.
 OPS: dict[str, Op[..., object]] = {
     "ngram_match": ngram_match,
     "ngram_match_split": ngram_match_split,

@@ -89,20 +89,57 @@ def solve(op: str, arguments: Mapping[str, Any], threshold: int) -> Answer:
     return Answer(drafts, lengths, hits, needed)
 
 
+@dataclass(frozen=True)
+class Drafts:
+    drafts: np.ndarray
+    counts: np.ndarray
+    hits: dict[int, Hit | None]
+    needed_tokens: int
+
+
+def look_up(
+    tokens: np.ndarray,
+    lengths: np.ndarray,
+    *,
+    min_n: int,
+    max_n: int,
+    k: int,
+    match: str = "first",
+    pad: int = -1,
+) -> Drafts:
+    drafts, counts = np.full((len(tokens), k), pad, tokens.dtype), np.zeros(len(tokens), np.int32)
+    hits: dict[int, Hit | None] = dict.fromkeys(range(len(tokens)))
+    needed = 0
+    for row, length in enumerate(np.ravel(lengths)):
+        history = tokens[row, : max(length, 0)]
+        sizes, read = range(min(max_n, len(history) - 1), min_n - 1, -1), len(history)
+        for n in sizes:
+            if len(starts := _occurrences(history, history[-n:])):
+                start = int(starts[0 if match == "first" else -1])
+                following = history[start + n :][:k]
+                drafts[row, : len(following)], counts[row] = following, len(following)
+                hits[row] = Hit(n, "prompt", start)
+                if n == sizes[0]:
+                    read = start + n if match == "first" else len(history) - start
+                break
+        needed += read if sizes and k else 0
+    return Drafts(drafts, counts, hits, needed)
+
+
 def _search(prompt: np.ndarray, history: np.ndarray, known: np.ndarray, sizes: range) -> Hit | None:
     for n in sizes:
-        if (start := _leftmost(prompt, known[-n:])) is not None:
-            return Hit(n, "prompt", start)
-        if (start := _leftmost(history, known[-n:])) is not None:
-            return Hit(n, "history", start)
+        if len(starts := _occurrences(prompt, known[-n:])):
+            return Hit(n, "prompt", int(starts[0]))
+        if len(starts := _occurrences(history, known[-n:])):
+            return Hit(n, "history", int(starts[0]))
     return None
 
 
-def _leftmost(region: np.ndarray, pattern: np.ndarray) -> int | None:
-    """The first start of an occurrence that a token follows."""
+def _occurrences(region: np.ndarray, pattern: np.ndarray) -> np.ndarray:
+    """The starts of those that a token follows."""
     starts = np.flatnonzero(region[: max(len(region) - len(pattern), 0)] == pattern[0])
     for offset in range(1, len(pattern)):
         if not len(starts):
             break
         starts = starts[region[starts + offset] == pattern[offset]]
-    return int(starts[0]) if len(starts) else None
+    return starts

@@ -3,15 +3,13 @@
 import ctypes
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from fairlap.arguments import as_int, as_tensor, common_device, refuse_overlap
+from fairlap.ngram.layout import INT32_MAX, Call, Column, Matrix, check_shapes, pattern_sizes
 
-MAX_ROW_TOKENS = 2**26 - 1
-_INT32_MAX = 2**31 - 1
 _UNLIMITED_THRESHOLD = 2**62  # more than any batch can spend
 
 OP_NAMES = ("ngram_match", "ngram_match_split", "hybrid_mtp_ngram")  # in the order of enum Op
@@ -23,14 +21,6 @@ _DTYPES = {
     **dict.fromkeys(("draft_token_num", "seq_lens_this_time"), torch.int32),
     **dict.fromkeys(("seq_lens_encoder", "seq_lens_decoder"), torch.int32),
 }
-
-
-class Column(ctypes.Structure):
-    _fields_ = (("data", ctypes.c_void_p), ("stride", ctypes.c_int64))
-
-
-class Matrix(ctypes.Structure):
-    _fields_ = (("data", ctypes.c_void_p), ("stride", ctypes.c_int64), ("width", ctypes.c_int32))
 
 
 class Problem(ctypes.Structure):
@@ -67,13 +57,6 @@ class RoundTrip(ctypes.Structure):
     )
 
 
-@dataclass(frozen=True)
-class Call:
-    problem: Problem
-    tensors: Mapping[str, torch.Tensor]  # what `problem` points into
-    device: torch.device
-
-
 def describe(op: str, arguments: Mapping[str, Any]) -> Call:
     tensors = {
         name: as_tensor(name, value, _DTYPES[name], written=name in WRITTEN)
@@ -81,19 +64,17 @@ def describe(op: str, arguments: Mapping[str, Any]) -> Call:
         if name in _DTYPES
     }
     device = common_device(tensors)
-    batch = _check_shapes(tensors)
+    batch = check_shapes(tensors, _MATRICES)
     refuse_overlap(tensors, WRITTEN)
 
     def first_of(*names: str) -> Matrix | Column:
         name = next(name for name in names if name in tensors)
-        tensor = tensors[name]
-        rows = tensor.data_ptr(), tensor.stride(0) * tensor.itemsize
-        return Matrix(*rows, tensor.shape[1]) if name in _MATRICES else Column(*rows)
+        return (Matrix if name in _MATRICES else Column).of(tensors[name])
 
-    longest = as_int("max_ngram_size", arguments["max_ngram_size"], least=1)
-    shortest = as_int("min_ngram_size", arguments.get("min_ngram_size", 1), least=1)
-    if shortest > longest:
-        raise ValueError(f"min_ngram_size ({shortest}) is above max_ngram_size ({longest})")
+    shortest, longest = pattern_sizes(
+        min_ngram_size=arguments.get("min_ngram_size", 1),
+        max_ngram_size=arguments["max_ngram_size"],
+    )
     most_drafts = as_int("max_draft_tokens", arguments["max_draft_tokens"], least=0)
     problem = Problem(
         prompts=first_of("input_ids", "token_ids_all"),
@@ -109,34 +90,12 @@ def describe(op: str, arguments: Mapping[str, Any]) -> Call:
         max_dec_len=first_of("max_dec_len"),
         threshold=min(_threshold(op, arguments["threshold"]), _UNLIMITED_THRESHOLD),
         batch=batch,
-        max_ngram_size=min(longest, _INT32_MAX),
-        min_ngram_size=min(shortest, _INT32_MAX),
-        max_draft_tokens=min(most_drafts, _INT32_MAX),
+        max_ngram_size=longest,
+        min_ngram_size=shortest,
+        max_draft_tokens=min(most_drafts, INT32_MAX),
         op=OP_NAMES.index(op),
     )
     return Call(problem, tensors, device)
-
-
-def _check_shapes(tensors: Mapping[str, torch.Tensor]) -> int:
-    """Returns the batch size, which the first tensor sets."""
-    first = next(iter(tensors))
-    for name, tensor in tensors.items():
-        shape = list(tensor.shape)
-        if name not in _MATRICES:
-            if not shape or shape[1:] not in ([], [1]):
-                raise ValueError(f"{name} must have shape [batch] or [batch, 1], not {shape}")
-        elif len(shape) != 2:
-            raise ValueError(f"{name} must have shape [batch, tokens], not {shape}")
-        elif shape[1] > MAX_ROW_TOKENS:
-            raise ValueError(f"{name} is {shape[1]:,} tokens wide; the limit is {MAX_ROW_TOKENS:,}")
-        elif shape[0] and shape[1] > 1 and tensor.stride(1) != 1:
-            raise ValueError(f"{name} must have adjacent tokens in a row; only rows may be strided")
-        batch = tensors[first].shape[0]
-        if shape[0] != batch:
-            raise ValueError(f"{name} has {shape[0]} rows, but {first} has {batch}")
-    if batch > _INT32_MAX:
-        raise ValueError(f"{first} has {batch:,} rows; the limit is {_INT32_MAX:,}")
-    return batch
 
 
 def _threshold(op: str, given: Any) -> int:

@@ -10,6 +10,9 @@ from fairlap.ngram.oracle import Hit
 
 FILLER_IDS = range(10, 500)
 
+_COMMON, _RARE, _OTHER = 7, 8, 9
+_DECOY_SPACING = 4000
+
 _VOCABULARY = 50_000
 _PHRASES = 20_000
 _PHRASE_TOKENS = 8
@@ -18,7 +21,7 @@ _PHRASE_SHARE = 0.3
 
 def planted_hit(axes: Axes, history_len: int) -> Hit | None:
     """Where `hit` puts the pattern: always with room for all its drafts to be filler."""
-    if axes.hit is None or axes.hit == "none":
+    if axes.hit is None or not axes.hit.startswith(("high", "low")):
         return None
     n, in_prompt = axes.max_ngram_size, axes.hit.endswith("input")
     room = axes.seq_len if in_prompt else history_len - n
@@ -36,6 +39,22 @@ def planted_rows(axes: Axes, hit: Hit | None, rng: np.random.Generator) -> np.nd
         start = hit.start + (axes.seq_len if hit.region == "history" else 0)
         rows[:, start : start + n] = pattern
     return rows
+
+
+def crowded_rows(axes: Axes) -> np.ndarray:
+    """The worst for a search that follows each hit, and with decoys for one that filters them."""
+    row, n = np.full(axes.seq_len + axes.generated, _COMMON), axes.max_ngram_size
+    if axes.hit == "period_two":
+        row[::2] = _RARE
+    elif axes.hit == "near_miss":
+        row[-n] = _RARE
+    elif axes.hit == "decoys":
+        # Every position agrees with the pattern but in its second token. Only the first is wrong
+        # at a decoy, so a search that knows of one learns nothing from the pattern's two ends.
+        row[1 - n] = _RARE
+        decoys = np.arange(1, len(row) - 2 * n, max(_DECOY_SPACING, 2 * n))
+        row[decoys - 1], row[decoys] = _OTHER, _RARE
+    return np.tile(row, (axes.batch, 1))
 
 
 def generated_rows(axes: Axes, rng: np.random.Generator) -> np.ndarray:

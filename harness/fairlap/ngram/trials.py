@@ -8,13 +8,21 @@ import numpy as np
 
 from fairlap.family import Trial, Workload
 from fairlap.ngram.axes import Axes
-from fairlap.ngram.oracle import solve
+from fairlap.ngram.oracle import look_up, solve
 from fairlap.ngram.problem import OP_NAMES
-from fairlap.ngram.workloads import POISON, workload_of
+from fairlap.ngram.workloads import POISON, lookup_workload, workload_of
 from fairlap.shrink import cuts
 
 T = TypeVar("T")
 _PLENTY = 10**6
+_FORMS: dict[str, dict[str, Any]] = {
+    **{op: {"op": op} for op in OP_NAMES},
+    **{
+        f"prompt_lookup/{dtype}/{match}": {"op": "prompt_lookup", "dtype": dtype, "match": match}
+        for dtype in ("int32", "int64")
+        for match in ("first", "last")
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,10 @@ class _Batch:
     max_n: int = 3
     min_n: int = 1
     op: Any = "ngram_match"
+    # For prompt_lookup, which joins each row's two parts.
+    dtype: Any = None
+    match: Any = None
+    k: int = 3
 
     def trial(self) -> Trial:
         width = max(1, *(len(row.prompt) for row in self.rows))
@@ -42,9 +54,25 @@ class _Batch:
         return Trial(self._workload, lambda: (batch.trial() for batch in self._smaller()), axes)
 
     def _workload(self) -> Workload:
+        if self.op == "prompt_lookup":
+            arguments = self._lookup_arguments()
+            return lookup_workload(arguments, look_up(**arguments))
         arguments = self._arguments()
         answer = solve(self.op, arguments, self.threshold)
         return workload_of(self.op, arguments, self.threshold, answer)
+
+    def _lookup_arguments(self) -> dict[str, Any]:
+        histories = [[*row.prompt, *row.generated] for row in self.rows]
+        overstated = _int32([row.overstated for row in self.rows])
+        return {
+            "tokens": _matrix(histories).astype(self.dtype),
+            "lengths": _int32(list(map(len, histories))) + overstated,
+            "min_n": min(self.min_n, self.max_n),
+            "max_n": self.max_n,
+            "k": self.k,
+            "match": self.match,
+            "pad": -1,
+        }
 
     def _arguments(self) -> dict[str, Any]:
         rows, lag = self.rows, self.op != "ngram_match"
@@ -74,7 +102,9 @@ class _Batch:
         }
 
     def _smaller(self) -> Iterator["_Batch"]:
-        lengths = solve(self.op, self._arguments(), self.threshold).seq_lens_this_time
+        lengths = np.zeros(0)
+        if self.op != "prompt_lookup":
+            lengths = solve(self.op, self._arguments(), self.threshold).seq_lens_this_time
         for cut in cuts(len(self.rows)):
             # The other rows may need the budget to stay as tight as it was.
             for spent in sorted({0, len(lengths[cut]), int(lengths[cut].sum())}):
@@ -128,7 +158,7 @@ def edge_cases() -> dict[str, Trial]:
         "chunk-edges": _Batch(
             [
                 _Row([*filler[:end], 1, 2, 3, *filler[end:]], [4, 1, 2, 3])
-                for edge in (32, 256, 1024, 8192)
+                for edge in (32, 256, 512, 8192)
                 for end in range(edge - 4, edge + 1)
             ]
         ),
@@ -136,14 +166,15 @@ def edge_cases() -> dict[str, Trial]:
         "one-token-repeated": _Batch([_Row([7] * 70_000, [8, 7, 7])], max_n=5),
     }
     return {
-        f"{op}/{name}": replace(batch, op=op).trial()
-        for op in OP_NAMES
+        f"{form}/{name}": replace(batch, **fields).trial()
+        for form, fields in _FORMS.items()
         for name, batch in batches.items()
+        if form in OP_NAMES or batch.threshold == _PLENTY
     }
 
 
 def random_case(rng: np.random.Generator) -> Trial:
-    batch, width = ((4, 30), (40, 600), (3, 40_000), (300, 20))[rng.integers(4)]
+    batch, width = ((4, 30), (40, 600), (3, 100_000), (300, 20))[rng.integers(4)]
     vocabulary = rng.choice([2, 5, 50])
 
     def tokens(most: int) -> list[int]:
@@ -165,5 +196,6 @@ def random_case(rng: np.random.Generator) -> Trial:
         threshold=int(rng.integers(len(rows), 6 * len(rows))) if rng.random() < 0.6 else _PLENTY,
         max_n=int(rng.choice([1, 2, 3, 5, 9])),
         min_n=int(rng.integers(1, 3)),
-        op=str(rng.choice(OP_NAMES)),
+        k=int(rng.integers(1, 9)),
+        **list(_FORMS.values())[rng.integers(len(_FORMS))],
     ).trial()

@@ -1,16 +1,17 @@
 """Axes and a seed -> an op's arguments, with the oracle's answer."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, get_args
 
 import numpy as np
 import torch
 
-from fairlap.family import Data, Workload, equal_to
-from fairlap.ngram.axes import Axes
-from fairlap.ngram.oracle import Answer, solve
+from fairlap.errors import Skipped
+from fairlap.family import Data, Tensors, Workload, equal_to
+from fairlap.ngram.axes import Axes, Crowd
+from fairlap.ngram.oracle import Answer, Drafts, Hit, look_up, solve
 from fairlap.ngram.problem import WRITTEN
-from fairlap.ngram.rows import generated_rows, planted_hit, planted_rows, trace_rows
+from fairlap.ngram.rows import crowded_rows, generated_rows, planted_hit, planted_rows, trace_rows
 
 POISON = -7
 _TOKEN_BYTES = 8
@@ -19,21 +20,44 @@ _MTP_TOKENS = 2  # what a hybrid row holds on entry
 
 def generate(axes: Axes, seed: int, data: Data) -> Workload:
     rng = np.random.default_rng(seed)
-    # Outside ngram_match the newest token is not part of the history.
-    step = axes.generated - (axes.op != "ngram_match")
-    planted = planted_hit(axes, step)
-    if axes.source == "planted":
-        rows = planted_rows(axes, planted, rng)
+    # In the other two ops the newest token is not part of the history.
+    step = axes.generated - (axes.op not in ("ngram_match", "prompt_lookup"))
+    if axes.hit in get_args(Crowd):
+        rows = crowded_rows(axes)
+    elif axes.source == "planted":
+        rows = planted_rows(axes, planted_hit(axes, step), rng)
     elif axes.source == "generated":
         rows = generated_rows(axes, rng)
     else:
         rows = trace_rows(axes, list(data.get("trace", {}).values()), rng)
+    prompt_lens = np.full(axes.batch, axes.short_len or axes.seq_len, np.int64)
+    prompt_lens[axes.batch // 2] = axes.seq_len
+    valid_tokens = int(prompt_lens.sum()) + axes.batch * axes.generated
 
-    arguments = _arguments(axes, rows, step)
+    if axes.op == "prompt_lookup":
+        arguments = _lookup_arguments(axes, rows, prompt_lens)
+        drafts = look_up(**arguments)
+        _confirm(axes, step, drafts.hits.values())
+        return lookup_workload(arguments, drafts, valid_tokens)
+    arguments = _arguments(axes, rows, prompt_lens, step)
     answer = solve(axes.op, arguments, axes.threshold)
-    if axes.source == "planted" and any(hit != planted for hit in answer.hits.values()):
-        raise AssertionError(f"the oracle does not find the hit that was planted: {planted}")
-    return workload_of(axes.op, arguments, axes.threshold, answer, rows.nbytes)
+    _confirm(axes, step, answer.hits.values())
+    return workload_of(axes.op, arguments, axes.threshold, answer, valid_tokens * _TOKEN_BYTES)
+
+
+def _confirm(axes: Axes, step: int, hits: Iterable[Hit | None]) -> None:
+    if axes.source != "planted":
+        return
+    if axes.hit in get_args(Crowd):
+        is_whole = axes.hit in ("repeated", "period_two")
+        right = all(hit and (hit.n == axes.max_ngram_size) == is_whole for hit in hits)
+    else:
+        planted = planted_hit(axes, step)
+        if planted and planted.region == "history" and axes.op == "prompt_lookup":
+            planted = Hit(planted.n, "prompt", axes.seq_len + planted.start)
+        right = all(hit == planted for hit in hits)
+    if not right:
+        raise AssertionError(f"the oracle does not find the hit that was planted: {axes.hit}")
 
 
 def workload_of(
@@ -52,13 +76,52 @@ def workload_of(
     )
 
 
+def lookup_workload(
+    arguments: Mapping[str, Any], answer: Drafts, valid_tokens: int = 0
+) -> Workload:
+    inputs = {name: torch.from_numpy(arguments[name]) for name in ("tokens", "lengths")}
+    drafts, counts = torch.from_numpy(answer.drafts), torch.from_numpy(answer.counts)
+    is_draft = torch.arange(drafts.shape[1]) < counts[:, None]
+
+    def check_drafts_alone(outputs: Tensors) -> str | None:
+        return equal_to({"drafts": drafts})({"drafts": outputs["drafts"].where(is_draft, drafts)})
+
+    return Workload(
+        inputs=inputs,
+        outputs={
+            "drafts": torch.full_like(drafts, POISON),
+            "counts": torch.full_like(counts, POISON),
+        },
+        params={"op": "prompt_lookup"} | {k: v for k, v in arguments.items() if k not in inputs},
+        check=equal_to({"drafts": drafts, "counts": counts}),
+        peer_checks={"vllm": check_drafts_alone},
+        valid_bytes=valid_tokens * drafts.itemsize,
+        needed_bytes=answer.needed_tokens * drafts.itemsize,
+    )
+
+
 def footprint(axes: Axes) -> int:
     tokens = axes.seq_len * (2 if axes.op == "ngram_match_split" else 1) + axes.generated
     per_row_values, output_copies = 8, 4
     return axes.batch * _TOKEN_BYTES * (tokens + per_row_values + output_copies * (axes.drafts + 2))
 
 
-def _arguments(axes: Axes, rows: np.ndarray, step: int) -> dict[str, Any]:
+def _lookup_arguments(axes: Axes, rows: np.ndarray, prompt_lens: np.ndarray) -> dict[str, Any]:
+    tokens = rows.astype(axes.dtype or "int64", copy=False)
+    if axes.source == "trace" and not np.array_equal(tokens, rows):
+        raise Skipped(f"the trace has tokens that {axes.dtype} cannot hold", missing="trace")
+    return {
+        "tokens": tokens,
+        "lengths": (prompt_lens + axes.generated).astype(np.int32),
+        "min_n": 1,
+        "max_n": axes.max_ngram_size,
+        "k": axes.drafts,
+        "match": axes.match or "first",
+        "pad": -1,
+    }
+
+
+def _arguments(axes: Axes, rows: np.ndarray, prompt_lens: np.ndarray, step: int) -> dict[str, Any]:
     """For a batch in which every row is decoding."""
 
     def column(value: int, dtype: type) -> np.ndarray:
@@ -75,13 +138,13 @@ def _arguments(axes: Axes, rows: np.ndarray, step: int) -> dict[str, Any]:
     params = {"max_ngram_size": axes.max_ngram_size, "max_draft_tokens": axes.drafts + held - 1}
     if axes.op != "ngram_match":
         inputs["input_ids"] = rows[:, : axes.seq_len]
-        inputs["input_ids_len"] = column(axes.seq_len, np.int64)
+        inputs["input_ids_len"] = prompt_lens
     if hybrid:
         inputs["pre_ids"] = rows[:, axes.seq_len :]
         params["min_ngram_size"] = 1
     else:
         inputs["token_ids_all"] = rows
-        inputs["prompt_lens"] = column(axes.seq_len, np.int64)
+        inputs["prompt_lens"] = prompt_lens
         inputs["seq_lens_encoder"] = column(0, np.int32)
     outputs = {
         "draft_tokens": np.full((axes.batch, held + axes.drafts), POISON, np.int64),

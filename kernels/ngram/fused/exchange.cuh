@@ -43,22 +43,24 @@ struct Interest {
 };
 
 // A block settles the rows that begin in its run. It needs the rest of the last of them, and all
-// earlier rows if the budget may run out. With another wave to come, it needs every row.
-__device__ inline Interest find_interest(const Problem& p, const Wave& wave, const Plan& plan,
-                                         Deal deal, bool is_last_wave) {
+// earlier rows if the budget may run out. To carry a budget to the next wave, it needs every row.
+template <class P, class Wave>
+__device__ Interest find_interest(const P& p, const Wave& wave, const Plan& plan, Deal deal,
+                                  bool needs_every_row) {
   const int rank = thread_rank();
   const Span run = deal.run_of(blockIdx.x), theirs = deal.run_of(rank);
   Interest interest{false, false, 0, ~Word{0}};
   Span needed{0, static_cast<int>(deal.total)};
-  if (is_last_wave) {
+  if (!needs_every_row) {
     if (run.empty()) return interest;
     interest.last_row = wave.find_row(plan.rows, run.end - 1);
     const Span last = wave.chunks_of(interest.last_row);
     if (last.begin < run.begin) return interest;
     needed = {interest.last_row < plan.funded ? run.end : 0, last.end};
     if (rank > blockIdx.x) {
-      const Text text = wave.texts[interest.last_row];
-      interest.enough = best_possible(p, text, locate(text, run.end - last.begin));
+      const auto text = wave.texts[interest.last_row];
+      const Chunk next = locate<P>(text, run.end - last.begin);
+      interest.enough = Match::at(longest_pattern(p, text), next.region, next.first).key;
     }
   }
   const int own_row = plan.chunks.begin;
@@ -69,9 +71,10 @@ __device__ inline Interest find_interest(const Problem& p, const Wave& wave, con
 }
 
 // A thread publishes its own row, which has `chunks`, if the block's `run` has a part in it.
-__device__ inline void publish(const Wave& wave, Mailbox& mailbox, Span run, Span chunks) {
+template <class Wave>
+__device__ void publish(const Wave& wave, Mailbox& mailbox, Span run, Span chunks) {
   const int rank = thread_rank();
-  const Word key = wave.best_of(rank);
+  const Word key = wave.best[rank].peek();
   if (!chunks.empty() && run.holds(chunks.begin)) mailbox.publish(Mailbox::of_row(rank), key);
   if (!run.empty() && chunks.holds(run.begin)) {
     mailbox.publish(Mailbox::of_block(blockIdx.x), static_cast<Word>(rank) << Match::kBits | key);
@@ -79,9 +82,10 @@ __device__ inline void publish(const Wave& wave, Mailbox& mailbox, Span run, Spa
 }
 
 // Offers the blocks' matches to their rows, and returns what the slot of the thread's own row held.
-__device__ inline Word collect(Wave& wave, Mailbox& mailbox, Interest interest) {
+template <class Wave>
+__device__ Word collect(Wave& wave, Mailbox& mailbox, Interest interest) {
   const int rank = thread_rank();
-  const bool in_block = interest.in_block && wave.best_of(interest.last_row) < interest.enough;
+  const bool in_block = interest.in_block && wave.best[interest.last_row].peek() < interest.enough;
   Word from_row = interest.in_row ? 0 : Mailbox::kPublished;
   Word from_block = in_block ? 0 : Mailbox::kPublished;
   while (!(from_row && from_block)) {
@@ -100,7 +104,7 @@ __device__ inline Word collect(Wave& wave, Mailbox& mailbox, Interest interest) 
     const int row = static_cast<int>(word >> Match::kBits);
     offers = __shfl_down_sync(kAllLanes, row, 1) != row || lane_rank() == kWarpSize - 1;
   }
-  if (offers) wave.offer(static_cast<int>(word >> Match::kBits), word & kKeyMask);
+  if (offers) wave.best[word >> Match::kBits].offer(word & kKeyMask);
   return from_row ^ Mailbox::kPublished;
 }
 

@@ -17,46 +17,49 @@ struct Plan {
 
 // Memory would idle during the plan. No length is known yet, but a row's start is its likeliest
 // part to be valid.
-__device__ inline void prefetch_row_starts(const Problem& p) {
+template <class P>
+__device__ void prefetch_row_starts(const P& p) {
   const int own_line = threadIdx.x - (kThreads - kLinesPrefetchedInPlan);
   if (own_line < 0) return;
   const unsigned line = blockIdx.x * kLinesPrefetchedInPlan + own_line;
   const unsigned lines_per_row = gridDim.x * kLinesPrefetchedInPlan / p.batch + 1;
-  const int row = line / lines_per_row, position = line % lines_per_row * kLineTokens;
+  const int row = line / lines_per_row, position = line % lines_per_row * kLineTokens<P>;
   if (row < p.batch && position < p.prompts.width) prefetch(p.prompts[row] + position);
 }
 
 // Plans the wave that begins at row `first`. The first wave also takes the active rows off `spare`.
-template <bool kIsFirst>
-__device__ __forceinline__ Plan plan_wave(const Problem& p, Wave& wave, int first, int64_t& spare,
+template <bool kIsFirst, class P, class Wave>
+__device__ __forceinline__ Plan plan_wave(const P& p, Wave& wave, int first, int64_t& spare,
                                           int allowance) {
   constexpr int kCostLimit = INT32_MAX / kThreads;
   const int rank = thread_rank();
   const int loaded = min(p.batch - first, kThreads);
-  Row row{};
+  RowOf<typename P::Text> row{};
   bool active = false;
   Span chunks{};
   int most_cost = 0, most_spent = 0;  // if every row drafts its whole cap
   if (warp_is_among(loaded)) {
     if (rank < loaded) {
-      active = is_active(p, first + rank);
+      if constexpr (P::kHasBudget) active = is_active(p, first + rank);
       row = load_row(p, first + rank);
     }
     int count = 0;
     if (row.cap > 0) {
-      count = count_chunks(row.text, kPrompt) + count_chunks(row.text, kHistory);
+      count = count_chunks<P>(row.text, kPrompt) + count_chunks<P>(row.text, kHistory);
       // About one block asks for each row's pattern.
       if ((rank - blockIdx.x) % 128 == 0) prefetch(newest_token(p, row.text));
     }
     wave.texts[rank] = row.text;
-    wave.best[rank] = 0;
+    wave.best[rank] = {};
     chunks.end = scan_within_warp(count, wave.warp_chunks);
     chunks.begin = chunks.end - count;
-    most_cost = min(static_cast<unsigned>(row.charge) + row.cap, kCostLimit);
-    most_spent = scan_within_warp(most_cost, wave.warp_most_costs);
+    if constexpr (P::kHasBudget) {
+      most_cost = min(static_cast<unsigned>(row.charge) + row.cap, kCostLimit);
+      most_spent = scan_within_warp(most_cost, wave.warp_most_costs);
+    }
   }
-  if constexpr (kIsFirst) {
-    prefetch_row_starts(p);
+  if constexpr (kIsFirst) prefetch_row_starts(p);
+  if constexpr (kIsFirst && P::kHasBudget) {
     spare -= __syncthreads_count(active);
 #pragma unroll 1
     for (unsigned counted = kThreads; counted < p.batch; counted += kThreads) {
@@ -71,7 +74,7 @@ __device__ __forceinline__ Plan plan_wave(const Problem& p, Wave& wave, int firs
     if (rank >= kWarpSize) {
       const int before = sum_warps(wave.warp_chunks, warp_rank());
       chunks = {chunks.begin + before, chunks.end + before};
-      most_spent += sum_warps(wave.warp_most_costs, warp_rank());
+      if constexpr (P::kHasBudget) most_spent += sum_warps(wave.warp_most_costs, warp_rank());
     }
     if (rank == 0) wave.chunk_bounds[0] = 0;
     wave.chunk_bounds[rank + 1] = chunks.end;
@@ -82,7 +85,8 @@ __device__ __forceinline__ Plan plan_wave(const Problem& p, Wave& wave, int firs
     if (!joins) chunks = {INT32_MAX, INT32_MAX};
   }
   const int rows = __syncthreads_count(joins);
-  return {loaded, rows, __syncthreads_count(is_funded), row.cap, row.charge, row.base, chunks};
+  const int funded = P::kHasBudget ? __syncthreads_count(is_funded) : rows;
+  return {loaded, rows, funded, row.cap, row.charge, row.base, chunks};
 }
 
 }  // namespace fairlap::ngram::fused

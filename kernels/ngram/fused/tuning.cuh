@@ -3,7 +3,7 @@
 
 namespace fairlap::ngram::fused {
 
-constexpr int kTokensPerLane = 8;  // 64 KB in flight on a multiprocessor
+constexpr int kBytesPerLane = 64;  // 64 KB in flight on a multiprocessor
 constexpr int kMinChunksPerBlock = 4;
 
 // Rows that the budget may starve join a wave while it is shorter than this many chunks (2 MB),
@@ -22,5 +22,12 @@ constexpr int kChunksPrefetchedInProbe = 16;
 constexpr int kContendingOffers = 4;
 
 constexpr int kCopiesInFlight = 12;  // draft tokens
+
+// prompt_lookup gives each row a block within these limits. Past the first, one long row would hold
+// up a batch of short ones. Past the second, short rows would queue for warps that they do not use.
+// Past the third, sharing a few rows among all multiprocessors repays the exchange.
+constexpr int kMostChunksPerRowWarp = 5;
+constexpr int kMostWarpsPerQueuedRow = 8;
+constexpr int kMostChunksPerLoneRow = 48;
 
 }  // namespace fairlap::ngram::fused

@@ -3,19 +3,12 @@
 
 #include <cub/warp/warp_scan.cuh>
 
-#include "../problem.h"
-#include "tuning.cuh"
+#include "chunk.cuh"
 
 namespace fairlap::ngram::fused {
 
-constexpr int kWarpSize = 32;
 constexpr int kWarps = 32;
 constexpr int kThreads = kWarps * kWarpSize;  // and the most rows in a wave: a thread holds one
-constexpr int kChunkTokens = kWarpSize * kTokensPerLane;
-constexpr int kLineTokens = 128 / sizeof(Token);
-constexpr unsigned kAllLanes = 0xffffffff;
-
-using Word = unsigned long long;
 
 // The hardware's first warp drives the grid barrier. Ranked last, it is the last to be given work.
 __device__ inline int thread_rank() {
@@ -24,16 +17,9 @@ __device__ inline int thread_rank() {
 __device__ inline int warp_rank() {
   return static_cast<unsigned>(thread_rank()) / kWarpSize;
 }
-__device__ inline int lane_rank() {
-  return threadIdx.x % kWarpSize;
-}
 // Whether the warp has a thread of rank under `threads`.
 __device__ inline bool warp_is_among(int threads) {
   return thread_rank() - lane_rank() < threads;
-}
-
-__device__ inline void prefetch(const Token* token) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(token));
 }
 
 // A block-wide prefix sum is scan_within_warp, a barrier, and sum_warps. Unlike cub::BlockScan it
@@ -64,26 +50,6 @@ struct Span {
   __device__ bool holds(int chunk) const { return begin <= chunk && chunk < end; }
 };
 
-struct Chunk {
-  Region region;
-  int first;  // the first of its kChunkTokens end positions
-};
-
-__device__ inline int count_chunks(const Text& text, Region region) {
-  return (text.ends(region) + kChunkTokens - 1u) / kChunkTokens;
-}
-
-__device__ inline Chunk locate(const Text& text, int chunk_in_row) {
-  const int chunk_in_history = chunk_in_row - count_chunks(text, kPrompt);
-  return {chunk_in_history < 0 ? kPrompt : kHistory,
-          (chunk_in_history < 0 ? chunk_in_row : chunk_in_history) * kChunkTokens};
-}
-
-// The best that this chunk, or any later one of the row, could hold.
-__device__ inline Word best_possible(const Problem& p, const Text& text, Chunk chunk) {
-  return Match::at(longest_pattern(p, text), chunk.region, chunk.first).key;
-}
-
 // Deals `total` chunks to the blocks in equal runs.
 struct Deal {
   uint32_t total;
@@ -97,19 +63,16 @@ struct Deal {
 };
 
 // In shared memory.
+template <class Text>
 struct Wave {
   Text texts[kThreads];
   int chunk_bounds[kThreads + 1];
-  Word best[kThreads];  // Match keys
+  Best best[kThreads];
   int warp_chunks[kWarps];
   int warp_most_costs[kWarps];
   int64_t warp_costs[kWarps];
 
   __device__ Span chunks_of(int row) const { return {chunk_bounds[row], chunk_bounds[row + 1]}; }
-
-  // Other warps may be raising it. An old value costs time and changes no result.
-  __device__ Word best_of(int row) const { return *static_cast<const volatile Word*>(best + row); }
-  __device__ void offer(int row, Word key) { atomicMax(best + row, key); }
 
   // Which of the first `rows` holds a chunk, by a 32-way search across the warp.
   __device__ int find_row(int rows, int chunk) const {
