@@ -1,6 +1,6 @@
 """The host time of a prepared call beside a bare launch's. docs/ngram.md has the result.
 
-    PYTHONPATH=harness python tests/host_overhead.py
+PYTHONPATH=harness python tests/host_overhead.py
 """
 
 import ctypes

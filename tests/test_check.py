@@ -37,7 +37,7 @@ def test_fastdeploys_gpu_budget_is_caught(cli):
 
 
 def test_random_cases_catch_it_too_and_are_cut_down(cli):
-    outs = [cli("check", "gpu_budget", *FLAWED, "--case", f"random-{n}")[1] for n in range(30)]
+    outs = [cli("check", "gpu_budget", *FLAWED, "--case", f"random-{n}")[1] for n in range(150)]
     failed = [out for out in outs if "FAILS" in out]
     assert len(failed) >= 2
     for out in failed:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from fairlap.errors import FairlapError
-from fairlap.jit import toolchain
+from fairlap.jit import Library, build_all, toolchain
 from fairlap.jit.cache import build
 from fairlap.jit.toolchain import cuda_compiler, host_compiler
 from fairlap.paths import KERNELS
@@ -26,6 +26,12 @@ def answer(library):
 def test_a_second_build_needs_no_compiler(source):
     built = build(source, host_compiler())
     assert build(source, replace(host_compiler(), command=("false",))) == built
+
+
+def test_a_process_loads_what_it_built(source):
+    build_all([Library(source)])
+    source.with_name("value.h").write_text("#define VALUE 2\n")
+    assert Library(source).load().f() == 1
 
 
 def test_a_changed_header_is_rebuilt(source):

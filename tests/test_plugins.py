@@ -6,7 +6,7 @@ import pytest
 from fairlap.analysis.tables import speedup_table
 from fairlap.paths import CHECKOUT
 from fairlap.results.folder import read_run
-from processes import PLUGINS
+from processes import PLUGINS, fairlap
 
 EXAMPLES = CHECKOUT / "docs/examples"
 ROW_MAX = (EXAMPLES / "row_max.py").read_text()
@@ -74,9 +74,9 @@ FAMILIES = [dataclasses.replace(
     ("text", "message"),
     [
         ("x = 1", "it adds nothing"),
-        ("\nimport absent_module", "p.py:2: ModuleNotFoundError"),
+        ("\nimport absent_module", "ModuleNotFoundError.*p.py:2"),
         ("def f(:", "SyntaxError.*line 1"),
-        ("raise SystemExit", "p.py:1: SystemExit"),
+        ("raise SystemExit", "SystemExit.*p.py:1"),
         (f"{HEAD}IMPLEMENTATIONS = [{IMPL.format('a')}]", "must be like"),
         ("FAMILIES = [1]", "must be a list of Family"),
         (f"{HEAD}IMPLEMENTATIONS = {{'top': [{IMPL.format('a')}]}}", "Did you mean 'topk'"),
@@ -98,6 +98,44 @@ def test_a_faulty_plug_in_is_named(cli, text, message):
     Path("p.py").write_text(text)
     code, _, err = cli("run", "--plugin", "p.py")
     assert code == 2 and re.search(message, err) and "p.py" in err
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ('dim=1, out=inputs["y"]', 'dim=1, out=inputs["z"]', r"KeyError: 'z' \(p.py:\d+\)"),
+        ("return lambda: torch", "lambda: torch", "must return the function to be timed"),
+        ("torch.from_numpy(x)}", "x}", "in making the workload, .*x must be a torch tensor"),
+        ("check=equal_to", "check=lambda y: False and equal_to", "check must return None"),
+    ],
+)
+def test_a_newcomers_mistake_is_named(cli, fake_timer, right, wrong, message):
+    Path("p.py").write_text(ROW_MAX.replace(right, wrong))
+    code, out, _ = cli("run", "row_max_width", "--plugin", "p.py", "--set", "width=3")
+    assert code == 1 and re.search(message, out)
+
+
+def test_work_done_in_prepare_fails_the_check(cli):
+    cheat = 'y = inputs["x"].amax(1); return lambda: inputs["y"].copy_(y)  # '
+    Path("p.py").write_text(ROW_MAX.replace("return lambda: torch", cheat))
+    code, out, _ = cli("check", "torch_cpu", "--plugin", "p.py")
+    assert code == 1 and "held during prepare()" in out
+
+
+@pytest.mark.parametrize("edited", ["helper.py", "kernel.cpp"])
+def test_what_a_plug_in_imports_or_binds_is_part_of_its_hash(tmp_path, edited):
+    (tmp_path / "kernel.cpp").touch()
+    (tmp_path / "helper.py").write_text(
+        f"from fairlap.jit import Library\nKERNEL = Library({str(tmp_path / 'kernel.cpp')!r})\n"
+    )
+    (tmp_path / "p.py").write_text(f"import helper\n{ROW_MAX}")
+    run = "run", "row_max_width", "--set", "width=3", "--quick", "--only", "torch_cpu"
+    run += "--plugin", tmp_path / "p.py", "--resume", "--out", tmp_path / "run"
+    assert fairlap(*run)[0] == 0
+    with (tmp_path / edited).open("a") as file:
+        file.write("\n")
+    code, _, err = fairlap(*run)
+    assert code == 2 and "differs from it in the plug-ins" in err
 
 
 @pytest.mark.gpu

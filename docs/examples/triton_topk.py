@@ -32,9 +32,9 @@ def prepare(inputs: Inputs) -> Launch:
     keys, k, padding = inputs["keys"], inputs["k"], inputs["padding"]
     rows, width = keys.shape
     if keys.dtype != torch.float32 or not inputs["largest"] or inputs["tie_break"]:
-        raise Skipped("it takes the largest float32 keys, with no tie-break", missing="support")
+        raise Skipped("it takes the largest float32 keys, with no tie-break")
     if width > 4096 or k > 128:
-        raise Skipped("it is for k up to 128 in rows up to 4,096", missing="support")
+        raise Skipped("it is for k up to 128 in rows up to 4,096")
     tensors = keys, inputs["lengths"], inputs["keys_out"], inputs["values_out"]
     block = 256 if width <= 256 else 4096
     return lambda: top_k[(rows,)](*tensors, width, k, padding.key, padding.value, BLOCK=block)

@@ -2,8 +2,12 @@
 
 from typing import Any
 
-from fairlap.family import Family
+from fairlap.family import Family, Implementation
 from fairlap.ngram.family import NGRAM
 from fairlap.topk.family import TOPK
 
 FAMILIES: dict[str, Family[Any]] = {family.name: family for family in (NGRAM, TOPK)}
+
+
+def is_built_in(implementation: Implementation) -> bool:
+    return any(implementation in family.implementations for family in FAMILIES.values())

@@ -1,8 +1,12 @@
 """The errors that fairlap raises on purpose."""
 
 import re
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
+
+PLUGIN_MODULE = "fairlap_plugin_"  # how the name of a plug-in's module begins
 
 
 class FairlapError(Exception):
@@ -12,15 +16,20 @@ class FairlapError(Exception):
 class Skipped(Exception):
     """A case or an implementation cannot run here, through no fault of its own."""
 
-    def __init__(self, reason: str, *, missing: str) -> None:
+    def __init__(self, reason: str, *, missing: str = "support") -> None:
         super().__init__(reason)
         self.missing = missing  # what it lacks, as one word: "gpu", "trace"
 
 
 def one_line(error: BaseException) -> str:
-    """For a stored run, which holds no path."""
+    """With the place in a plug-in, if any, but no path: a stored run holds none."""
     first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {without_folders(first_line)}"
+    places = [
+        f" ({Path(frame.f_code.co_filename).name}:{line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if str(frame.f_globals.get("__name__")).startswith(PLUGIN_MODULE)
+    ]
+    return f"{type(error).__name__}: {without_folders(first_line)}{''.join(places[-1:])}"
 
 
 def without_folders(text: str) -> str:

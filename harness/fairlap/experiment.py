@@ -6,6 +6,7 @@ import math
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -134,7 +135,7 @@ def _load(
 def _read_toml(path: Path) -> dict[str, Any]:
     text = read_text(path, MAX_FILE_BYTES)
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(text, parse_float=Decimal)
     except (ValueError, RecursionError) as error:
         raise FairlapError(
             f'{path}: not valid TOML: {error}. Text, and a size such as "128K", needs quotes.'

@@ -36,6 +36,11 @@ class Workload:
     needed_bytes: int  # what even a perfect implementation reads; 0 where there is no work
     idempotent: bool = True  # a second call on the first one's outputs repeats it
 
+    def __post_init__(self) -> None:
+        for name, tensor in {**self.inputs, **self.outputs}.items():
+            if not isinstance(tensor, torch.Tensor):
+                raise TypeError(f"a workload's {name} must be a torch tensor, or one of its params")
+
 
 class Inputs(dict[str, Any]):
     """A workload's inputs, outputs and params by name, with the tensors on `device`."""
@@ -66,6 +71,8 @@ class Implementation:
     def __post_init__(self) -> None:
         if self.device not in ("cpu", "cuda"):
             raise ValueError(unknown("device", self.device, ("cpu", "cuda")))
+        if not callable(self.libraries):
+            raise TypeError("libraries must be a function, such as `lambda axes: [library]`")
 
     @property
     def runs_by_default(self) -> bool:

@@ -9,13 +9,14 @@ from typing import Any
 
 import msgspec
 
+from fairlap.catalog import is_built_in
 from fairlap.errors import FairlapError
 from fairlap.experiment import Experiment, load_experiments, refuse_too_many
 from fairlap.family import Case, Data, Family, Implementation
 from fairlap.jit import Library
 from fairlap.jit.cccl import chosen_cccl, own_tree
 from fairlap.memory import refuse_oversized
-from fairlap.plugins import load_families
+from fairlap.plugins import load_catalog
 from fairlap.request import RunRequest
 from fairlap.results import records
 from fairlap.results.provenance import collect_provenance
@@ -97,7 +98,8 @@ def plan_for(request: RunRequest) -> Plan:
         chosen_cccl()  # refuses a wrong folder, whether or not a kernel needs it
     if request.device is not None and (no_gpu := why_no_gpu()):
         raise FairlapError(f"--device {request.device}: {no_gpu}. GPUs count from 0.")
-    families = load_families(request.plugins)
+    catalog = load_catalog(request.plugins)
+    families = catalog.families
     for kind in request.files:
         resolve("kind of data", kind, (one for f in families.values() for one in f.data_kinds))
     plan = make_plan(
@@ -113,8 +115,10 @@ def plan_for(request: RunRequest) -> Plan:
     for kind, paths in request.files.items():
         if paths and kind not in plan.data:
             print(f"fairlap: --{kind} is ignored, because no case here reads it.", file=sys.stderr)
+    if request.plugins and all(map(is_built_in, plan.implementations)):
+        print("fairlap: --plugin adds nothing to these experiments.", file=sys.stderr)
     plan.settings.overrides = request.overrides
-    plan.settings.plugins = [_describe_file("plugin", path) for path in request.plugins]
+    plan.settings.plugins = catalog.plugins
     plan.settings.shard = request.shard
     return plan
 

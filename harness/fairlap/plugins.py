@@ -1,11 +1,13 @@
 """A user's Python file -> more families, and more implementations of the built-in ones."""
 
+import hashlib
 import importlib.util
 import re
+import site
 import sys
-import traceback
+import sysconfig
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,10 +16,14 @@ import msgspec
 from msgspec import inspect
 
 from fairlap.catalog import FAMILIES
-from fairlap.errors import FairlapError, one_line
+from fairlap.errors import PLUGIN_MODULE, FairlapError, one_line
 from fairlap.experiment import shipped
 from fairlap.family import Family, Implementation
 from fairlap.files import refuse_unusable
+from fairlap.jit import Library
+from fairlap.jit.cache import source_hashes
+from fairlap.paths import PACKAGE
+from fairlap.results.records import DataFile
 from fairlap.spelling import alternatives, find, resolve
 
 MAX_FILE_BYTES = 1 << 20
@@ -30,16 +36,48 @@ _AXIS_TYPES = (
 )
 
 
-def load_families(plugins: Sequence[Path] = ()) -> dict[str, Family[Any]]:
+@dataclass(frozen=True)
+class Catalog:
     """The built-in families, with what each plug-in's FAMILIES and IMPLEMENTATIONS add."""
-    families = dict(FAMILIES)
+
+    families: dict[str, Family[Any]]
+    plugins: list[DataFile]
+
+
+def load_catalog(plugins: Sequence[Path] = ()) -> Catalog:
+    catalog = Catalog(dict(FAMILIES), [])
     for number, path in enumerate(plugins):
-        module = _import(path, f"fairlap_plugin_{number}")
+        known = set(sys.modules)
+        module = _import(path, f"{PLUGIN_MODULE}{number}")
         try:
-            _add(module, families)
+            _add(module, catalog.families)
         except FairlapError as error:
             raise FairlapError(f"{path}: {error}") from None
-    return families
+        imported = [sys.modules[name] for name in sorted(sys.modules.keys() - known)]
+        digest = _sha256([module, *imported])
+        catalog.plugins.append(DataFile(kind="plugin", name=path.name, sha256=digest))
+    return catalog
+
+
+def _sha256(modules: Sequence[ModuleType]) -> str:
+    """Of those that are the user's own, and of the Libraries that they define."""
+    digests: dict[Path, str] = {}
+    installed: list[str | Path] = [
+        sysconfig.get_path("stdlib"),
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+        PACKAGE,
+    ]
+    for module in modules:
+        path = Path(getattr(module, "__dict__", {}).get("__file__") or "").resolve()
+        is_installed = module is not modules[0] and any(
+            path.is_relative_to(Path(folder).resolve()) for folder in installed
+        )
+        if path.is_file() and not is_installed:
+            libraries = [one.source for one in vars(module).values() if isinstance(one, Library)]
+            for source in filter(Path.is_file, [path, *libraries]):
+                digests |= source_hashes(source)
+    return hashlib.sha256(repr(list(digests.values())).encode()).hexdigest()
 
 
 def _import(path: Path, name: str) -> ModuleType:
@@ -47,15 +85,14 @@ def _import(path: Path, name: str) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path.resolve())
     if path.suffix != ".py" or spec is None or spec.loader is None:
         raise FairlapError(f"{path}: a plug-in is a .py file. It can name a .cu file in a Library.")
+    sys.path.append(str(path.resolve().parent))  # for the files beside it
     # Triton and dataclasses look a module up by its name.
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
         # Not the loader's own way: its cached bytecode can outlive a quick edit.
         exec(compile(path.read_bytes(), path.resolve(), "exec"), vars(module))
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f":{frame.lineno}" for frame in frames if frame.filename == spec.origin]
-        raise FairlapError(f"{path}{''.join(lines[-1:])}: {one_line(error)}") from None
+        raise FairlapError(f"{path}: {one_line(error)}") from None
     return module
 
 

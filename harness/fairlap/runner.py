@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from fairlap.errors import Skipped, one_line
+from fairlap.errors import Skipped, one_line, without_folders
 from fairlap.experiment import Experiment
 from fairlap.family import Case, Implementation
 from fairlap.isolation import Guard, unguarded
@@ -31,8 +31,8 @@ def execute(plan: Plan, folder: Path, announce: Announce = lambda step, done: No
     return record_run(Bench(plan), folder, lambda step, done, _: announce(step, done))[0]
 
 
-class _Lost(Exception):
-    """Why an earlier try at the case took its process down."""
+class _Explained(Exception):
+    """An error whose text is the whole reason."""
 
 
 @dataclass
@@ -63,9 +63,9 @@ class Bench:
             if errors := [e for one in impl.libraries(point.axes) if (e := self._unbuilt.get(one))]:
                 excused[impl.name] = Skipped(errors[0], missing="build")
             elif impl.name in lost:
-                excused[impl.name] = _Lost(lost[impl.name])
+                excused[impl.name] = _Explained(lost[impl.name])
             elif "" in lost:
-                excused[impl.name] = _Lost(f"outside any implementation, {lost['']}")
+                excused[impl.name] = _Explained(f"outside any implementation, {lost['']}")
         return measure_case(self.plan, study, point, self._timers, excused, self.guard)
 
     def peak_host_bytes(self) -> int:
@@ -98,8 +98,9 @@ def measure_case(
         try:
             originals = Originals(experiment.family.generate(case.axes, record.seed, plan.data))
         except Exception as error:
+            fault = _Explained(f"in making the workload, {one_line(error)}")
             for attempt in live:
-                attempt.fail(error)
+                attempt.fail(error if isinstance(error, Skipped) else fault)
         else:
             _time_together(live, originals, timers, plan, record)
     record.measurements = [one for attempt in attempts for one in attempt.measurements()]
@@ -114,8 +115,8 @@ def _time_together(
     record: CaseRecord,
 ) -> None:
     record.input_sha256 = originals.sha256()
-    record.valid_bytes = originals.workload.valid_bytes
-    record.needed_bytes = originals.workload.needed_bytes
+    record.valid_bytes = int(originals.workload.valid_bytes)
+    record.needed_bytes = int(originals.workload.needed_bytes)
     for attempt in attempts:
         attempt.prepare(originals, timers)
 
@@ -176,12 +177,13 @@ class _Attempt:
     def fail(self, error: Exception) -> None:
         # Only text is kept: an exception's traceback would hold the case's tensors alive.
         self.series, self._subject = {}, None
+        reason = without_folders(str(error))
         if isinstance(error, Skipped):
-            self.failure = {"status": "skipped", "reason": str(error), "missing": error.missing}
+            self.failure = {"status": "skipped", "reason": reason, "missing": error.missing}
         elif isinstance(error, WrongResult):
-            self.failure = {"status": "wrong", "reason": str(error)}
+            self.failure = {"status": "wrong", "reason": reason}
         else:
-            reason = str(error) if isinstance(error, _Lost) else one_line(error)
+            reason = reason if isinstance(error, _Explained) else one_line(error)
             self.failure = {"status": "error", "reason": reason}
 
     def measurements(self) -> list[Measurement]:

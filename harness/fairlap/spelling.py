@@ -58,6 +58,11 @@ def as_type(value: Any, annotation: Any) -> Any:
     """`value` as the type means it: "128K" is a number, and "Float32" a choice."""
     kinds = alternatives(annotation)
     choices = [c for kind in kinds if isinstance(kind, inspect.LiteralType) for c in kind.values]
+    if isinstance(value, Decimal):  # a TOML float, with its digits as they were written
+        value = str(value)
+    is_real = any(isinstance(kind, inspect.FloatType) for kind in kinds)
+    if not is_real and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", str(value).strip()):
+        raise FairlapError(f"{value} is ambiguous, because a dot may group digits. Leave it out.")
     meant = value
     if isinstance(value, str) and not any(isinstance(kind, inspect.StrType) for kind in kinds):
         meant = find(value, (choice for choice in choices if isinstance(choice, str)))
@@ -69,13 +74,13 @@ def as_type(value: Any, annotation: Any) -> Any:
     except msgspec.ValidationError as error:
         if choices:
             raise FairlapError(unknown("value", value, choices)) from None
-        raise FairlapError(f"bad value {value!r}. {error}.") from None
+        raise FairlapError(f"bad value {value}. {error}.") from None
 
 
 def _number(text: str) -> int | float | str:
     if re.fullmatch(r"0\d+|\d+(, ?\d+)+", text):
         raise FairlapError(
-            f"{text!r} is ambiguous, because a comma may group digits or part values. "
+            f"{text!r} is ambiguous: it may be digits that a comma groups, or a value of its own. "
             "Write 131072 or 128K for one value, and a list for several."
         )
     if re.fullmatch(r"[\d.]+ ?[kmg]i?b", text, re.IGNORECASE):

@@ -26,7 +26,7 @@ class Supervisor:
         self._hangs: Counter[tuple[str, str]] = Counter()  # by experiment and implementation
 
     def header(self) -> Header:
-        header: Header = self._call("header")
+        header: Header = self._call("header", self._limit_s)
         self._first_header = self._first_header or header
         if changed := differences(self._first_header, header):
             raise FairlapError(f"{', '.join(changed)} changed while the run was under way.")
@@ -72,11 +72,16 @@ class Supervisor:
         self.header()
         self.set_up()
 
-    def _call(self, method: str) -> Any:
+    def _call(self, method: str, limit_s: float | None = None) -> Any:
         try:
-            return self._child.call(method)
+            return self._child.call(method, limit_s=limit_s)
         except Lost as loss:
-            raise FairlapError(f"cannot set up: {loss.reason}. Try `fairlap doctor`.") from None
+            plugins = (
+                "Look at what the plug-ins do on import, or try" if self._request.plugins else "Try"
+            )
+            raise FairlapError(
+                f"cannot set up: {loss.reason}. {plugins} `fairlap doctor`."
+            ) from None
 
 
 def _make_bench(request: RunRequest, guard: Guard) -> object:

@@ -68,12 +68,23 @@ class Subject:
         self._inputs = self._original_inputs.copy_to(self.device)
         self._instances: list[Instance] = []
 
-    def new_instance(self) -> Instance:
-        """Prepares a launch, runs it once, and checks the outputs. That also warms it up."""
+    def new_instance(self, *, blind: bool = False) -> Instance:
+        """Prepares a launch, runs it once, and checks the outputs. That also warms it up.
+
+        If `blind`, the inputs hold zeros while it is prepared, so no work can be done untimed.
+        """
         outputs = self._on_entry.copy_to(self.device)
         values = {**self._inputs.tensors, **outputs.tensors, **self._workload.params}
         inputs = Inputs(values, self.device, self._workload.valid_bytes)
-        instance = Instance(self._implementation.prepare(inputs), outputs, self._on_entry)
+        if blind:
+            for tensor in self._inputs.tensors.values():
+                tensor.zero_()
+        launch = self._implementation.prepare(inputs)
+        if blind:
+            self._inputs.memory.copy_(self._original_inputs.memory)
+        if not callable(launch):
+            raise TypeError("prepare() must return the function to be timed")
+        instance = Instance(launch, outputs, self._on_entry)
         instance.reset()  # what prepare() wrote does not count
         instance.launch()
         self._verify_outputs(instance)
@@ -92,7 +103,10 @@ class Subject:
         if change := outputs.broken_guard():
             raise WrongResult(f"wrote {change}")
         if self._check:
-            if fault := self._check(outputs.tensors):
+            fault = self._check(outputs.tensors)
+            if not isinstance(fault, str | None):
+                raise TypeError("a workload's check must return None, or what is wrong as text")
+            if fault:
                 error = WrongResult(fault)
                 error.outputs = outputs.tensors
                 raise error

@@ -13,7 +13,7 @@ BIN_CAPACITY = 4096
 def gpu_budget(inputs):
     """FastDeploy's GPU rule: a spare of 1 is granted, and a prefill row is counted once."""
     if inputs["op"] not in ("ngram_match", "ngram_match_split"):
-        raise Skipped("it has the plain ops alone", missing="support")
+        raise Skipped("it has the plain ops alone")
 
     def launch():
         arrays = {name: v.numpy() if torch.is_tensor(v) else v for name, v in inputs.items()}
@@ -36,7 +36,7 @@ def small_bins(inputs):
     """A radix select whose buffer holds only the first 4,096 keys of a bin."""
     keys = inputs["keys"]
     if keys.dtype != torch.float32 or not inputs["largest"]:
-        raise Skipped("it takes the largest float32 keys", missing="support")
+        raise Skipped("it takes the largest float32 keys")
 
     def launch():
         kept = keys.clone()

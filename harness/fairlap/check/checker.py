@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fairlap.catalog import FAMILIES
+from fairlap.catalog import is_built_in
 from fairlap.check.display import show
 from fairlap.check.outcome import Failure, Outcome
 from fairlap.errors import FairlapError, Skipped, one_line
@@ -16,7 +16,7 @@ from fairlap.experiment import load_experiments
 from fairlap.family import Family, Implementation, Trial, Workload
 from fairlap.isolation import Guard, unguarded
 from fairlap.jit import Library, build_all
-from fairlap.plugins import load_families
+from fairlap.plugins import load_catalog
 from fairlap.request import CheckRequest
 from fairlap.spelling import resolve
 from fairlap.timing.device import why_no_gpu
@@ -29,7 +29,7 @@ _MOST_CUTS_TRIED = 2000
 class Checker:
     def __init__(self, request: CheckRequest, guard: Guard = unguarded) -> None:
         self._request, self._guard = request, guard
-        self._families = load_families(request.plugins)
+        self._families = load_catalog(request.plugins).families
         self._unbuilt: dict[Library, str | None] = {}
 
     def targets(self) -> list[tuple[str, str]]:
@@ -42,12 +42,11 @@ class Checker:
             known = dict.fromkeys(impl.name for _, impl in pairs)
             named = {resolve("implementation", name, known) for name in request.implementations}
             return [(family, impl.name) for family, impl in pairs if impl.name in named]
-        built_in = [i for family in FAMILIES.values() for i in family.implementations]
         return [
             (family, impl.name)
             for family, impl in pairs
             if impl.runs_by_default and not impl.reference
-            if not (request.plugins and impl in built_in)
+            if not (request.plugins and is_built_in(impl))
         ]
 
     def card(self) -> str | None:
@@ -110,7 +109,7 @@ class Checker:
         workload = trial.workload()
         try:
             with self._guard(case):
-                _call_twice(impl, workload)
+                _call(impl, workload)
         except WrongResult as error:
             return Failure(case, str(error), show(workload, error.outputs), is_wrong_answer=True)
         except (Skipped, FairlapError):
@@ -134,13 +133,18 @@ class Checker:
         return failure
 
 
-def _call_twice(impl: Implementation, workload: Workload) -> None:
-    """The second call meets whatever the first left in the launch's own memory."""
+def _call(impl: Implementation, workload: Workload) -> None:
     subject = Subject(impl, Originals(workload))
     instance = subject.new_instance()
+    # A second call meets whatever the first left in the launch's own memory.
     instance.reset()
     instance.launch()
     subject.verify()
+    try:
+        subject.new_instance(blind=True)
+    except WrongResult as error:
+        error.args = (f"its answer depends on what the inputs held during prepare(): {error}",)
+        raise
 
 
 def _experiment_trials(family: Family[Any], seed: int) -> dict[str, Trial]:

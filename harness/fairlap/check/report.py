@@ -24,7 +24,7 @@ def run_checks(request: CheckRequest, limit_s: float) -> bool:
 def _outcomes(request: CheckRequest, limit_s: float) -> Iterator[tuple[str, str, Outcome]]:
     child = Isolated(_make_checker, request)
     try:
-        targets = child.call("targets")
+        targets = child.call("targets", limit_s=limit_s)
         with turn_on(child.call("card")):
             for family, impl in targets:
                 child.call("build", family, impl)

@@ -67,9 +67,9 @@ def list_command(
     """Show the families, implementations and experiments."""
     from fairlap import terminal
     from fairlap.experiment import load_experiments
-    from fairlap.plugins import load_families
+    from fairlap.plugins import load_catalog
 
-    families = load_families(plugins or [])
+    families = load_catalog(plugins or []).families
     if what in (None, Listing.families):
         terminal.print_families(families.values())
     if what in (None, Listing.implementations):

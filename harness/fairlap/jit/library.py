@@ -26,6 +26,9 @@ class Library:
     defines: tuple[str, ...] = ()  # NAME=value
     follows_cccl: bool = True  # False for the timers, which must not change with --cccl
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "source", Path(self.source))
+
     def compiler(self, device: torch.device | None = None) -> Compiler:
         """CUDA sources are built for `device`, or for the current one."""
         if self.source.suffix != ".cu":
@@ -56,10 +59,14 @@ class Library:
         return NativeLaunch(self.entry(name, device), layout(*values), device, keep=tensors)
 
 
+# Once a process, so that a source edited during a run is not measured under its old hash.
+_build_once = cache(build)
+
+
 @cache
 def _load(source: Path, compiler: Compiler, defines: tuple[str, ...]) -> ctypes.CDLL:
     try:
-        return ctypes.CDLL(str(build(source, compiler, defines)))
+        return ctypes.CDLL(str(_build_once(source, compiler, defines)))
     except OSError as error:
         raise FairlapError(
             f"{source.name} builds but does not load ({error}). Check that CXX is a C++ compiler."
@@ -75,7 +82,7 @@ def build_all(libraries: Iterable[Library]) -> dict[Library, str]:
 
     def first_error(library: Library, compiler: Compiler) -> str | None:
         try:
-            build(library.source, compiler, library.defines)
+            _build_once(library.source, compiler, library.defines)
         except BuildError as error:
             if not (own_tree() and library.follows_cccl and library.source.suffix == ".cu"):
                 raise

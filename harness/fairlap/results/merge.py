@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from fairlap.errors import FairlapError
-from fairlap.results.folder import read_run
+from fairlap.results.folder import HEADER, read_run
 from fairlap.results.records import Header, Run
 from fairlap.results.sameness import differences
 
@@ -22,6 +22,9 @@ def merge(folders: Sequence[Path]) -> Run:
 
 def _read_shards(folders: Sequence[Path]) -> list[Run]:
     """All of them, whole and in order."""
+    # A shard that never began may have left an empty folder.
+    begun = [folder for folder in folders if (folder / HEADER).exists() or not folder.is_dir()]
+    folders = begun or folders
     runs = [read_run(folder) for folder in folders]
     found: dict[int, tuple[Path, Run]] = {}
     count = 0

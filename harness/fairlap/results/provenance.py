@@ -25,11 +25,12 @@ from fairlap.timing.telemetry import describe_gpu
 
 def collect_provenance(libraries: Collection[Library], gpu: bool) -> Provenance:
     compilers = [library.compiler() for library in libraries]
-    hashes = {
-        str(path.relative_to(KERNELS)) if path.is_relative_to(KERNELS) else path.name: digest
-        for library in libraries
-        for path, digest in source_hashes(library.source).items()
-    }
+    hashes: dict[str, str] = {}
+    for source in dict.fromkeys(library.source for library in libraries):
+        for path, digest in source_hashes(source).items():
+            name = str(path.relative_to(KERNELS)) if path.is_relative_to(KERNELS) else path.name
+            if hashes.setdefault(name, digest) != digest:  # two plug-ins' files of one name
+                hashes[f"{name} ({digest[:8]})"] = digest
     return Provenance(
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         gpu=describe_gpu() if gpu else None,
