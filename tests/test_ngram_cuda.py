@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from fairlap.ngram import ngram_match
+from fairlap.ngram import ngram_match, prompt_lookup
 from fairlap.ngram.ops import OPS
+from fairlap.ngram.oracle import look_up
 from fairlap.timing.device import Stage, count_nodes
 from ngram_calls import OUTPUTS, assert_answer, decoding, random_call, to_tensors
 
@@ -150,3 +151,25 @@ def test_rows_past_two_to_the_31_tokens(impl):
     tensors["token_ids_all"] = far_apart.copy_(tensors["token_ids_all"])
     ngram_match(**tensors, threshold=99, impl=impl)
     assert_answer(tensors, "ngram_match", arguments, 99)
+
+
+@pytest.mark.parametrize("width", [600, 90_000])
+def test_prompt_lookup_is_one_launch_that_replays_on_two_streams(width):
+    rng, options = np.random.default_rng(0), {"min_n": 1, "max_n": 4, "k": 3}
+    tokens = rng.integers(30, size=(20, width))
+    on_gpu, jobs = torch.tensor(tokens, device="cuda"), []
+    for _ in range(2):
+        graph = torch.cuda.CUDAGraph(keep_graph=True)
+        lengths = torch.zeros(20, dtype=torch.int32, device="cuda")
+        with torch.cuda.graph(graph):
+            outputs = prompt_lookup(on_gpu, lengths, **options)
+        assert count_nodes(graph) == 1
+        lengths.copy_(torch.tensor(rng.integers(width, size=20)))
+        jobs.append((graph, torch.cuda.Stream(), lengths, outputs))
+    torch.cuda.synchronize()
+    for graph, stream, _, _ in jobs * 50:
+        with torch.cuda.stream(stream):
+            graph.replay()
+    torch.cuda.synchronize()
+    for _, _, lengths, (drafts, _) in jobs:
+        assert drafts.tolist() == look_up(tokens, lengths.tolist(), **options).drafts.tolist()

@@ -8,7 +8,7 @@ from fairlap.errors import FairlapError, Skipped
 from fairlap.ngram import workloads
 from fairlap.ngram.axes import Axes
 from fairlap.ngram.ops import OPS
-from fairlap.ngram.oracle import solve
+from fairlap.ngram.oracle import look_up, solve
 from fairlap.ngram.trace import read_trace
 from fairlap.ngram.workloads import footprint, generate
 
@@ -121,3 +121,19 @@ def test_an_unusable_trace_is_refused(tmp_path, content, message):
 def test_a_trace_may_have_other_letter_case_and_a_scalar_for_a_list(tmp_path):
     (tmp_path / "t").write_text('{"Prompt_IDs": [1, 2], "COMPLETION_IDS": 3}')
     assert read_trace(tmp_path / "t").tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("hit", "longest"), [("repeated", 5), ("period_two", 5), ("near_miss", 4), ("decoys", 4)]
+)
+def test_in_a_crowded_row_half_the_positions_or_more_are_hits(hit, longest):
+    axes = Axes(batch=1, seq_len=9000, hit=hit, max_ngram_size=5, op="prompt_lookup")
+    tokens = generate(axes, 0, {}).inputs["tokens"].numpy()
+    assert (tokens == tokens[0, -1]).mean() >= 0.5
+    assert look_up(tokens, [9020], min_n=1, max_n=5, k=1).hits[0].n == longest
+
+
+@pytest.mark.parametrize("op", ["ngram_match", "prompt_lookup"])
+def test_a_ragged_batch_counts_its_tokens_and_not_its_width(op):
+    axes = Axes(batch=4, seq_len=1000, short_len=10, source="generated", op=op)
+    assert generate(axes, 0, {}).valid_bytes == 8 * (1020 + 3 * 30)

@@ -1,8 +1,8 @@
-"""A user's token trace: JSON Lines with `prompt_ids` and `completion_ids`."""
+"""A user's trace: JSON Lines of requests, as token ids or as text."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -13,7 +13,13 @@ from fairlap.spelling import as_list, respelt
 
 MAX_FILE_BYTES = 256 << 20
 
+Encode = Callable[[str], list[int]]
 _Token = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+
+
+class Request(NamedTuple):
+    prompt: np.ndarray
+    completion: np.ndarray
 
 
 class _Ids(msgspec.Struct):
@@ -21,24 +27,46 @@ class _Ids(msgspec.Struct):
     completion_ids: list[_Token] | _Token
 
 
+class _Text(msgspec.Struct):
+    prompt: str
+    completion: str
+
+
 def read_trace(path: Path) -> np.ndarray:
     """Every request's prompt and completion, joined in file order."""
-    parts = [tokens for request in _requests(path) for tokens in request]
-    if not any(map(len, parts)):
+    return np.concatenate([tokens for request in read_requests(path) for tokens in request])
+
+
+def read_requests(path: Path, encode: Encode | None = None) -> list[Request]:
+    """With `encode`, from `prompt` and `completion`. Without it, from their `_ids`."""
+    requests = list(_requests(path, encode))
+    if not any(len(tokens) for request in requests for tokens in request):
         raise FairlapError(f"{path}: the trace holds no tokens. Give one request a line.")
-    return np.concatenate(parts)
+    return requests
 
 
-def _requests(path: Path) -> Iterator[list[np.ndarray]]:
+def _requests(path: Path, encode: Encode | None) -> Iterator[Request]:
+    known = *_Ids.__struct_fields__, *_Text.__struct_fields__
     for number, line in enumerate(read_text(path, MAX_FILE_BYTES).split("\n"), 1):
         if not line.strip():
             continue
+        fields: dict[str, Any] = {}
         try:
-            fields = respelt(msgspec.json.decode(line, type=dict), _Ids.__struct_fields__)
-            ids = msgspec.convert(fields, _Ids)
+            fields = respelt(msgspec.json.decode(line, type=dict), known)
+            if encode:
+                text = msgspec.convert(fields, _Text)
+                parts = [encode(text.prompt), encode(text.completion)]
+            else:
+                ids = msgspec.convert(fields, _Ids)
+                parts = [as_list(ids.prompt_ids), as_list(ids.completion_ids)]
         except (msgspec.DecodeError, FairlapError, RecursionError) as error:
-            raise FairlapError(
-                f"{path}:{number}: {str(error).replace('$.', '').rstrip('.')}. Each line must be "
-                'like {"prompt_ids": [1, 2], "completion_ids": [3]}.'
-            ) from None
-        yield [np.array(as_list(part), np.int64) for part in (ids.prompt_ids, ids.completion_ids)]
+            cause = str(error).replace("$.", "").rstrip(".")
+            raise FairlapError(f"{path}:{number}: {cause}. {_remedy(fields, encode)}") from None
+        yield Request(*(np.array(part, np.int64) for part in parts))
+
+
+def _remedy(fields: dict[str, Any], encode: Encode | None) -> str:
+    if encode:
+        return 'With --tokenizer, each line must be like {"prompt": "Hi", "completion": "Hello"}.'
+    text = " `fairlap replay` reads text with --tokenizer NAME." if "prompt" in fields else ""
+    return f'Each line must be like {{"prompt_ids": [1, 2], "completion_ids": [3]}}.{text}'

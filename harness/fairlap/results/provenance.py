@@ -35,7 +35,7 @@ def collect_provenance(libraries: Collection[Library], gpu: bool) -> Provenance:
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         gpu=describe_gpu() if gpu else None,
         cpu=Cpu(
-            model=_cpu_model(),
+            model=cpu_model(),
             cores=len(psutil.Process().cpu_affinity()),
             threads=torch.get_num_threads(),
             memory_bytes=psutil.virtual_memory().total,
@@ -55,7 +55,7 @@ def collect_provenance(libraries: Collection[Library], gpu: bool) -> Provenance:
     )
 
 
-def _cpu_model() -> str:
+def cpu_model() -> str:
     named = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return named[1] if named else platform.machine()
 

@@ -25,11 +25,11 @@ Styles = Mapping[str, Mapping[str, Any]]
 
 TIME_LABEL = "time (µs)"
 # From the colour-blind-safe sets of Okabe and Ito and of Paul Tol. Markers differ too.
-_COLOURS = (
+COLOURS = (
     *("#0072B2", "#D55E00", "#882255", "#999933", "#332288"),
     *("#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#44AA99"),
 )
-_MARKERS = "osv^<DPX>h"
+MARKERS = "osv^<DPX>h"
 _FLOORS = {READ_FLOOR: ("#000000", "--"), EMPTY_LAUNCH: ("#888888", ":")}
 _OTHER_REFERENCE = "#666666", "-."
 _PNG_DPI = 130
@@ -98,7 +98,7 @@ def axis_label(family: FamilyInfo, axis: str) -> str:
 
 def styles_of(family: FamilyInfo) -> Styles:
     """By place in the family, so that an implementation looks the same in every figure."""
-    working = cycle(zip(_COLOURS, _MARKERS, strict=True))
+    working = cycle(zip(COLOURS, MARKERS, strict=True))
     styles: dict[str, dict[str, Any]] = {}
     for impl in family.implementations:
         if impl.reference:

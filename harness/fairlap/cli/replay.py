@@ -1,0 +1,49 @@
+"""`fairlap replay`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from fairlap.cli import options
+from fairlap.request import Setup
+
+
+def replay_command(
+    trace: Annotated[Path, Argument(metavar="TRACE", help="JSON Lines, one request a line.")],
+    tokenizer: Annotated[
+        str | None, Option(metavar="NAME", help="For prompt and completion as text.")
+    ] = None,
+    n: Annotated[str, Option("--n", metavar="N,...", help="The longest pattern.")] = "2,3,5",
+    k: Annotated[str, Option("--k", metavar="K,...", help="Drafts asked for a row.")] = "2,5,10",
+    threshold: Annotated[
+        str, Option(metavar="TOKENS,...", help="The budget of a step, or none.")
+    ] = "128,none",
+    batch: Annotated[int, Option(metavar="ROWS", min=1, help="Requests at a time.")] = 32,
+    impl: Annotated[
+        str | None, Option(metavar="NAME", help="Default: gpu_fused, or with no GPU, cpu_tuned.")
+    ] = None,
+    device: options.Device = None,
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write.")] = Path("reports/replay"),
+) -> None:
+    """Replay recorded requests, to see what n-gram drafting would gain."""
+    Setup(device=device).enter()
+    from fairlap import terminal
+    from fairlap.ngram.replay.report import replay_section
+    from fairlap.ngram.replay.sweep import settings_of, sweep
+    from fairlap.report.render import write_pages
+    from fairlap.verify import WrongResult
+
+    settings = settings_of(*(options.split_names([text]) for text in (n, k, threshold)))
+    if device is not None:
+        impl = impl or "gpu_fused"
+    try:
+        with terminal.progress() as progress:
+            section = replay_section(sweep(trace, tokenizer, settings, batch, impl, progress))
+    except WrongResult as error:
+        options.print_error(error, error)
+        raise typer.Exit(options.FINDING) from None
+    terminal.print_section(section)
+    for page in write_pages("fairlap replay", [section], out):
+        print(f"Report: {page}")

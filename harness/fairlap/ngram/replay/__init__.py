@@ -1,0 +1,1 @@
+"""`fairlap replay`: what drafting would have gained on recorded requests."""

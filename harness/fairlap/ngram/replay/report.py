@@ -1,0 +1,111 @@
+"""A sweep as a sentence, a figure and a table."""
+
+from itertools import cycle
+
+from fairlap.ngram.replay.engine import Setting, Tally
+from fairlap.ngram.replay.sweep import Sweep
+from fairlap.report.blocks import Bullets, Figure, Paragraph, Section, Table
+from fairlap.report.figures.canvas import COLOURS, MARKERS, Canvas, make_figure
+from fairlap.report.numbers import count, number
+
+_NEARLY = 0.95
+_MOST_PANELS = 4
+
+
+def _tokens_a_step(tally: Tally) -> float:
+    return tally.tokens / tally.steps
+
+
+def _drafts_a_step(tally: Tally) -> float:
+    return tally.drafted / tally.steps
+
+
+def _us_a_call(tally: Tally) -> float:
+    return tally.time_us / tally.calls
+
+
+def _budget(threshold: int | None) -> str:
+    return "none" if threshold is None else str(threshold)
+
+
+def replay_section(sweep: Sweep) -> Section:
+    rows = [
+        [
+            *(str(setting.n), str(setting.k), _budget(setting.threshold)),
+            f"{tally.steps_with_a_draft / tally.steps:.1%}",
+            f"{tally.accepted / tally.drafted:.1%}" if tally.drafted else "no drafts",
+            f"{_drafts_a_step(tally):.2f}",
+            f"{_tokens_a_step(tally):.2f}",
+            number(_us_a_call(tally)),
+        ]
+        for setting, tally in sweep.tallies.items()
+    ]
+    header = ["n", "k", "threshold", "steps with a draft", "acceptance"]
+    header += ["drafts a step", "tokens a step", "drafting µs a step"]
+    notes = [
+        "Tokens a step is the most that decoding can be sped up by. The model must also score "
+        "each draft, which is nearly free only while the batch leaves the GPU room.",
+        "Acceptance is the share of drafted tokens that were kept.",
+        f"Drafting time is the mean wall time of one call for the whole batch, by {sweep.impl} "
+        f"on {sweep.hardware}.",
+    ]
+    caption = f"{count(sweep.requests, 'request')}, {sweep.batch} at a time"
+    blocks = Paragraph(_finding(sweep)), _figure(sweep), Table(caption, header, rows, labels=3)
+    return Section(f"Replay of {sweep.trace}", [*blocks, Bullets(notes)])
+
+
+def _finding(sweep: Sweep) -> str:
+    def described(setting: Setting) -> str:
+        tally = sweep.tallies[setting]
+        return (
+            f"n {setting.n}, k {setting.k} and threshold {_budget(setting.threshold)}: "
+            f"{_tokens_a_step(tally):.2f} tokens a step, for {_drafts_a_step(tally):.2f} drafts"
+        )
+
+    gains = {setting: _tokens_a_step(tally) - 1 for setting, tally in sweep.tallies.items()}
+    best = max(gains, key=gains.__getitem__)
+    if not gains[best]:
+        return "No setting gains a token on this trace."
+    near = [setting for setting, gain in gains.items() if gain >= _NEARLY * gains[best]]
+    thrifty = min(near, key=lambda setting: _drafts_a_step(sweep.tallies[setting]))
+    cheaper = f" The cheapest way to {_NEARLY:.0%} of that gain is {described(thrifty)}."
+    saves = sweep.tallies[thrifty].drafted < _NEARLY * sweep.tallies[best].drafted
+    return f"The most gained is at {described(best)}.{cheaper if saves else ''}"
+
+
+def _figure(sweep: Sweep) -> Figure:
+    thresholds = list(dict.fromkeys(one.threshold for one in sweep.tallies))[-_MOST_PANELS:]
+    sizes = dict.fromkeys(one.n for one in sweep.tallies)
+    measures = {"tokens a step": _tokens_a_step, "drafting time a step (µs)": _us_a_call}
+
+    def draw(canvas: Canvas) -> None:
+        grid = canvas.subplots(2, len(thresholds), squeeze=False, sharex=True, sharey="row")
+        for panels, (name, measure) in zip(grid, measures.items(), strict=True):
+            for panel, threshold in zip(panels, thresholds, strict=True):
+                for n, colour, marker in zip(sizes, cycle(COLOURS), cycle(MARKERS), strict=False):
+                    line = {
+                        one.k: measure(tally)
+                        for one, tally in sweep.tallies.items()
+                        if (one.n, one.threshold) == (n, threshold)
+                    }
+                    panel.plot(
+                        list(line),
+                        list(line.values()),
+                        color=colour,
+                        marker=marker,
+                        label=f"n up to {n}",
+                    )
+                panel.set_xticks(list(line))
+                panel.grid(axis="y")
+            panels[0].set_ylabel(name)
+        for (top, bottom), threshold in zip(grid.T, thresholds, strict=True):
+            top.set_title(f"threshold {_budget(threshold)}")
+            bottom.set_xlabel("k (drafts asked for)")
+        grid[0, 0].set_ylim(bottom=1)
+        grid[1, 0].set_ylim(0, 1.1 * max(map(_us_a_call, sweep.tallies.values())))
+        keys = grid[0, 0].get_legend_handles_labels()
+        canvas.legend(*keys, loc="outside lower center", ncols=6, frameon=False)
+
+    context = f"{sweep.impl} on {sweep.hardware}, wall timer, batch {sweep.batch}"
+    size = max(7, 3 * len(thresholds)), 6
+    return make_figure(("replay",), f"Drafting on {sweep.trace}", context, size, draw)

@@ -1,0 +1,84 @@
+"""The flags of `fairlap replay` -> a tally for each setting."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from fairlap.errors import FairlapError
+from fairlap.ngram.backends import BACKENDS
+from fairlap.ngram.replay.engine import Engine, Setting, Tally
+from fairlap.ngram.replay.tokenizer import load_tokenizer
+from fairlap.ngram.trace import read_requests
+from fairlap.recording import Progress
+from fairlap.results.provenance import cpu_model
+from fairlap.spelling import as_type, folded, resolve
+from fairlap.timing.device import why_no_gpu
+from fairlap.timing.telemetry import current_card, describe_gpu
+from fairlap.turns import turn_on
+
+MAX_SETTINGS = 200
+_Size = Annotated[int, Meta(ge=1, le=1024)]
+_Threshold = Annotated[int, Meta(ge=0, le=2**62)]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    trace: str
+    requests: int
+    batch: int
+    impl: str
+    hardware: str
+    tallies: dict[Setting, Tally]
+
+
+def settings_of(
+    sizes: Sequence[str], drafts: Sequence[str], thresholds: Sequence[str]
+) -> list[Setting]:
+    axes = _values("--n", sizes), _values("--k", drafts), _values("--threshold", thresholds)
+    if (count := len(axes[0]) * len(axes[1]) * len(axes[2])) > MAX_SETTINGS:
+        raise FairlapError(f"{count:,} settings, over the limit of {MAX_SETTINGS}. Sweep fewer.")
+    return list(itertools.starmap(Setting, itertools.product(*axes)))
+
+
+def _values(flag: str, given: Sequence[str]) -> list[int | None]:
+    is_budget = flag == "--threshold"
+    try:
+        values = {
+            None
+            if is_budget and folded(text) == "none"
+            else as_type(text, _Threshold if is_budget else _Size)
+            for text in given
+        }
+    except FairlapError as error:
+        raise FairlapError(f"{flag}: {error}") from None
+    if not values:
+        raise FairlapError(f"{flag} has no value. Give one, or several with commas.")
+    return sorted(values, key=lambda value: (value is None, value))
+
+
+def sweep(
+    trace: Path,
+    tokenizer: str | None,
+    settings: Sequence[Setting],
+    batch: int,
+    impl: str | None,
+    progress: Progress,
+) -> Sweep:
+    no_gpu = why_no_gpu()
+    impl = resolve("--impl", impl or ("cpu_tuned" if no_gpu else "gpu_fused"), BACKENDS)
+    on_gpu = BACKENDS[impl].device == "cuda"
+    if on_gpu and no_gpu:
+        raise FairlapError(f"{impl} cannot run: {no_gpu}. Pass --impl cpu_tuned.")
+    requests = read_requests(trace, load_tokenizer(tokenizer) if tokenizer else None)
+    tallies: dict[Setting, Tally] = {}
+    with turn_on(current_card() if on_gpu else None):
+        engine = Engine(requests, batch, impl)
+        for one in settings:
+            progress(f"n={one.n} k={one.k} threshold={one.threshold}", len(tallies), len(settings))
+            tallies[one] = engine.replay(one)
+    hardware = describe_gpu().name if on_gpu else cpu_model()
+    return Sweep(trace.name, len(engine.requests), engine.batch, impl, hardware, tallies)

@@ -1,0 +1,102 @@
+import json
+import re
+from dataclasses import astuple
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fairlap.ngram.replay.engine import Engine, Setting
+from fairlap.ngram.trace import Request, read_requests
+
+IMPLS = ["cpu_tuned", pytest.param("gpu_fused", marks=pytest.mark.gpu)]
+QUOTING = [1, 2, 3, 4, 5, 6], [1, 2, 3, 9, 5, 6]
+
+
+def tally(requests, batch=8, impl="cpu_tuned", n=3, k=3, threshold=None):
+    requests = [Request(*map(np.array, request)) for request in requests]
+    return Engine(requests, batch, impl).replay(Setting(n, k, threshold))
+
+
+@pytest.mark.parametrize("impl", IMPLS)
+def test_the_agreeing_prefix_is_accepted(impl):
+    # After 1, the drafts 2 3 4 give 2 3 9. 9 has no draft, and gives 5. Its draft 6 is the end.
+    found = tally([QUOTING], impl=impl)
+    assert (found.calls, found.steps, found.steps_with_a_draft) == (3, 3, 2)
+    assert (found.drafted, found.accepted, found.tokens) == (4, 3, 5)
+
+
+def test_the_recordings_future_is_never_drafted():
+    assert tally([([], list(range(50)))]).drafted == 0
+
+
+@pytest.mark.parametrize("impl", IMPLS)
+def test_the_batch_matters_only_under_a_budget(impl):
+    rng = np.random.default_rng(0)
+    requests = [[rng.integers(4, size=rng.integers(40)) for _ in "pc"] for _ in range(30)]
+    alone, together = (tally(requests, batch, impl) for batch in (1, 8))
+    assert astuple(alone)[2:] == astuple(together)[2:] and together.calls < alone.calls / 4
+    tight = tally(requests, 8, impl, threshold=12)
+    assert tight.tokens == alone.tokens == sum(max(len(c) - 1, 0) for _, c in requests)
+    assert tight.drafted < alone.drafted / 2 and tight.steps > alone.steps
+
+
+@pytest.mark.parametrize(("trace", "tokens"), [("code_fix", 4.3), ("chat", 1.7), ("summary", 1.2)])
+def test_it_agrees_with_an_independent_replay(test_data, trace, tokens):
+    found = tally(read_requests(test_data / f"traces/{trace}.jsonl"), 32, n=5, k=5)
+    assert found.tokens / found.steps == pytest.approx(tokens, rel=0.05)
+
+
+@pytest.fixture
+def replay(cli):
+    def run(line, *flags):
+        Path("t.jsonl").write_text(json.dumps(line))
+        return cli("replay", "t.jsonl", "--impl", "cpu_tuned", *flags)
+
+    return run
+
+
+IDS = dict(zip(("prompt_ids", "completion_ids"), QUOTING, strict=True))
+ROW = r"3 +3 +none +66\.7% +75\.0% +1\.33 +1\.67 +\d"
+
+
+def test_the_command_writes_a_table_and_a_figure(replay):
+    code, out, _ = replay(IDS, "--n", "3,1", "--k", 3, "--threshold", "None,1")
+    assert code == 0 and re.search(ROW, out) and "no drafts" in out
+    assert "1.67 tokens a step" in Path("reports/replay/report.md").read_text()
+    assert {path.suffix for path in Path("reports/replay/figures").iterdir()} == {".png", ".svg"}
+
+
+def test_text_is_tokenized_whole(replay):
+    tokenizers = pytest.importorskip("tokenizers")
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(n): n for n in range(10)}))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    words.enable_truncation(2)
+    words.save("tokenizer.json")
+    text = {"prompt": "1 2 3 4 5 6", "completion": "1 2 3 9 5 6"}
+    code, out, _ = replay(text, "--tokenizer", ".", "--n", 3, "--k", 3)
+    assert code == 0 and re.search(ROW, out)
+
+
+def test_a_wrong_op_gives_no_figures(replay, monkeypatch):
+    target = "fairlap.ngram.replay.engine._Batch.drafts"
+    monkeypatch.setattr(target, lambda self: (np.array([[2, 3, 9]]), np.array([3])))
+    code, _, err = replay(IDS, "--k", 3)
+    assert code == 1 and "differs from the oracle" in err and not Path("reports").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "flags", "message"),
+    [
+        ({"prompt": "a", "completion": "b"}, [], "--tokenizer NAME"),
+        (IDS, ["--tokenizer", "t.jsonl"], "or a tokenizer.json"),
+        (IDS | {"completion_ids": [1]}, [], "nothing to draft"),
+        (IDS, ["--k", "0"], "--k: bad value 0"),
+        (IDS, ["--n", ","], "--n has no value"),
+        (IDS, ["--n", ",".join(map(str, range(1, 99)))], "over the limit of 200"),
+        (IDS, ["--impl", "cpu_tund"], "Did you mean 'cpu_tuned'"),
+    ],
+)
+def test_bad_input_is_named(replay, line, flags, message):
+    code, _, err = replay(line, *flags)
+    assert code == 2 and message in err
