@@ -86,8 +86,8 @@ def test_a_missing_nvcc_names_the_remedy(monkeypatch):
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_100"])
 def test_the_cuda_sources_compile(architecture):
-    # The first is a program, and the second needs a CCCL that has OutputPadding.
-    apart = "example.cu", "cub_upstream.cu"
+    # The first is a program, and the others need headers that fairlap does not install.
+    apart = "example.cu", "cub_upstream.cu", "flashinfer.cu"
     sources = [source for source in KERNELS.rglob("*.cu") if source.name not in apart]
     compiler = cuda_compiler(architecture)
     with ThreadPoolExecutor(4) as pool:

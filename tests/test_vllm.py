@@ -25,7 +25,7 @@ def test_an_absent_vllm_is_skipped_with_the_remedy(monkeypatch, tmp_path):
     monkeypatch.setenv("FAIRLAP_VLLM", str(tmp_path))
     with pytest.raises(Skipped, match="FAIRLAP_VLLM") as skipped:
         prepare()
-    assert skipped.value.missing == "vllm" and vllm.version() is None
+    assert skipped.value.missing == "vllm" and vllm.VLLM.version() is None
 
 
 def test_another_layout_is_skipped_and_leaves_no_stand_ins(monkeypatch, tmp_path):
@@ -36,7 +36,7 @@ def test_another_layout_is_skipped_and_leaves_no_stand_ins(monkeypatch, tmp_path
     monkeypatch.setitem(sys.modules, "triton", type("Triton", (), {"language": None}))
     with pytest.raises(Skipped, match=r"not laid out as 0\.33 is .*Other"):
         prepare()
-    assert "vllm.config" not in sys.modules and "speculator" in vllm.version()
+    assert "vllm.config" not in sys.modules and "unknown version" in vllm.VLLM.version()
 
 
 def test_its_drafts_are_held_to_the_oracle_up_to_the_count():
@@ -49,7 +49,7 @@ def test_its_drafts_are_held_to_the_oracle_up_to_the_count():
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not vllm.version(), reason="needs vLLM")
+@pytest.mark.skipif(not vllm.VLLM.version(), reason="needs vLLM")
 def test_the_real_one_passes(cli):
     code, out, _ = cli("check", "vllm", "--case", "prompt_lookup/int32/last/chunk-edges")
     assert code == 0 and "1 passed" in out

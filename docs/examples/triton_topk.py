@@ -29,6 +29,8 @@ def top_k(keys, lengths, keys_out, values_out, width, k, key_pad, value_pad, BLO
 
 
 def prepare(inputs: Inputs) -> Launch:
+    if "transform" in inputs:
+        raise Skipped("it has no transforms")
     keys, k, padding = inputs["keys"], inputs["k"], inputs["padding"]
     rows, width = keys.shape
     if keys.dtype != torch.float32 or not inputs["largest"] or inputs["tie_break"]:

@@ -71,8 +71,9 @@ void solve_row(const Problem& p, int row, std::vector<Candidate<Bits>>& best) {
   const bool is_float = p.key_type != KeyType::kInt32 && p.key_type != KeyType::kInt64;
   const Ranking<Bits> rank_of{is_float ? std::numeric_limits<Bits>::max() : Bits{0},
                               p.largest ? Bits{-1} : Bits{0}};
-  const int length = p.lengths(row), requested = p.k(row), valid = std::min(length, requested);
-  const Bits* keys = p.keys.row<const Bits>(row);
+  const Window window = p.window(row);
+  const int length = window.length, requested = window.k, valid = std::min(length, requested);
+  const Bits* keys = p.keys.row<const Bits>(row) + window.start;
   const bool backwards = p.tie_break == TieBreak::kLargerIndex;
   if (valid > 0 && backwards) select<Bits, -1>(keys + length - 1, length, valid, rank_of, best);
   if (valid > 0 && !backwards) select<Bits, 1>(keys, length, valid, rank_of, best);
@@ -87,14 +88,14 @@ void solve_row(const Problem& p, int row, std::vector<Candidate<Bits>>& best) {
     }
     if (p.padded) std::fill(slots + valid, slots + requested, static_cast<Item>(pad));
   };
-  write(p.keys_out, p.key_pad, [&](int column) { return keys[column]; });
+  if (p.keys_out.item_bytes) write(p.keys_out, p.key_pad, [&](int column) { return keys[column]; });
   if (p.values.item_bytes) {
     with_bits(p.values.item_bytes, [&](auto bits) {
-      const auto* values = p.values.row<const decltype(bits)>(row);
+      const auto* values = p.values.row<const decltype(bits)>(window.value_row) + window.start;
       write(p.values_out, p.value_pad, [&](int column) { return values[column]; });
     });
   } else if (p.values_out.item_bytes) {
-    write(p.values_out, p.value_pad, [](int32_t column) { return column; });
+    write(p.values_out, p.value_pad, [&](int column) { return window.shifted(column); });
   }
 }
 

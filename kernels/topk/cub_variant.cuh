@@ -52,14 +52,19 @@ auto per_segment(const Counts& counts) {
       cuda::args::bounds<0, kStaticLimit>(), cuda::args::bounds(0, counts.limit)};
 }
 
-// With no scratch, this only sets `scratch_bytes`.
-template <class TopK, class... Properties>
-cudaError_t select(Problem& p, cudaStream_t stream, Properties... properties) {
+template <class... Properties>
+auto environment(cudaStream_t stream, Properties... properties) {
   namespace exec = cuda::execution;
-  const cuda::std::execution::env env{
+  return cuda::std::execution::env{
       exec::require(exec::determinism::TOPK_DETERMINISM, exec::tie_break::TOPK_TIE_BREAK,
                     exec::output_ordering::TOPK_ORDER),
       cuda::stream_ref{stream}, properties...};
+}
+
+// With no scratch, this only sets `scratch_bytes`.
+template <class TopK, class... Properties>
+cudaError_t select(Problem& p, cudaStream_t stream, Properties... properties) {
+  const auto env = environment(stream, properties...);
   const auto call = [&](auto... values) {
     const auto keys = segments<const Key>(p.keys);
     const auto keys_out = segments<Key>(p.keys_out);

@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(kFillThreads) fill_rows(const Problem p) {
 // A tail kernel follows CUB's, and is allowed to start before that one has quite finished.
 template <bool kTailOnly, class KeyBits, class ValueBits>
 cudaError_t launch_fill(const Problem& p, cudaStream_t stream) {
-  const bool nothing_is_short = !p.lengths.per_row && p.k.limit <= p.lengths.limit;
+  const bool nothing_is_short = !p.lengths.per_row.data && p.k.limit <= p.lengths.limit;
   if (!p.padded || nothing_is_short || p.rows == 0 || p.k.limit == 0) return cudaSuccess;
 
   int multiprocessors;

@@ -23,16 +23,41 @@ struct Rows {
   }
 };
 
+FAIRLAP_TOPK_INLINE int32_t clamped(int32_t count, int32_t limit) {
+  return count < 0 ? 0 : count < limit ? count : limit;
+}
+
+struct PerRow {
+  const int32_t* data;  // null where the call has no such tensor
+  int64_t stride;
+
+  FAIRLAP_TOPK_INLINE int32_t at(int64_t row, int32_t otherwise) const {
+    return data ? data[row * stride] : otherwise;
+  }
+};
+
 // A number for each row: `limit`, or the row's own clamped to [0, limit].
 struct Counts {
-  const int32_t* per_row;
-  int64_t stride;
+  PerRow per_row;
   int32_t limit;
 
   FAIRLAP_TOPK_INLINE int32_t operator()(int64_t row) const {
-    if (!per_row) return limit;
-    const int32_t count = per_row[row * stride];
-    return count < 0 ? 0 : count < limit ? count : limit;
+    return per_row.data ? clamped(per_row.at(row, limit), limit) : limit;
+  }
+};
+
+// What the sparse-attention transforms add. A page table is `values` with rows of its own.
+struct Transform {
+  PerRow starts, offsets, value_rows;
+  int32_t value_row_count, value_width;  // within the keys' width; with no table, the keys' own
+};
+
+// The part of a row that is selected from. Columns count from its start.
+struct Window {
+  int32_t start, length, k, offset, value_row;
+
+  FAIRLAP_TOPK_INLINE int32_t shifted(int32_t column) const {
+    return static_cast<int32_t>(static_cast<uint32_t>(column) + offset);
   }
 };
 
@@ -40,9 +65,10 @@ enum class KeyType : int32_t { kFloat32, kFloat16, kBfloat16, kInt32, kInt64 };
 enum class TieBreak : int32_t { kAny, kSmallerIndex, kLargerIndex };
 
 struct Problem {
-  Rows keys, keys_out;
+  Rows keys, keys_out;      // a transform has no `keys_out`
   Rows values, values_out;  // with `values_out` alone, it gets the column indices
   Counts lengths, k;
+  Transform transform;
   uint64_t key_pad, value_pad;  // bits, in the low bytes
   void* scratch;
   size_t scratch_bytes;
@@ -50,6 +76,19 @@ struct Problem {
   KeyType key_type;
   TieBreak tie_break;
   bool largest, sorted, padded;
+
+  // Clamped to the keys and the page table, so that no value in a tensor leads out of bounds.
+  FAIRLAP_TOPK_INLINE Window window(int32_t row) const {
+    // All the loads come first, so that they are in flight together.
+    Window w{transform.starts.at(row, 0), lengths.per_row.at(row, lengths.limit),
+             k.per_row.at(row, k.limit), transform.offsets.at(row, 0),
+             transform.value_rows.at(row, row)};
+    const bool has_values = 0 <= w.value_row && w.value_row < transform.value_row_count;
+    const int32_t width = has_values ? transform.value_width : 0;
+    w.start = clamped(w.start, width);
+    return {w.start, clamped(w.length, width - w.start), clamped(w.k, k.limit), w.offset,
+            has_values ? w.value_row : 0};
+  }
 };
 
 }  // namespace fairlap::topk

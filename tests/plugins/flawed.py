@@ -35,7 +35,7 @@ def gpu_budget(inputs):
 def small_bins(inputs):
     """A radix select whose buffer holds only the first 4,096 keys of a bin."""
     keys = inputs["keys"]
-    if keys.dtype != torch.float32 or not inputs["largest"]:
+    if "transform" in inputs or keys.dtype != torch.float32 or not inputs["largest"]:
         raise Skipped("it takes the largest float32 keys")
 
     def launch():

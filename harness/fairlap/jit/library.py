@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -25,16 +25,25 @@ class Library:
     source: Path
     defines: tuple[str, ...] = ()  # NAME=value
     follows_cccl: bool = True  # False for the timers, which must not change with --cccl
+    flags: tuple[
+        str, ...
+    ] = ()  # more for the compiler. They may hold paths, so no run records them
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "source", Path(self.source))
 
     def compiler(self, device: torch.device | None = None) -> Compiler:
         """CUDA sources are built for `device`, or for the current one."""
-        if self.source.suffix != ".cu":
-            return host_compiler()
-        major, minor = torch.cuda.get_device_capability(device)
-        return cuda_compiler(f"sm_{major}{minor}", chosen_cccl() if self.follows_cccl else None)
+        compiler = host_compiler()
+        if self.source.suffix == ".cu":
+            major, minor = torch.cuda.get_device_capability(device)
+            compiler = cuda_compiler(
+                f"sm_{major}{minor}", chosen_cccl() if self.follows_cccl else None
+            )
+        if not self.flags:
+            return compiler
+        fingerprint = f"{compiler.fingerprint}{self.flags}"
+        return replace(compiler, command=(*compiler.command, *self.flags), fingerprint=fingerprint)
 
     def load(self, device: torch.device | None = None) -> ctypes.CDLL:
         return _load(self.source, self.compiler(device), self.defines)

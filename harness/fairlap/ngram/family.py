@@ -93,7 +93,7 @@ NGRAM = Family(
             device="cuda",
             peer=True,
             on_request=True,
-            version=vllm.version,
+            version=vllm.VLLM.version,
         ),
         _implementation(
             "copy_only",

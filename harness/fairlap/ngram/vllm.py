@@ -1,9 +1,6 @@
 """vLLM's n-gram speculator as a peer, loaded from the user's copy without the rest of vLLM."""
 
-import hashlib
-import importlib.metadata
 import importlib.util
-import os
 import sys
 from functools import cache
 from pathlib import Path
@@ -15,26 +12,9 @@ import torch
 from fairlap.errors import Skipped
 from fairlap.family import Inputs
 from fairlap.launch import Launch
+from fairlap.peers import Peer
 
-VARIABLE = "FAIRLAP_VLLM"
-_FILE = "vllm/v1/worker/gpu/spec_decode/ngram/speculator.py"
-
-
-def _home() -> Path | None:
-    """The folder that holds vllm/."""
-    if folder := os.environ.get(VARIABLE):
-        return Path(folder)
-    spec = importlib.util.find_spec("vllm")
-    return Path(spec.origin).parents[1] if spec and spec.origin else None
-
-
-def version() -> str | None:
-    home = _home()
-    if not home or not (home / _FILE).is_file():
-        return None
-    wheels = importlib.metadata.distributions(name="vllm", path=[str(home)])
-    number = next((wheel.version for wheel in wheels), "of unknown version")
-    return f"{number} (speculator {hashlib.sha256((home / _FILE).read_bytes()).hexdigest()[:12]})"
+VLLM = Peer("vllm", "vllm", "0.33", "v1/worker/gpu/spec_decode/ngram/speculator.py")
 
 
 def prepare(inputs: Inputs) -> Launch:
@@ -44,7 +24,7 @@ def prepare(inputs: Inputs) -> Launch:
     batch, width = tokens.shape
     if tokens.dtype != torch.int32 or lengths.max() > width or not inputs["k"]:
         raise Skipped("vLLM takes int32 tokens, lengths within the row and a k", missing="support")
-    speculator = _speculator_class(_home())(
+    speculator = _speculator_class(VLLM.folder() / VLLM.files)(
         SimpleNamespace(
             speculative_config=SimpleNamespace(
                 prompt_lookup_min=inputs["min_n"],
@@ -74,11 +54,7 @@ def prepare(inputs: Inputs) -> Launch:
 
 
 @cache
-def _speculator_class(home: Path | None) -> Any:
-    if not home or not (home / _FILE).is_file():
-        raise Skipped(
-            f"it needs vLLM 0.33, installed or as a wheel unpacked in ${VARIABLE}", missing="vllm"
-        )
+def _speculator_class(file: Path) -> Any:
     try:
         import triton
     except ImportError:
@@ -89,7 +65,7 @@ def _speculator_class(home: Path | None) -> Any:
         "vllm.v1.worker.gpu.input_batch": SimpleNamespace(InputBatch=object),
         "vllm.v1.worker.gpu.spec_decode.speculator": SimpleNamespace(BaseSpeculator=object),
     }
-    spec = importlib.util.spec_from_file_location("fairlap_vllm_speculator", home / _FILE)
+    spec = importlib.util.spec_from_file_location("fairlap_vllm_speculator", file)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     displaced = {name: sys.modules[name] for name in engine if name in sys.modules}

@@ -25,8 +25,12 @@ class Axes(Struct, kw_only=True, frozen=True):
     largest: bool = True
     sorted: bool = False
     tie_break: TieBreak | None = None
+    transform: Literal["ragged", "page_table"] | None = None  # timed in place of batched_topk
 
     def __post_init__(self) -> None:
+        is_plain = self.largest and not self.sorted and not self.tie_break
+        if self.transform and not (is_plain and "float" in self.dtype):
+            raise ValueError("a transform takes the largest floats, unsorted. Remove the rest")
         if sum(axis is not None for axis in (self.lengths, self.padded, self.scores)) > 1:
             raise ValueError("lengths, padded and scores each set the rows' lengths. Keep one")
         if self.scores is not None:

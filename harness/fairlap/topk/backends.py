@@ -1,7 +1,7 @@
 """Binds a validated call to the implementation that `impl` names."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -12,6 +12,7 @@ from fairlap.jit.cccl import chosen_cccl
 from fairlap.launch import Launch, NativeLaunch
 from fairlap.paths import KERNELS
 from fairlap.topk.call import Call
+from fairlap.topk.native import bind_native, why_not_native
 from fairlap.topk.problem import lay_out
 from fairlap.topk.torch_topk import bind_torch_topk
 from fairlap.topk.variant import Unsupported, Variant
@@ -40,18 +41,30 @@ def cub_pads() -> bool:
     return chosen_cccl().mentions("cub/device/device_batched_topk.cuh", "OutputPadding")
 
 
+def cub_transform_library(variant: Variant, device: torch.device | None = None) -> Library:
+    """One serves both transforms."""
+    defines = replace(variant, indices=True).defines(torch.cuda.get_device_capability(device))
+    return Library(KERNELS / "topk/cub_transform.cu", defines)
+
+
 def _bind_cpu(call: Call) -> Launch:
     entry = CPU_LIBRARY.entry("fairlap_topk_cpu")
     return NativeLaunch(entry, lay_out(call), call.keys.device, keep=call)
 
 
 def _bind_cub(name: str, call: Call) -> Launch:
+    if call.transform and name != "cub_fused":
+        raise Unsupported(f"{name} has no transforms")
     if not call.pads:
         name = "cub_unpadded"  # with nothing to pad, they are all stock CUB
     elif name == "cub_unpadded":
         raise Unsupported("cub_unpadded does not pad; remove padding, or choose another impl")
     device, problem = call.keys.device, lay_out(call)
-    entry = cub_library(name, Variant.of(call), device).entry(f"fairlap_topk_{name}", device)
+    if call.transform:
+        name, library = "cub_transform", cub_transform_library(Variant.of(call), device)
+    else:
+        library = cub_library(name, Variant.of(call), device)
+    entry = library.entry(f"fairlap_topk_{name}", device)
     NativeLaunch(entry, problem, device)()  # with no scratch, it only says how much it needs
     # Each call has its own, which is what makes two streams and graphs safe.
     scratch = torch.empty(max(problem.scratch_bytes, 1), dtype=torch.uint8, device=device)
@@ -62,14 +75,20 @@ def _bind_cub(name: str, call: Call) -> Launch:
 BACKENDS = {
     "cpu": Backend(("cpu",), _bind_cpu),
     "torch_topk": Backend(("cpu", "cuda"), bind_torch_topk),
+    "native": Backend(("cuda",), bind_native),
     **{name: Backend(("cuda",), partial(_bind_cub, name)) for name in CUB_IMPLS},
 }
-_DEFAULTS = {"cpu": "cpu", "cuda": "cub_fused"}
+
+
+def default_for(call: Call) -> str:
+    if call.keys.device.type == "cpu":
+        return "cpu"
+    return "cub_fused" if why_not_native(Variant.of(call)) else "native"
 
 
 def bind(call: Call, impl: str | None) -> Launch:
     device = call.keys.device.type
-    name = _DEFAULTS[device] if impl is None else impl
+    name = default_for(call) if impl is None else impl
     if not isinstance(name, str) or name not in BACKENDS:
         raise ValueError(unknown("impl", name, BACKENDS))
     backend = BACKENDS[name]

@@ -1,5 +1,6 @@
 """An op's arguments, validated."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -14,8 +15,18 @@ MAX_WIDTH = 2**21  # CUB's limit on a segment
 INT32_MAX = 2**31 - 1
 # In the order of KeyType in kernels/topk/problem.h.
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64)
+FLOATS = DTYPES[:3]
 
 TieBreak = Literal["smaller_index", "larger_index"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transform:
+    """What makes a call one of the transforms, whose one output is its values."""
+
+    starts: torch.Tensor | None
+    offsets: torch.Tensor | None
+    value_rows: torch.Tensor | None  # of the page table, which is the call's `values`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +41,7 @@ class Call:
     tie_break: TieBreak | None
     outputs: tuple[torch.Tensor, ...]  # the keys, and then any values
     pads: tuple[torch.Tensor, ...]  # one an output, or none
+    transform: Transform | None = None
 
 
 def describe(
@@ -45,12 +57,8 @@ def describe(
     *,
     keys_only: bool,
 ) -> Call:
-    keys = _matrix("keys", keys, DTYPES)
-    rows, width = keys.shape
-    if width > MAX_WIDTH:
-        raise ValueError(f"keys is {width:,} wide; the limit is {MAX_WIDTH:,} (2^21) keys a row")
-    if rows > INT32_MAX:
-        raise ValueError(f"keys has {rows:,} rows; the limit is {INT32_MAX:,}")
+    keys = _keys("keys", keys, DTYPES)
+    rows = len(keys)
     inputs = {"keys": keys}
     if values is not None:
         values = inputs["values"] = _matrix("values", values, DTYPES)
@@ -86,6 +94,57 @@ def describe(
         outputs=tuple(outputs),
         pads=pads,
     )
+
+
+def describe_transform(arguments: Mapping[str, Any]) -> Call:
+    """`arguments` are those of either transform, by name."""
+    keys = _keys("input", arguments["input"], FLOATS)
+    rows, inputs = len(keys), {"input": keys}
+    if "src_page_table" in arguments:
+        table = _matrix("src_page_table", arguments["src_page_table"], (torch.int32,))
+        inputs["src_page_table"] = table
+        if arguments.get("row_to_batch") is None and len(table) < rows:
+            raise ValueError(
+                f"src_page_table has {len(table)} rows, but input has {rows}; pass row_to_batch"
+            )
+    else:
+        inputs["offsets"] = _column("offsets", arguments["offsets"], rows)
+    inputs["lengths"] = _column("lengths", arguments["lengths"], rows)
+    for name in ("row_starts", "row_to_batch"):
+        if arguments.get(name) is not None:
+            inputs[name] = _column(name, arguments[name], rows)
+    given = _given_outputs(arguments["out"], [torch.int32], rows)
+    slots = _slots(as_int("k", arguments["k"], least=0), given)
+    device = common_device(inputs | given)
+    refuse_overlap(inputs | given, tuple(given))
+    return Call(
+        keys=keys,
+        values=inputs.get("src_page_table"),
+        lengths=inputs["lengths"],
+        k=slots,
+        row_k=None,
+        largest=True,
+        sorted=False,
+        tie_break=None,
+        outputs=(*given.values(),)
+        or (torch.empty((rows, slots), dtype=torch.int32, device=device),),
+        pads=(as_pad("pad", -1, torch.int32),),
+        transform=Transform(
+            starts=inputs.get("row_starts"),
+            offsets=inputs.get("offsets"),
+            value_rows=inputs.get("row_to_batch"),
+        ),
+    )
+
+
+def _keys(name: str, value: Any, dtypes: tuple[torch.dtype, ...]) -> torch.Tensor:
+    keys = _matrix(name, value, dtypes)
+    rows, width = keys.shape
+    if width > MAX_WIDTH:
+        raise ValueError(f"{name} is {width:,} wide; the limit is {MAX_WIDTH:,} (2^21) keys a row")
+    if rows > INT32_MAX:
+        raise ValueError(f"{name} has {rows:,} rows; the limit is {INT32_MAX:,}")
+    return keys
 
 
 def _matrix(
@@ -140,7 +199,7 @@ def _given_outputs(out: Any, dtypes: list[torch.dtype], rows: int) -> dict[str, 
     for name, dtype in zip(named, dtypes, strict=True):
         named[name] = _matrix(name, named[name], (dtype,), written=True)
         if len(named[name]) != rows:
-            raise ValueError(f"{name} has {len(named[name])} rows, but keys has {rows}")
+            raise ValueError(f"{name} has {len(named[name])} rows, but the input has {rows}")
     return named
 
 

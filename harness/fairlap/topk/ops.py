@@ -1,13 +1,17 @@
-"""The two public ops. Each is a signature: the work is in call.py and backends.py."""
+"""The public ops. Each is a signature: the work is in call.py and backends.py."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 
+from fairlap.launch import NativeLaunch
 from fairlap.op import Op, Tensor
 from fairlap.topk.backends import bind
-from fairlap.topk.call import TieBreak, describe
+from fairlap.topk.call import Call, TieBreak, describe, describe_transform
 from fairlap.topk.padding import OutputPadding
+
+T = TypeVar("T")
 
 
 @Op
@@ -32,14 +36,8 @@ def batched_topk(
     call = describe(
         keys, k, lengths, values, largest, sorted, tie_break, padding, out, keys_only=False
     )
-    launch = bind(call, impl)
     keys_out, values_out = call.outputs
-
-    def run() -> tuple[torch.Tensor, torch.Tensor]:
-        launch()
-        return keys_out, values_out
-
-    return run
+    return _returning((keys_out, values_out), call, impl)
 
 
 @Op
@@ -56,10 +54,53 @@ def batched_topk_keys(
 ) -> Callable[[], torch.Tensor]:
     """As `batched_topk`, for the keys alone."""
     call = describe(keys, k, lengths, None, largest, sorted, None, padding, out, keys_only=True)
-    launch = bind(call, impl)
+    return _returning(call.outputs[0], call, impl)
 
-    def run() -> torch.Tensor:
+
+@Op
+def top_k_ragged_transform(
+    input: Tensor,
+    offsets: Tensor,
+    lengths: Tensor,
+    k: int,
+    *,
+    row_starts: Tensor | None = None,
+    out: Tensor | None = None,
+    impl: str | None = None,
+) -> Callable[[], torch.Tensor]:
+    """For the largest `k` scores in each row's window: the index within it, plus `offsets`.
+
+    Row i's window is `lengths[i]` long, from `row_starts[i]`. Slots that it cannot fill hold -1.
+    """
+    call = describe_transform(locals())
+    return _returning(call.outputs[0], call, impl)
+
+
+@Op
+def top_k_page_table_transform(
+    input: Tensor,
+    src_page_table: Tensor,
+    lengths: Tensor,
+    k: int,
+    row_to_batch: Tensor | None = None,
+    *,
+    row_starts: Tensor | None = None,
+    out: Tensor | None = None,
+    impl: str | None = None,
+) -> Callable[[], torch.Tensor]:
+    """As `top_k_ragged_transform`, but `src_page_table[row_to_batch[i], row_starts[i] + index]`."""
+    call = describe_transform(locals())
+    return _returning(call.outputs[0], call, impl)
+
+
+def _returning(result: T, call: Call, impl: str | None) -> Callable[[], T]:
+    launch = bind(call, impl)
+    if isinstance(launch, NativeLaunch):
+        launch.result = result
+        return launch
+
+    def run() -> T:
         launch()
-        return call.outputs[0]
+        return result
 
     return run

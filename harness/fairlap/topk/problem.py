@@ -5,7 +5,7 @@ from typing import get_args
 
 import torch
 
-from fairlap.topk.call import DTYPES, Call, TieBreak
+from fairlap.topk.call import DTYPES, INT32_MAX, Call, TieBreak
 
 
 class Rows(ctypes.Structure):
@@ -16,8 +16,19 @@ class Rows(ctypes.Structure):
     )
 
 
+class PerRow(ctypes.Structure):
+    _fields_ = (("data", ctypes.c_void_p), ("stride", ctypes.c_int64))
+
+
 class Counts(ctypes.Structure):
-    _fields_ = (("per_row", ctypes.c_void_p), ("stride", ctypes.c_int64), ("limit", ctypes.c_int32))
+    _fields_ = (("per_row", PerRow), ("limit", ctypes.c_int32))
+
+
+class Transform(ctypes.Structure):
+    _fields_ = (
+        *((name, PerRow) for name in ("starts", "offsets", "value_rows")),
+        *((name, ctypes.c_int32) for name in ("value_row_count", "value_width")),
+    )
 
 
 class Problem(ctypes.Structure):
@@ -25,6 +36,7 @@ class Problem(ctypes.Structure):
         *((name, Rows) for name in ("keys", "keys_out", "values", "values_out")),
         ("lengths", Counts),
         ("k", Counts),
+        ("transform", Transform),
         ("key_pad", ctypes.c_uint64),
         ("value_pad", ctypes.c_uint64),
         ("scratch", ctypes.c_void_p),
@@ -38,13 +50,22 @@ class Problem(ctypes.Structure):
 
 def lay_out(call: Call) -> Problem:
     rows, width = call.keys.shape
+    written = slice(1 if call.transform else 0, None)
+    value_shape = (call.keys if call.values is None else call.values).shape
+    transform = Transform(
+        value_row_count=min(value_shape[0], INT32_MAX), value_width=min(value_shape[1], width)
+    )
+    if given := call.transform:
+        transform.starts, transform.offsets = _per_row(given.starts), _per_row(given.offsets)
+        transform.value_rows = _per_row(given.value_rows)
     return Problem(
         keys=_rows(call.keys),
         values=_rows(call.values),
-        **dict(zip(("keys_out", "values_out"), map(_rows, call.outputs), strict=False)),
-        **dict(zip(("key_pad", "value_pad"), map(_bits, call.pads), strict=False)),
-        lengths=_counts(call.lengths, width),
-        k=_counts(call.row_k, call.k),
+        **dict(zip(("keys_out", "values_out")[written], map(_rows, call.outputs), strict=False)),
+        **dict(zip(("key_pad", "value_pad")[written], map(_bits, call.pads), strict=False)),
+        lengths=Counts(_per_row(call.lengths), width),
+        k=Counts(_per_row(call.row_k), call.k),
+        transform=transform,
         rows=rows,
         key_type=DTYPES.index(call.keys.dtype),
         tie_break=(None, *get_args(TieBreak)).index(call.tie_break),
@@ -58,10 +79,8 @@ def _rows(tensor: torch.Tensor | None) -> Rows:
     return Rows() if tensor is None else Rows(tensor.data_ptr(), tensor.stride(0), tensor.itemsize)
 
 
-def _counts(per_row: torch.Tensor | None, limit: int) -> Counts:
-    if per_row is None:
-        return Counts(limit=limit)
-    return Counts(per_row.data_ptr(), per_row.stride(0), limit)
+def _per_row(tensor: torch.Tensor | None) -> PerRow:
+    return PerRow() if tensor is None else PerRow(tensor.data_ptr(), tensor.stride(0))
 
 
 def _bits(pad: torch.Tensor) -> int:

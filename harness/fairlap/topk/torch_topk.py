@@ -10,6 +10,8 @@ from fairlap.topk.variant import Unsupported
 
 
 def bind_torch_topk(call: Call) -> Launch:
+    if call.transform:
+        raise Unsupported("torch_topk has no transforms")
     if call.tie_break:
         raise Unsupported("torch_topk has no tie_break")
     keys, device = call.keys, call.keys.device

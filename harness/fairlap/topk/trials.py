@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
+from itertools import product
 from typing import Any, get_args
 
 import numpy as np
@@ -12,11 +14,13 @@ from fairlap.family import Trial
 from fairlap.shrink import cuts
 from fairlap.topk.axes import Axes, Pattern
 from fairlap.topk.rows import make_keys, make_lengths
+from fairlap.topk.transforms import transform_workload
 from fairlap.topk.workloads import workload_of
 
 # Each bucket of widths and each option is a build of CUB, so the trials share these few.
 _NARROW, _WIDE = 1000, 20_001
 _WIDTHS = ((1, 256), (257, 1024), (2049, 4096), (16_385, 70_000))
+_TRANSFORMS = "ragged", "page_table"
 _OPTIONS: dict[str, dict[str, Any]] = {
     **{dtype: {"dtype": dtype} for dtype in ("float16", "bfloat16", "int32", "int64")},
     "smallest": {"largest": False},
@@ -24,24 +28,37 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def _trial(axes: Axes, keys: torch.Tensor, lengths: np.ndarray) -> Trial:
+def _trial(
+    axes: Axes, keys: torch.Tensor, lengths: np.ndarray, starts: np.ndarray | None = None
+) -> Trial:
+    """`starts` are for a transform."""
     axes = replace(axes, rows=len(keys), width=keys.shape[1])
     lengths = lengths.astype(np.int32)
+    workload = partial(transform_workload, starts=starts) if axes.transform else workload_of
     return Trial(
-        lambda: workload_of(axes, keys, lengths), lambda: _smaller(axes, keys, lengths), axes
+        partial(workload, axes, keys, lengths), partial(_smaller, axes, keys, lengths, starts), axes
     )
 
 
-def _smaller(axes: Axes, keys: torch.Tensor, lengths: np.ndarray) -> Iterator[Trial]:
+def _smaller(
+    axes: Axes, keys: torch.Tensor, lengths: np.ndarray, starts: np.ndarray | None
+) -> Iterator[Trial]:
     for cut in cuts(len(keys)):
         kept = np.delete(np.arange(len(keys)), cut)
-        yield _trial(axes, keys[kept], lengths[kept])
+        yield _trial(axes, keys[kept], lengths[kept], None if starts is None else starts[kept])
     for k in sorted({1, axes.k // 2, axes.k * 7 // 8} - {0, axes.k}):
-        yield _trial(replace(axes, k=k), keys, lengths)
+        yield _trial(replace(axes, k=k), keys, lengths, starts)
     for cut in cuts(keys.shape[1]):
         kept = np.delete(np.arange(keys.shape[1]), cut)
-        shorter = np.where(lengths < 0, lengths, np.searchsorted(kept, lengths))
-        yield _trial(axes, keys[:, kept], shorter + (lengths > keys.shape[1]))
+        given = np.zeros_like(lengths) if starts is None else starts
+        firsts, ends = np.searchsorted(kept, [given, given + lengths])
+        shorter = np.where(lengths < 0, lengths, ends - firsts) + (lengths > keys.shape[1])
+        yield _trial(axes, keys[:, kept], shorter, None if starts is None else firsts)
+
+
+def _windowed(axes: Axes, rng: np.random.Generator) -> Trial:
+    keys, lengths = _drawn(axes, rng)
+    return _trial(axes, keys, lengths, rng.integers(keys.shape[1] - lengths + 1))
 
 
 def _drawn(axes: Axes, rng: np.random.Generator) -> tuple[torch.Tensor, np.ndarray]:
@@ -92,6 +109,10 @@ def edge_cases() -> dict[str, Trial]:
         trials[name] = drawn(rows=9, width=_NARROW, k=50, lengths="ragged", **options)
     for tie_break in ("smaller_index", "larger_index"):
         trials[tie_break] = drawn(rows=2, width=_WIDE, k=99, pattern="equal", tie_break=tie_break)
+    for transform, width in product(_TRANSFORMS, (_NARROW, _WIDE)):
+        shape: dict[str, Any] = {"rows": 20, "width": width, "k": 256, "transform": transform}
+        trials[f"{transform}-{width}"] = drawn(**shape, pattern="narrow")
+        trials[f"{transform}-windows-{width}"] = _windowed(Axes(**shape, lengths="ragged"), rng)
     return trials
 
 
@@ -102,6 +123,8 @@ def random_case(rng: np.random.Generator) -> Trial:
     if least <= _NARROW <= most and rng.random() < 0.5:
         options = list(_OPTIONS.values())[rng.integers(len(_OPTIONS))]
         k = int(rng.integers(33, 65))
+    elif least <= _WIDE <= most and rng.random() < 0.5:
+        options = {"transform": _TRANSFORMS[rng.integers(2)]}
     axes = Axes(
         rows=int(rng.integers(1, 20)),
         width=int(rng.integers(least, most + 1)),
@@ -110,4 +133,4 @@ def random_case(rng: np.random.Generator) -> Trial:
         lengths="ragged" if rng.random() < 0.5 else None,
         **options,
     )
-    return _trial(axes, *_drawn(axes, rng))
+    return _windowed(axes, rng) if axes.transform else _trial(axes, *_drawn(axes, rng))

@@ -14,7 +14,7 @@ _TILE_BYTES = 32 << 10
 _CLUSTERS_FROM = (9, 0)
 # In C++17, nvcc 13.0 trips CUB's assertion about backends on every determinism requirement.
 _NO_BACKEND_ASSERTION = "CUB_DISABLE_TOPK_UNSUPPORTED_ARCH_ASSERT"
-_CUDA_TYPES = {
+CUDA_TYPES = {
     torch.float32: "float",
     torch.float16: "__half",
     torch.bfloat16: "__nv_bfloat16",
@@ -42,7 +42,9 @@ class Variant:
     def of(cls, call: Call) -> "Variant":
         return cls(
             key=call.keys.dtype,
-            value_bytes=sum(output.itemsize for output in call.outputs[1:]),
+            value_bytes=sum(
+                output.itemsize for output in call.outputs[0 if call.transform else 1 :]
+            ),
             indices=call.values is None,
             width=call.keys.shape[1],
             k=call.k,
@@ -64,7 +66,7 @@ class Variant:
         bounds_sort = self.sorted and self.k <= min(width, self.block_items)
         sort_tile = max(1 << max(self.k - 1, 0).bit_length(), _SMALLEST_SORT)
         macros = {
-            "KEY": _CUDA_TYPES[self.key],
+            "KEY": CUDA_TYPES[self.key],
             "VALUE_BYTES": self.value_bytes,
             "INDICES": int(self.indices),
             "LARGEST": int(self.largest),

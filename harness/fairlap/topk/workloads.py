@@ -15,8 +15,8 @@ from fairlap.topk.axes import EVERY_FILE, Axes
 from fairlap.topk.oracle import Oracle, Output, bits
 from fairlap.topk.padding import OutputPadding
 from fairlap.topk.rows import make_keys, make_lengths
+from fairlap.topk.transforms import POISON, transform_workload
 
-_POISON = -7777  # no index, no pad, and no likely key
 _INDEX_BYTES = 4
 _OUTPUT_COPIES = 3  # one a timer
 
@@ -42,10 +42,12 @@ def generate(axes: Axes, seed: int, data: Data) -> Workload:
 
 
 def workload_of(axes: Axes, keys: torch.Tensor, lengths: np.ndarray) -> Workload:
+    if axes.transform:
+        return transform_workload(axes, keys, lengths)
     padding = OutputPadding(_worst_key(keys.dtype, axes.largest), -1)
     poison = {
-        "keys_out": torch.tensor(_POISON, dtype=keys.dtype),
-        "values_out": torch.tensor(_POISON, dtype=torch.int32),
+        "keys_out": torch.tensor(POISON, dtype=keys.dtype),
+        "values_out": torch.tensor(POISON, dtype=torch.int32),
     }
     pads = {
         "keys_out": torch.tensor(padding.key, dtype=keys.dtype),
@@ -78,6 +80,7 @@ def workload_of(axes: Axes, keys: torch.Tensor, lengths: np.ndarray) -> Workload
 
 def footprint(axes: Axes) -> int:
     key_bytes: int = getattr(torch, axes.dtype).itemsize
+    key_bytes += _INDEX_BYTES * (axes.transform == "page_table")
     outputs = _OUTPUT_COPIES * axes.k * (key_bytes + _INDEX_BYTES)
     return (axes.rows or 0) * ((axes.width or 0) * key_bytes + _INDEX_BYTES + outputs)
 

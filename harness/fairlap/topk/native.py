@@ -1,0 +1,34 @@
+"""Python's side of kernels/topk/native.cu."""
+
+from fairlap.jit import Library
+from fairlap.launch import Launch, NativeLaunch
+from fairlap.paths import KERNELS
+from fairlap.topk.call import FLOATS, Call
+from fairlap.topk.problem import lay_out
+from fairlap.topk.variant import Unsupported, Variant
+
+MAX_K = 2048
+
+
+def why_not_native(variant: Variant) -> str | None:
+    if variant.key not in FLOATS:
+        return "native takes float32, float16 or bfloat16 keys"
+    if variant.k > MAX_K:
+        return f"native takes k up to {MAX_K:,}"
+    return "native neither sorts nor breaks ties" if variant.sorted or variant.tie_break else None
+
+
+def native_library(variant: Variant) -> Library:
+    """One serves every shape, so a new width never waits for a build."""
+    if reason := why_not_native(variant):
+        raise Unsupported(reason)
+    value = "Columns" if variant.indices else f"int{8 * variant.value_bytes}_t"
+    defines = f"TOPK_KEY_BITS=int{8 * variant.key.itemsize}_t", f"TOPK_VALUE={value}"
+    return Library(KERNELS / "topk/native.cu", defines)
+
+
+def bind_native(call: Call) -> Launch:
+    library, device = native_library(Variant.of(call)), call.keys.device
+    NativeLaunch(library.entry("fairlap_topk_native_set_up", device), None, device)()
+    entry = library.entry("fairlap_topk_native", device)
+    return NativeLaunch(entry, lay_out(call), device, keep=call)

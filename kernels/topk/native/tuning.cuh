@@ -1,0 +1,48 @@
+// The native top-k's tuning constants, chosen on an H100. None changes a result.
+#pragma once
+
+namespace fairlap::topk::native {
+
+// A team of threads holds a row in registers.
+template <int Threads, int Items, int DigitBits, int ThreadsPerMultiprocessor>
+struct Shape {
+  static constexpr int kThreads = Threads;
+  static constexpr int kItems = Items;  // a thread
+  static constexpr int kDigitBits = DigitBits;
+  static constexpr int kKeys = Threads * Items;
+  static constexpr int kTeamsPerBlock = Threads == 32 ? 4 : 1;
+  static constexpr int kBlocksPerMultiprocessor =
+      ThreadsPerMultiprocessor / Threads / kTeamsPerBlock;
+};
+
+using Upto256 = Shape<32, 8, 8, 1536>;
+using Upto1024 = Shape<128, 8, 10, 1536>;
+using Upto2048 = Shape<256, 8, 11, 1536>;
+using Upto4096 = Shape<256, 16, 11, 1280>;
+using Upto8192 = Shape<512, 16, 11, 1024>;  // also filters the longer rows
+
+// A row gets a larger team than it needs while there are at most this many rows a multiprocessor.
+constexpr int kRowsForLargerTeam = 1;
+
+// Lines of 128 bytes fetched, over the whole batch, while the lengths are on their way.
+constexpr int kLinesPrefetchedBlind = 8192;
+// Lines of its share of a long row that a thread fetches while the sample is judged.
+constexpr int kLinesPrefetchedInSample = 1;
+
+// A long row's sample is runs of this many keys: 2,048 keys, doubled past each of these lengths.
+constexpr int kSampleRun = 4;
+constexpr int kLengthForMoreSamples = 1 << 16;
+constexpr int kLengthForMostSamples = 1 << 19;
+// The threshold lies this far past the sample's share of k: deviations, and then keys. Six
+// deviations are still three where all the keys of a run are alike.
+constexpr float kSampleDeviations = 6;
+constexpr int kSampleMargin = 4;
+
+// From SM90, a long row is split over up to this many blocks, while all of the batch's are
+// resident.
+constexpr int kMostBlocksPerRow = 8;
+constexpr int kLeastKeysPerBlock = 8192;
+
+constexpr int kStoresInFlight = 4;
+
+}  // namespace fairlap::topk::native
