@@ -4,7 +4,7 @@
 // native/long_rows.cuh past that. Each row then takes the cheapest path for its own length.
 // Neither uses global scratch, so calls on different streams share nothing.
 //
-// harness/fairlap/topk/native.py sets the two macros.
+// harness/fairlap/topk/native.py sets the macros.
 #include <algorithm>
 
 #include "../cuda_status.cuh"
@@ -14,32 +14,34 @@
 #ifndef TOPK_KEY_BITS
 #define TOPK_KEY_BITS int32_t
 #define TOPK_VALUE Columns  // or an integer of the values' size
+#define TOPK_IS_TRANSFORM false
 #endif
 
 namespace fairlap::topk::native {
 namespace {
 
-using ThisRow = Row<TOPK_KEY_BITS, TOPK_VALUE>;
+using ThisRow = Row<TOPK_KEY_BITS, TOPK_VALUE, TOPK_IS_TRANSFORM>;
 constexpr bool kHasClusters = std::min({__CUDA_ARCH_LIST__}) >= 900;
 
-int lines_to_prefetch(const Problem& p, int keys) {
-  const int lines = (keys * sizeof(ThisRow::Bits) + kLineBytes - 1) / kLineBytes;
-  return p.transform.starts.data ? 0 : std::min(lines, kLinesPrefetchedBlind / p.rows);
+// For each of the blocks that share a row.
+int lines_to_prefetch(const Problem& p, int blocks = 1) {
+  const int row_lines = (p.lengths.limit + ThisRow::kLineKeys - 1) / ThisRow::kLineKeys;
+  const int lines = std::min(row_lines, kLinesPrefetchedBlind / p.rows);
+  return p.transform.starts.data ? 0 : (lines + blocks - 1) / blocks;
 }
 
 template <class Shape>
 cudaError_t launch_held(const Problem& p, cudaStream_t stream) {
   const int blocks = (p.rows - 1) / Shape::kTeamsPerBlock + 1;
   select_held_rows<Shape, ThisRow>
-      <<<blocks, dim3(Shape::kThreads, Shape::kTeamsPerBlock), 0, stream>>>(
-          p, lines_to_prefetch(p, p.lengths.limit));
+      <<<blocks, dim3(Shape::kThreads, Shape::kTeamsPerBlock), 0, stream>>>(p,
+                                                                            lines_to_prefetch(p));
   return cudaGetLastError();
 }
 
 cudaError_t launch_long(const Problem& p, int multiprocessors, cudaStream_t stream) {
-  const int resident = multiprocessors * LongShape::kBlocksPerMultiprocessor;
   const int most =
-      std::min({kMostBlocksPerRow, resident / p.rows, p.lengths.limit / kLeastKeysPerBlock});
+      std::min({kMostBlocksPerRow, multiprocessors / p.rows, p.lengths.limit / kLeastKeysPerBlock});
   unsigned crew = 1;
   while (kHasClusters && 2 * crew <= most) crew *= 2;
 
@@ -50,7 +52,7 @@ cudaError_t launch_long(const Problem& p, int multiprocessors, cudaStream_t stre
   const dim3 grid = crew > 1 ? dim3(crew, p.rows) : dim3(p.rows);
   const cudaLaunchConfig_t config{
       grid, LongShape::kThreads, sizeof(LongStorage), stream, &cluster, crew > 1};
-  return cudaLaunchKernelEx(&config, kernel, p, lines_to_prefetch(p, p.k.limit));
+  return cudaLaunchKernelEx(&config, kernel, p, lines_to_prefetch(p, crew));
 }
 
 cudaError_t launch(const Problem& p, int multiprocessors, cudaStream_t stream) {

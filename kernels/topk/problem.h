@@ -18,7 +18,7 @@ struct Rows {
   int32_t item_bytes;  // 0 where the call has no such tensor
 
   template <class T>
-  FAIRLAP_TOPK_INLINE T* row(int64_t index) const {
+  FAIRLAP_TOPK_INLINE T* row(uint32_t index) const {
     return static_cast<T*>(data) + index * stride;
   }
 };
@@ -31,7 +31,7 @@ struct PerRow {
   const int32_t* data;  // null where the call has no such tensor
   int64_t stride;
 
-  FAIRLAP_TOPK_INLINE int32_t at(int64_t row, int32_t otherwise) const {
+  FAIRLAP_TOPK_INLINE int32_t at(uint32_t row, int32_t otherwise) const {
     return data ? data[row * stride] : otherwise;
   }
 };
@@ -41,7 +41,7 @@ struct Counts {
   PerRow per_row;
   int32_t limit;
 
-  FAIRLAP_TOPK_INLINE int32_t operator()(int64_t row) const {
+  FAIRLAP_TOPK_INLINE int32_t operator()(uint32_t row) const {
     return per_row.data ? clamped(per_row.at(row, limit), limit) : limit;
   }
 };
@@ -78,11 +78,14 @@ struct Problem {
   bool largest, sorted, padded;
 
   // Clamped to the keys and the page table, so that no value in a tensor leads out of bounds.
+  template <bool kMayTransform = true>
   FAIRLAP_TOPK_INLINE Window window(int32_t row) const {
     // All the loads come first, so that they are in flight together.
-    Window w{transform.starts.at(row, 0), lengths.per_row.at(row, lengths.limit),
-             k.per_row.at(row, k.limit), transform.offsets.at(row, 0),
-             transform.value_rows.at(row, row)};
+    Window w{0, lengths.per_row.at(row, lengths.limit), k.per_row.at(row, k.limit), 0, row};
+    if (!kMayTransform) return {0, clamped(w.length, lengths.limit), clamped(w.k, k.limit), 0, row};
+    w.start = transform.starts.at(row, 0);
+    w.offset = transform.offsets.at(row, 0);
+    w.value_row = transform.value_rows.at(row, row);
     const bool has_values = 0 <= w.value_row && w.value_row < transform.value_row_count;
     const int32_t width = has_values ? transform.value_width : 0;
     w.start = clamped(w.start, width);

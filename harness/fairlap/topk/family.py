@@ -50,6 +50,7 @@ def _gpu_libraries(name: str, axes: Axes) -> list[Library]:
     variant = Variant(
         key=getattr(torch, axes.dtype),
         indices=axes.transform != "page_table",
+        transform=axes.transform is not None,
         width=axes.width,
         k=axes.k,
         largest=axes.largest,

@@ -23,7 +23,12 @@ def native_library(variant: Variant) -> Library:
     if reason := why_not_native(variant):
         raise Unsupported(reason)
     value = "Columns" if variant.indices else f"int{8 * variant.value_bytes}_t"
-    defines = f"TOPK_KEY_BITS=int{8 * variant.key.itemsize}_t", f"TOPK_VALUE={value}"
+    macros = {
+        "KEY_BITS": f"int{8 * variant.key.itemsize}_t",
+        "VALUE": value,
+        "IS_TRANSFORM": int(variant.transform),
+    }
+    defines = tuple(f"TOPK_{name}={text}" for name, text in macros.items())
     return Library(KERNELS / "topk/native.cu", defines)
 
 

@@ -32,6 +32,7 @@ class Variant:
     key: torch.dtype
     value_bytes: int = 4  # 0 for keys alone
     indices: bool = True
+    transform: bool = False
     width: int
     k: int
     largest: bool
@@ -46,6 +47,7 @@ class Variant:
                 output.itemsize for output in call.outputs[0 if call.transform else 1 :]
             ),
             indices=call.values is None,
+            transform=call.transform is not None,
             width=call.keys.shape[1],
             k=call.k,
             largest=call.largest,

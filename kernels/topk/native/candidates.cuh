@@ -14,8 +14,8 @@ struct Threshold {
   bool keeps_ties;
 
   // Passes the keys through `bin`, which narrowing left with at most `most` unless it is one rank.
-  __device__ Threshold(Bin bin, int most)
-      : keeps_ties(bin.through() > most || bin.high() == UINT32_MAX) {
+  __device__ Threshold(Bin bin, int most, uint32_t worst)
+      : keeps_ties(bin.through() > most || bin.high() == worst) {
     limit = bin.high() + !keeps_ties;
   }
 };
@@ -25,7 +25,7 @@ struct Candidates {
   static constexpr int kThreads = Shape::kThreads, kCapacity = Shape::kKeys;
   static_assert(kCapacity >= kMaxK);
 
-  uint32_t ranks[kCapacity];
+  alignas(Run<uint32_t>) uint32_t ranks[kCapacity];
   int columns[kCapacity];
   int tie_columns[kMaxK];
   int passed, tied;  // these go on counting when the lists are full
@@ -38,82 +38,71 @@ struct Candidates {
   // Reads the columns [begin, end) once. A barrier must follow.
   template <class Row>
   __device__ __forceinline__ void filter(const Row& row, int begin, int end, Threshold threshold) {
+    const auto passes = row.order.better_than(threshold.limit);
+    const uint32_t tie = row.order.key(threshold.limit);
     bool wants_ties = threshold.keeps_ties;
 #pragma unroll 1
     for (int first = begin; first < end; first += Shape::kKeys) {
       Tile<Shape> tile;
-      tile.load_row(row.order, row.keys + first, end - first);
-      const unsigned mask = tile.where([&](uint32_t rank) { return rank < threshold.limit; });
+      row.load(tile, first, end);
+      const unsigned mask = tile.where(passes);
       int slot = reserve(passed, __popc(mask));
-      const unsigned stored = slot + __popc(mask) <= kCapacity ? mask : 0;
-#pragma unroll
-      for (int item = 0; item < Shape::kItems; ++item) {
-        if (stored >> item & 1) {
-          ranks[slot] = tile.ranks[item];
-          columns[slot++] = first + tile.position(item);
-        }
-      }
+      // Few keys pass, and they are in L1. Loading those again beats a store for every register.
+      for_each_bit(slot + __popc(mask) <= kCapacity ? mask : 0, [&](int item) {
+        const int column = first + tile.position(item);
+        columns[slot] = column;
+        ranks[slot++] = row.order.rank(__ldg(row.keys + column));
+      });
       if (!wants_ties) continue;
-      unsigned ties = tile.where([&](uint32_t rank) { return rank == threshold.limit; });
-      for (slot = reserve(tied, __popc(ties)); ties && slot < row.window.k; ties &= ties - 1) {
-        tie_columns[slot++] = first + tile.position(__ffs(ties) - 1);
-      }
+      const unsigned ties = tile.where([&](uint32_t key) { return key == tie; }) & tile.keys();
+      slot = reserve(tied, __popc(ties));
+      for_each_bit(slot < row.window.k ? ties : 0, [&](int item) {
+        if (slot < row.window.k) tie_columns[slot++] = first + tile.position(item);
+      });
       wants_ties = !__any_sync(kAllLanes, slot >= row.window.k);
     }
   }
 
-  // Joins the lists of `blocks` blocks into this one's, with as many ties as it takes to make k.
-  // Returns how many there are, or 0 if the threshold let through too few or too many.
-  template <class ListOf>
-  __device__ __forceinline__ int join(int blocks, ListOf list_of, Threshold threshold, int k) {
-    const bool speaks = lane_rank() < blocks;
-    const Candidates& theirs = list_of(speaks ? lane_rank() : 0);
-    const int their_passed = speaks ? theirs.passed : 0, their_tied = speaks ? theirs.tied : 0;
-    const Shares passing(their_passed);
-    if (passing.total > kCapacity) return 0;
-    if (blocks > 1) {
-      passing.for_each(passed, passing.total, [&](int slot, int block, int place) {
-        ranks[slot] = list_of(block).ranks[place];
-        columns[slot] = list_of(block).columns[place];
-      });
-    }
-    if (passing.total >= k) return passing.total;
-
-    const Shares ties(min(their_tied, k));
-    if (passing.total + ties.total < k) return 0;
-    ties.for_each(0, k - passing.total, [&](int slot, int block, int place) {
-      ranks[passing.total + slot] = threshold.limit;
-      columns[passing.total + slot] = list_of(block).tie_columns[place];
+  // Appends these lists to another block's, which may still be filtering.
+  __device__ __forceinline__ void send(Candidates& to, int k) const {
+    move_share(passed, to.passed, kCapacity, [&](int from, int slot) {
+      to.ranks[slot] = ranks[from];
+      to.columns[slot] = columns[from];
     });
-    return k;
+    move_share(min(tied, k), to.tied, k,
+               [&](int from, int slot) { to.tie_columns[slot] = tie_columns[from]; });
+  }
+
+  // Adds as many ties as it takes to make k. Returns how many candidates there are, or 0 if the
+  // threshold let through too few or too many.
+  __device__ __forceinline__ int complete(Threshold threshold, int k) {
+    const int count = passed;
+    if (k <= count && count <= kCapacity) return count;
+    const bool is_short = count < k && count + tied >= k;
+#pragma unroll 1
+    for (int slot = count + threadIdx.x; is_short && slot < k; slot += kThreads) {
+      ranks[slot] = threshold.limit;
+      columns[slot] = tie_columns[slot - count];
+    }
+    __syncthreads();
+    return is_short ? k : 0;
   }
 
  private:
-  // The blocks' lists laid end to end. Lane b gives the length of block b's.
-  struct Shares {
-    int ends[kMostBlocksPerRow - 1];
-    int total;
-
-    __device__ explicit Shares(int length) {
-      const int end = inclusive_warp_sum(length);
-#pragma unroll
-      for (int b = 0; b < kMostBlocksPerRow - 1; ++b) ends[b] = __shfl_sync(kAllLanes, end, b);
-      total = __shfl_sync(kAllLanes, end, kWarpSize - 1);
-    }
-
-    template <class Visit>
-    __device__ __forceinline__ void for_each(int begin, int end, Visit visit) const {
+  // Each warp reserves room for its share of `count` entries, and moves what there is room for.
+  template <class Move>
+  __device__ __forceinline__ static void move_share(int count, int& taken, int room, Move move) {
+    constexpr unsigned kWarps = kThreads / kWarpSize;
+    const int share = (count + kWarps - 1) / kWarps;
+    const int first = threadIdx.x / kWarpSize * share, own = min(share, count - first);
+    if (own <= 0) return;
+    int slot = 0;
+    if (lane_rank() == 0) slot = atomicAdd(&taken, own);
+    slot = __shfl_sync(kAllLanes, slot, 0);
 #pragma unroll 1
-      for (int slot = begin + threadIdx.x; slot < end; slot += kThreads) {
-        int block = 0, start = 0;
-#pragma unroll
-        for (int b = 0; b < kMostBlocksPerRow - 1; ++b) {
-          if (ends[b] <= slot) block = b + 1, start = ends[b];
-        }
-        visit(slot, block, slot - start);
-      }
-    }
-  };
+    for (int i = lane_rank(); i < min(own, room - max(slot, first)); i += kWarpSize)
+      move(first + i, slot + i);
+  }
 };
 
 }  // namespace fairlap::topk::native

@@ -8,9 +8,8 @@
 // list's capacity, the threshold is found again by radix passes over the whole row.
 #pragma once
 
-#include <cooperative_groups.h>
-
 #include "candidates.cuh"
+#include "crew.cuh"
 #include "row.cuh"
 
 namespace fairlap::topk::native {
@@ -22,34 +21,6 @@ struct LongStorage {
   Candidates<LongShape> candidates;
 };
 
-// The blocks that share a row.
-template <bool kIsCluster>
-struct Crew {
-  __device__ static int size() { return 1; }
-  __device__ static int rank() { return 0; }
-  __device__ static void arrive() { __syncthreads(); }
-  __device__ static void wait() {}
-  template <class T>
-  __device__ static const T& of_block(const T& own, int) {
-    return own;
-  }
-};
-
-#if __CUDA_ARCH__ >= 900
-template <>
-struct Crew<true> {
-  using Cluster = cooperative_groups::cluster_group;
-  __device__ static int size() { return Cluster::num_blocks(); }
-  __device__ static int rank() { return Cluster::block_rank(); }
-  __device__ static void arrive() { Cluster::barrier_arrive(); }
-  __device__ static void wait() { Cluster::barrier_wait(); }
-  template <class T>
-  __device__ static const T& of_block(const T& own, int block) {
-    return *Cluster::map_shared_rank(&own, block);
-  }
-};
-#endif
-
 // One run from each of equal stretches, at a hashed offset so that no period lines up with it.
 struct Sample {
   int length, run_bits;
@@ -58,28 +29,35 @@ struct Sample {
       : length(length),
         run_bits(9 + (length > kLengthForMoreSamples) + (length > kLengthForMostSamples)) {}
 
-  __device__ int size() const { return kSampleRun << run_bits; }
+  __device__ int size() const { return kRun << run_bits; }
 
-  __device__ int column(unsigned position) const {
+  __device__ int start_of(unsigned run) const {
     constexpr unsigned kGoldenRatio = 0x9e3779b9;
-    const unsigned run = position / kSampleRun, room = (length >> run_bits) - kSampleRun + 1;
-    return (run * length >> run_bits) + __umulhi(run * run * kGoldenRatio, room) +
-           position % kSampleRun;
+    const unsigned runs_in_row = length / kRun;
+    return ((run * runs_in_row >> run_bits) +
+            __umulhi(run * run * kGoldenRatio, runs_in_row >> run_bits)) *
+           kRun;
   }
 
-  // The threshold's place in the sample. In a very long row the margin would overflow the list, and
-  // it settles for as many deviations from that as from k.
-  __device__ int wanted(int k) const {
-    const float rate = __fdividef(size(), length), root = __frsqrt_rn(k * rate) * k * rate;
-    const float full_root = __frsqrt_rn(LongShape::kKeys * rate) * LongShape::kKeys * rate;
-    const float midway = (root + full_root) * (root + full_root) / 4;
-    return fminf(root * (root + kSampleDeviations) + kSampleMargin, midway);
+  // The threshold's place in the sample, and how much further it may fall to save a pass.
+  struct Aim {
+    int wanted, slack;
+  };
+  __device__ Aim aim(int k) const {
+    const float rate = __fdividef(size(), length), share = k * rate, full = LongShape::kKeys * rate;
+    // In a very long row the margin would overflow the list, so it settles for as many deviations
+    // from that as from k.
+    const float midway = (share + full) / 4 + share * rsqrtf(k * (1.0f / LongShape::kKeys)) / 2;
+    const float wanted =
+        fminf(share + kSampleDeviations * share * rsqrtf(share) + kSampleMargin, midway);
+    return {static_cast<int>(wanted),
+            static_cast<int>(fmaxf(wanted / 8, kCheapCandidates * rate - wanted))};
   }
 };
 
 // One block alone, with no sample. Returns the number of candidates.
 template <class Row>
-__device__ __noinline__ int gather_exactly(const Problem& p, int index, LongStorage& storage) {
+__device__ __noinline__ int gather_exactly(const Problem& p, unsigned index, LongStorage& storage) {
   const Row row(p, index);
   const int k = row.window.k, length = row.window.length;
   Candidates<LongShape>& candidates = storage.candidates;
@@ -89,16 +67,15 @@ __device__ __noinline__ int gather_exactly(const Problem& p, int index, LongStor
 #pragma unroll 1
         for (int first = 0; first < length; first += LongShape::kKeys) {
           Tile<LongShape> tile;
-          tile.load_row(row.order, row.keys + first, length - first);
+          row.load(tile, first, length);
+          tile.rank(row.order);
           tile.for_each(visit);
         }
       });
-  const Threshold threshold(bin, LongShape::kKeys);
+  const Threshold threshold(bin, LongShape::kKeys, row.order.kWorst);
   candidates.filter(row, 0, length, threshold);
   __syncthreads();
-  const int count = candidates.join(1, [&](int) -> auto& { return candidates; }, threshold, k);
-  __syncthreads();
-  return count;
+  return candidates.complete(threshold, k);
 }
 
 template <class Row, bool kIsCluster>
@@ -110,77 +87,63 @@ __global__ void __launch_bounds__(LongShape::kThreads, LongShape::kBlocksPerMult
   Selector<LongShape>& selector = long_storage->selector;
   Candidates<LongShape>& candidates = long_storage->candidates;
 
-  const int index = kIsCluster ? blockIdx.y : blockIdx.x;
-  if (Crew::rank() == 0) Row::prefetch_start(p, index, prefetched_lines);
+  const unsigned index = kIsCluster ? blockIdx.y : blockIdx.x;
+  Row::prefetch_start(p, index, Crew::rank() * prefetched_lines, prefetched_lines);
   const Row row(p, index);
   const int k = row.window.k, length = row.window.length;
-  if (!row.needs_selection()) {
-    return row.copy(Crew::rank() * kThreads + threadIdx.x, Crew::size() * kThreads);
-  }
-  const bool is_long = length > LongShape::kKeys;
+  const bool is_long = length > LongShape::kKeys && k > 0;
   if (!is_long && Crew::rank() > 0) return;
+  if (!row.needs_selection()) return row.template copy<kThreads>();
   selector.clear();
   candidates.clear();
   __syncthreads();
 
   Tile<LongShape> tile;
-  int wanted = k, slack = 0, begin = 0, end = 0;
+  Sample::Aim aim{k, 0};
+  int begin = 0, end = 0;
   if (is_long) {
-    const int share =
-        ((length - 1) / kWarpSize >> (__ffs(Crew::size()) - 1)) * kWarpSize + kWarpSize;
+    Crew::announce_ready();
+    const Sample sample(length);
+    tile.load(sample.size(), row.is_aligned(), row.worst_key(),
+              [&](int run) { return row.keys + sample.start_of(run * kThreads + threadIdx.x); });
+    const int share = (((length - 1) >> (__ffs(Crew::size()) - 1)) | (kWarpSize - 1)) + 1;
     begin = Crew::rank() * share;
     end = min(begin + share, length);
-    const Sample sample(length);
-    tile.load(row.order, sample.size(),
-              [&](int item) { return __ldg(row.keys + sample.column(tile.position(item))); });
 #pragma unroll
     for (int line = 0; line < kLinesPrefetchedInSample; ++line) {
-      const int column = begin + tile.position(line) * (kLineBytes / sizeof(*row.keys));
+      const int column = begin + (line * kThreads + threadIdx.x) * Row::kLineKeys;
       if (column < end) prefetch(row.keys + column);
     }
-    wanted = sample.wanted(k);
-    slack = wanted / 8;
+    aim = sample.aim(k);
   } else {
-    tile.load_row(row.order, row.keys, length);
-    tile.for_each([&](int item, uint32_t rank) { candidates.ranks[tile.position(item)] = rank; });
+    row.load(tile, 0, length);
   }
+  tile.rank(row.order);
+  if (!is_long) tile.store(candidates.ranks);
 
   // A loop, so that the second selection finds its instructions in the cache.
   Bin bin;
 #pragma unroll 1
   for (bool is_sample = is_long;; is_sample = false) {
-    bin =
-        selector.narrow(row.order.kBits, wanted, slack, [&](auto visit) { tile.for_each(visit); });
+    bin = selector.narrow(row.order.kBits, aim.wanted, aim.slack,
+                          [&](auto visit) { tile.for_each(visit); });
     if (!is_sample) break;
 
-    const Threshold threshold(bin, wanted + slack);
+    const Threshold threshold(bin, aim.wanted + aim.slack, row.order.kWorst);
     candidates.filter(row, begin, end, threshold);
-    Crew::arrive();
-    Crew::wait();
-    int count = 0;
-    if (Crew::rank() == 0) {
-      const auto list_of = [&](int block) -> auto& { return Crew::of_block(candidates, block); };
-      count = candidates.join(Crew::size(), list_of, threshold, k);
-    }
-    // No block may leave while its list is being read.
-    Crew::arrive();
-    Crew::wait();
+    Crew::deliver(candidates, [&](auto& leaders) { candidates.send(leaders, k); });
     if (Crew::rank() > 0) return;
+    int count = candidates.complete(threshold, k);
     if (__builtin_expect(count == 0, 0)) count = gather_exactly<Row>(p, index, *long_storage);
 
-    tile.count = count;
-#pragma unroll
-    for (int item = 0; item < LongShape::kItems; ++item) {
-      const int position = tile.position(item);
-      tile.ranks[item] = position < count ? candidates.ranks[position] : row.order.kWorst;
-    }
-    wanted = k;
-    slack = 0;
+    tile.load(count, true, row.order.kWorst,
+              [&](int run) { return candidates.ranks + tile.position(run * kRun); });
+    aim = {k, 0};
   }
 
   selector.choose(tile, bin, k);
-  row.write(
-      threadIdx.x, kThreads, [&](int slot) { return selector.chosen[slot]; },
+  row.template write<kThreads>(
+      k, [&](int slot) { return selector.chosen[slot]; },
       [&](int position) { return row.order.key(candidates.ranks[position]); },
       [&](int position) { return is_long ? candidates.columns[position] : position; });
 }

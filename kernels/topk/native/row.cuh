@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "../problem.h"
+#include "order.cuh"
 #include "tile.cuh"
 #include "tuning.cuh"
 
@@ -18,73 +19,100 @@ __device__ inline void prefetch(const void* address) {
 // The value type of a call whose values are the columns.
 struct Columns {};
 
-template <class KeyBits, class Value>
+template <class KeyBits, class Value, bool kIsTransform>
 struct Row {
   using Bits = KeyBits;
+  static constexpr int kLineKeys = kLineBytes / sizeof(Bits);
+  static constexpr bool kWritesKeys = !kIsTransform;
   static constexpr bool kGathers = !std::is_same_v<Value, Columns>;
   using ValueOut = std::conditional_t<kGathers, Value, int32_t>;
 
   const Problem& p;
-  const int index;
+  const unsigned index;
   const Order<Bits> order;
   const Window window;
   const Bits* const keys;
 
-  __device__ Row(const Problem& p, int index)
+  __device__ Row(const Problem& p, unsigned index)
       : p(p),
         index(index),
         order(p.largest),
-        window(p.window(index)),
+        window(p.window<kIsTransform>(index)),
         keys(p.keys.row<const Bits>(index) + window.start) {}
 
   // Memory would idle until the row's length arrives.
-  __device__ static void prefetch_start(const Problem& p, int index, int lines) {
-    if (threadIdx.x < lines) {
-      prefetch(p.keys.row<const Bits>(index) + threadIdx.x * (kLineBytes / sizeof(Bits)));
-    }
+  __device__ static void prefetch_start(const Problem& p, unsigned index, int first, int lines) {
+    const unsigned column = (first + threadIdx.x) * kLineKeys;
+    if (threadIdx.x < lines && column < p.lengths.limit)
+      prefetch(p.keys.row<const Bits>(index) + column);
   }
 
   __device__ bool needs_selection() const { return 0 < window.k && window.k < window.length; }
 
-  // A row that needs no selection is a copy and a fill.
-  __device__ __forceinline__ void copy(int first, int step) const {
-    write(
-        first, step, [](int slot) { return slot; },
-        [&](int column) { return __ldg(keys + column); }, [](int column) { return column; });
+  __device__ Bits worst_key() const { return order.key(order.kWorst); }
+
+  __device__ bool is_aligned() const {
+    return reinterpret_cast<uintptr_t>(keys) % sizeof(Run<Bits>) == 0;
   }
 
-  // The thread writes the slots from `first`, `step` apart. `source_of` names a slot's key, for
-  // `key_of` and `column_of`.
-  template <class SourceOf, class KeyOf, class ColumnOf>
-  __device__ __forceinline__ void write(int first, int step, SourceOf source_of, KeyOf key_of,
+  // The columns from `first`, a multiple of a run, up to `end`. A last run is read whole, if the
+  // tensor's row has that much.
+  template <class Shape>
+  __device__ __forceinline__ void load(Tile<Shape>& tile, int first, int end) const {
+    const int stop = min(end + kRun - 1, first + Shape::kKeys) & -kRun;
+    const Bits* own = keys + first + tile.position(0);
+    __builtin_assume(__isGlobal(own));
+    tile.load(end - first, is_aligned() && stop <= p.lengths.limit - window.start, worst_key(),
+              [&](int run) { return own + run * tile.kKeysPerRound; });
+  }
+
+  // A row that needs no selection is a copy and a fill.
+  template <int kThreads>
+  __device__ __forceinline__ void copy() const {
+    const int count = min(window.k, window.length);
+    const auto same = [](int number) { return number; };
+    fill<kThreads>(count);
+    write<kThreads>(count, same, [&](int column) { return __ldg(keys + column); }, same);
+  }
+
+  // `source_of` names a slot's key, for `key_of` and `column_of`.
+  template <int kThreads, class SourceOf, class KeyOf, class ColumnOf>
+  __device__ __forceinline__ void write(int count, SourceOf source_of, KeyOf key_of,
                                         ColumnOf column_of) const {
-    const int valid = min(window.k, window.length), end = p.padded ? window.k : valid;
-    const bool has_keys = p.keys_out.item_bytes, has_values = p.values_out.item_bytes;
-    Bits* keys_out = p.keys_out.row<Bits>(index);
-    ValueOut* values_out = p.values_out.row<ValueOut>(index);
     const ValueOut* values = p.values.row<const ValueOut>(window.value_row) + window.start;
 #pragma unroll 1
-    for (; first < end; first += kStoresInFlight * step) {
+    for (int first = threadIdx.x; first < count; first += kStoresInFlight * kThreads) {
       Bits key[kStoresInFlight];
       ValueOut value[kStoresInFlight];
 #pragma unroll
       for (int i = 0; i < kStoresInFlight; ++i) {
-        const bool is_valid = first + i * step < valid;
-        const int source = is_valid ? source_of(first + i * step) : 0;
-        key[i] = is_valid && has_keys ? key_of(source) : static_cast<Bits>(p.key_pad);
-        value[i] = static_cast<ValueOut>(p.value_pad);
-        if (is_valid) {
-          const int column = column_of(source);
-          value[i] =
-              kGathers ? __ldg(values + column) : static_cast<ValueOut>(window.shifted(column));
-        }
+        const int source = source_of(min(first + i * kThreads, count - 1));
+        const int column = column_of(source);
+        if constexpr (kWritesKeys) key[i] = key_of(source);
+        value[i] =
+            kGathers ? __ldg(values + column) : static_cast<ValueOut>(window.shifted(column));
       }
+      Bits* keys_out = p.keys_out.row<Bits>(index) + first;
+      ValueOut* values_out = p.values_out.row<ValueOut>(index) + first;
 #pragma unroll
       for (int i = 0; i < kStoresInFlight; ++i) {
-        const int slot = first + i * step;
-        if (slot < end && has_keys) keys_out[slot] = key[i];
-        if (slot < end && has_values) values_out[slot] = value[i];
+        if (kWritesKeys && first + i * kThreads < count) keys_out[i * kThreads] = key[i];
+        if (has_values() && first + i * kThreads < count) values_out[i * kThreads] = value[i];
       }
+    }
+  }
+
+ private:
+  __device__ bool has_values() const { return kIsTransform || p.values_out.item_bytes; }
+
+  template <int kThreads>
+  __device__ __forceinline__ void fill(int first) const {
+    Bits* keys_out = p.keys_out.row<Bits>(index);
+    ValueOut* values_out = p.values_out.row<ValueOut>(index);
+#pragma unroll 1
+    for (int slot = first + threadIdx.x; slot < (p.padded ? window.k : 0); slot += kThreads) {
+      if (kWritesKeys) keys_out[slot] = static_cast<Bits>(p.key_pad);
+      if (has_values()) values_out[slot] = static_cast<ValueOut>(p.value_pad);
     }
   }
 };

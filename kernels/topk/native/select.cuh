@@ -29,6 +29,7 @@ struct Selector {
     OwnCounts counts[kThreads];    // zero between passes
     uint16_t chosen[2 * kDigits];  // positions in the tile, once `choose` has run
   };
+  int outside;  // follows `counts`, and takes the ranks that are in none of them
   Bin found;
   int warp_totals[kWarps];
   int ties_seen, slots_taken;
@@ -46,10 +47,10 @@ struct Selector {
     Bin bin{0, rank_bits, 0, 0};
     do {
       const int shift = max(bin.bits - Shape::kDigitBits, 0);
-      const uint32_t digits = 1u << (bin.bits - shift);
+      // A rank outside the bin counts one past its last digit. That is cheaper than a branch.
+      const uint32_t past_the_bin = bin.bits < 32 ? 1u << bin.bits : UINT32_MAX;
       for_each([&](int, uint32_t rank) {
-        const uint32_t digit = (rank - bin.low) >> shift;  // a better rank wraps round
-        if (digit < digits) atomicAdd(reinterpret_cast<int*>(counts) + digit, 1);
+        atomicAdd(reinterpret_cast<int*>(this) + (min(rank - bin.low, past_the_bin) >> shift), 1);
       });
       sync_team<Shape>();
 
@@ -75,26 +76,20 @@ struct Selector {
   // Lists the k best in `chosen`. `bin` is what `narrow` found for k, with no slack.
   __device__ __forceinline__ void choose(const Tile<Shape>& tile, Bin bin, int k) {
     unsigned mask = tile.where([high = bin.high()](uint32_t rank) { return rank <= high; });
+    // Only here can the bin hold fillers, which have the worst rank.
     if (bin.through() > k) {
-      unsigned ties = tile.where([&](uint32_t rank) { return rank == bin.low; });
+      mask &= tile.keys();
+      unsigned ties = mask & tile.where([&](uint32_t rank) { return rank == bin.low; });
       const int allowed = k - bin.before - reserve(ties_seen, __popc(ties));
+      if (allowed >= __popc(ties)) ties = 0;
+#pragma unroll 1
       for (int kept = 0; ties && kept < allowed; ++kept) ties &= ties - 1;
       mask ^= ties;
     }
-    int slot = 0;
-    if constexpr (kWarps > 1) {
-      const int total = __reduce_add_sync(kAllLanes, __popc(mask));
-      if (lane_rank() == 0) slot = atomicAdd(&slots_taken, total);
-      slot = __shfl_sync(kAllLanes, slot, 0);
-    }
-    // Item by item, so that neighbouring slots hold neighbouring positions.
-    const unsigned lanes_before = (1u << lane_rank()) - 1;
-    tile.for_each([&](int item, uint32_t) {
-      const bool is_chosen = mask >> item & 1;
-      const unsigned lanes = __ballot_sync(kAllLanes, is_chosen);
-      if (is_chosen) chosen[slot + __popc(lanes & lanes_before)] = tile.position(item);
-      slot += __popc(lanes);
-    });
+    const int count = __popc(mask);
+    uint16_t* slot =
+        chosen + (kWarps > 1 ? reserve(slots_taken, count) : inclusive_warp_sum(count) - count);
+    for_each_bit(mask, [&](int item) { *slot++ = tile.position(item); });
     sync_team<Shape>();
   }
 

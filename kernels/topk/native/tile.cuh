@@ -1,107 +1,96 @@
-// Keys as ranks, held in a team's registers.
+// Keys in a team's registers.
 #pragma once
 
 #include <cstdint>
-#include <cub/warp/warp_scan.cuh>
+
+#include "team.cuh"
 
 namespace fairlap::topk::native {
 
-constexpr int kWarpSize = 32;
-constexpr unsigned kAllLanes = 0xffffffff;
+constexpr int kRun = 4;  // adjacent keys that a thread holds, and loads at once where it can
 
-__device__ inline int lane_rank() {
-  return threadIdx.x % kWarpSize;
-}
-
-template <class Shape>
-__device__ void sync_team() {
-  Shape::kThreads == kWarpSize ? __syncwarp() : __syncthreads();
-}
-
-__device__ inline int inclusive_warp_sum(int value) {
-  cub::WarpScan<int>::TempStorage unused;  // a full warp scans by shuffles
-  cub::WarpScan<int>(unused).InclusiveSum(value, value);
-  return value;
-}
-
-// Takes `count` consecutive slots for each lane of a warp from `taken`, and returns the first.
-__device__ inline int reserve(int& taken, int count) {
-  const int inclusive = inclusive_warp_sum(count);
-  int base = 0;
-  if (lane_rank() == kWarpSize - 1) base = atomicAdd(&taken, inclusive);
-  return __shfl_sync(kAllLanes, base, kWarpSize - 1) + inclusive - count;
-}
-
-// A rank is an unsigned integer that is smaller for a better key. All three float types are a sign
-// and a magnitude, so only their size matters. NaNs order by their bits, as in CUB.
-template <class SignedBits>
-struct Order {
-  using Bits = SignedBits;
-  static constexpr int kBits = 8 * sizeof(Bits);
-  static constexpr uint32_t kSign = 1u << (kBits - 1);
-  static constexpr uint32_t kWorst = kSign | (kSign - 1);
-
-  uint32_t reversal;
-
-  __device__ explicit Order(bool largest) : reversal(largest ? kWorst : 0) {}
-  __device__ uint32_t rank(int32_t key) const {
-    return (key ^ ((key >> 31) | kSign) ^ reversal) & kWorst;
-  }
-  __device__ Bits key(uint32_t rank) const {
-    const uint32_t ascending = rank ^ reversal;
-    return static_cast<Bits>(ascending ^ (ascending & kSign ? kSign : kWorst));
-  }
+template <class T>
+struct alignas(kRun * sizeof(T)) Run {
+  T items[kRun];
 };
 
-// A thread's item i is at position i * kThreads + threadIdx.x, so rows need no alignment.
-// Positions from `count` on hold the worst rank.
+// The team holds a run each, thread by thread, and then the next. With four warps to a scheduler,
+// time goes by the instructions that a thread runs, so runs past the last key are skipped.
 template <class Shape>
 struct Tile {
-  static constexpr int kThreads = Shape::kThreads, kItems = Shape::kItems;
-  static constexpr int kItemsPerBranch = 4;
+  static constexpr int kRuns = Shape::kItems / kRun, kKeysPerRound = Shape::kThreads * kRun;
 
-  uint32_t ranks[kItems];
+  uint32_t items[Shape::kItems];  // keys when loaded, and ranks once ranked
   int count;
 
-  __device__ static int position(int item) { return item * kThreads + threadIdx.x; }
+  __device__ static int position(unsigned item) {
+    return item / kRun * kKeysPerRound + threadIdx.x * kRun + item % kRun;
+  }
 
-  // `key_at` is given an item.
-  template <class Order, class KeyAt>
-  __device__ __forceinline__ void load(Order order, int keys, KeyAt key_at) {
+  // `run_at` gives the address of one of the thread's runs. With `in_vectors`, each is aligned and
+  // can be read whole. Items past the last key get `filler`.
+  template <class Bits, class RunAt>
+  __device__ __forceinline__ void load(int keys, bool in_vectors, Bits filler, RunAt run_at) {
     count = keys;
-    const int32_t worst = order.key(Order::kWorst);
-    const int own = count - static_cast<int>(threadIdx.x);
+    const int own = keys - position(0);
+    if (__builtin_expect(in_vectors, 1)) {
+      Run<Bits> runs[kRuns];
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) ranks[i] = i * kThreads < own ? key_at(i) : worst;
+      for (int run = 0; run < kRuns; ++run) {
+        runs[run] = {filler, filler, filler, filler};
+        if (run * kKeysPerRound < own) runs[run] = *reinterpret_cast<const Run<Bits>*>(run_at(run));
+      }
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) ranks[i] = order.rank(ranks[i]);
-  }
-
-  template <class Order>
-  __device__ __forceinline__ void load_row(Order order, const typename Order::Bits* keys,
-                                           int size) {
-    keys += threadIdx.x;
-    asm("" : "+l"(keys));  // or the compiler rebuilds this address for each load
-    load(order, size, [&](int item) { return __ldg(keys + item * kThreads); });
-  }
-
-  // Visits every item that has a key, and a few that do not.
-  template <class Visit>
-  __device__ __forceinline__ void for_each(Visit visit) const {
+      for (int i = 0; i < Shape::kItems; ++i) items[i] = runs[i / kRun].items[i % kRun];
+      if (own > 0 && static_cast<unsigned>(own - 1) % kKeysPerRound < kRun - 1) {
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) {
-      if (i > 0 && i % kItemsPerBranch == 0 && i * kThreads >= count) break;
-      visit(i, ranks[i]);
+        for (int i = 0; i < Shape::kItems; ++i) items[i] = position(i) < keys ? items[i] : filler;
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < Shape::kItems; ++i) {
+        items[i] = i / kRun * kKeysPerRound + i % kRun < own ? run_at(i / kRun)[i % kRun] : filler;
+      }
     }
   }
 
-  // A bit for each item that has a key and passes.
+  template <class Order>
+  __device__ __forceinline__ void rank(Order order) {
+    for_each([&](int item, uint32_t key) { items[item] = order.rank(key); });
+  }
+
+  // Registers have no index, so what is looked up by position goes to shared memory.
+  __device__ __forceinline__ void store(uint32_t* to) const {
+    for_each([&](int i, uint32_t) {
+      if (i % kRun == 0) {
+        *reinterpret_cast<Run<uint32_t>*>(to + position(i)) = {items[i], items[i + 1], items[i + 2],
+                                                               items[i + 3]};
+      }
+    });
+  }
+
+  // Visits every item that has a key, and some fillers.
+  template <class Visit>
+  __device__ __forceinline__ void for_each(Visit visit) const {
+#pragma unroll
+    for (int i = 0; i < Shape::kItems; ++i) {
+      if (i > 0 && i % kRun == 0 && i / kRun * kKeysPerRound >= count) break;
+      visit(i, items[i]);
+    }
+  }
+
+  // A bit for each item that passes.
   template <class Test>
   __device__ __forceinline__ unsigned where(Test passes) const {
     unsigned mask = 0;
-    for_each([&](int item, uint32_t rank) { mask |= passes(rank) ? 1u << item : 0; });
-    const unsigned own = min(count, Shape::kKeys) + kThreads - 1 - threadIdx.x;
-    return mask & ((1u << own / kThreads) - 1);
+    for_each([&](int item, uint32_t value) { mask |= passes(value) ? 1u << item : 0; });
+    return mask;
+  }
+
+  // A bit for each item that is no filler.
+  __device__ unsigned keys() const {
+    const unsigned own = max(min(count, Shape::kKeys) - position(0), 0);
+    return (1u << (own / kKeysPerRound * kRun + min(own % kKeysPerRound, kRun))) - 1;
   }
 };
 

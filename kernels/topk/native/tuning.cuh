@@ -29,17 +29,17 @@ constexpr int kLinesPrefetchedBlind = 8192;
 // Lines of its share of a long row that a thread fetches while the sample is judged.
 constexpr int kLinesPrefetchedInSample = 1;
 
-// A long row's sample is runs of this many keys: 2,048 keys, doubled past each of these lengths.
-constexpr int kSampleRun = 4;
+// A long row's sample is 2,048 keys, doubled past each of these lengths.
 constexpr int kLengthForMoreSamples = 1 << 16;
 constexpr int kLengthForMostSamples = 1 << 19;
 // The threshold lies this far past the sample's share of k: deviations, and then keys. Six
 // deviations are still three where all the keys of a run are alike.
 constexpr float kSampleDeviations = 6;
 constexpr int kSampleMargin = 4;
+// Letting this many keys pass costs less than another radix pass over the sample.
+constexpr int kCheapCandidates = 2048;
 
-// From SM90, a long row is split over up to this many blocks, while all of the batch's are
-// resident.
+// From SM90, a long row is split over up to this many blocks, while each has a multiprocessor.
 constexpr int kMostBlocksPerRow = 8;
 constexpr int kLeastKeysPerBlock = 8192;
 
