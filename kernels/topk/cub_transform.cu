@@ -1,12 +1,10 @@
 // The sparse-attention transforms on fairlap::DeviceBatchedTopK. The keys are discarded, and the
-// output iterator translates each index, so the page table is read only for the selected keys.
+// values are the translated indices: a count from the row's offset, or its part of the page table.
 #include "cub_variant.cuh"
 #include "device_batched_topk.cuh"
 
 namespace fairlap::topk {
 namespace {
-
-constexpr int32_t kPad = -1;
 
 struct KeysOf {
   Problem p;
@@ -20,21 +18,15 @@ struct LengthOf {
   __host__ __device__ int32_t operator()(int32_t row) const { return p.window(row).length; }
 };
 
-struct Translate {
-  const int32_t* pages;  // null in the ragged transform
-  Window window;
-  __device__ int32_t operator()(int32_t column) const {
-    return column == kPad ? kPad : pages ? __ldg(pages + column) : window.shifted(column);
-  }
-};
-
-struct OutputOf {
+struct ValuesOf {
   Problem p;
   __host__ __device__ auto operator()(int32_t row) const {
+#if TOPK_INDICES
+    return cuda::counting_iterator<int32_t>(p.transform.offsets.at(row, 0));
+#else
     const Window window = p.window(row);
-    const int32_t* pages = p.values.row<const int32_t>(window.value_row) + window.start;
-    return cuda::make_transform_output_iterator(
-        p.values_out.row<int32_t>(row), Translate{p.values.item_bytes ? pages : nullptr, window});
+    return p.values.row<const int32_t>(window.value_row) + window.start;
+#endif
   }
 };
 
@@ -48,9 +40,9 @@ extern "C" const char* fairlap_topk_cub_transform(Problem* p, cudaStream_t strea
   FAIRLAP_TRY(DeviceBatchedTopK::MaxPairs(
       p->scratch, p->scratch_bytes, cuda::make_transform_iterator(from_zero, KeysOf{*p}),
       cuda::make_constant_iterator(cuda::make_discard_iterator()),
-      cuda::make_constant_iterator(from_zero),
-      cuda::make_transform_iterator(from_zero, OutputOf{*p}), lengths,
-      per_segment<TOPK_MAX_K>(p->k), p->rows, environment(stream, OutputPadding(Key{}, kPad))));
+      cuda::make_transform_iterator(from_zero, ValuesOf{*p}), segments<int32_t>(p->values_out),
+      lengths, per_segment<TOPK_MAX_K>(p->k), p->rows,
+      environment(stream, OutputPadding(Key{}, -1))));
   return nullptr;
 }
 

@@ -40,10 +40,11 @@ cudaError_t launch_held(const Problem& p, cudaStream_t stream) {
 }
 
 cudaError_t launch_long(const Problem& p, int multiprocessors, cudaStream_t stream) {
-  const int most =
-      std::min({kMostBlocksPerRow, multiprocessors / p.rows, p.lengths.limit / kLeastKeysPerBlock});
-  unsigned crew = 1;
-  while (kHasClusters && 2 * crew <= most) crew *= 2;
+  const int fitting = std::max(std::min(multiprocessors / p.rows, 2),
+                               multiprocessors * kClusteredPercent / 100 / p.rows);
+  const int useful =
+      std::min(p.lengths.limit / kLeastKeysPerBlock, kHasClusters ? kMostBlocksPerRow : 1);
+  const unsigned crew = std::max(std::min(fitting, useful), 1);
 
   const auto kernel =
       crew > 1 ? select_long_rows<ThisRow, kHasClusters> : select_long_rows<ThisRow, false>;

@@ -32,7 +32,11 @@ struct PerRow {
   int64_t stride;
 
   FAIRLAP_TOPK_INLINE int32_t at(uint32_t row, int32_t otherwise) const {
+#ifdef __CUDA_ARCH__
+    return data ? __ldg(data + row * stride) : otherwise;  // which no store makes it load again
+#else
     return data ? data[row * stride] : otherwise;
+#endif
   }
 };
 

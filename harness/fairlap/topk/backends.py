@@ -1,7 +1,7 @@
 """Binds a validated call to the implementation that `impl` names."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -42,8 +42,7 @@ def cub_pads() -> bool:
 
 
 def cub_transform_library(variant: Variant, device: torch.device | None = None) -> Library:
-    """One serves both transforms."""
-    defines = replace(variant, indices=True).defines(torch.cuda.get_device_capability(device))
+    defines = variant.defines(torch.cuda.get_device_capability(device))
     return Library(KERNELS / "topk/cub_transform.cu", defines)
 
 

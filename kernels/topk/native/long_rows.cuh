@@ -106,7 +106,7 @@ __global__ void __launch_bounds__(LongShape::kThreads, LongShape::kBlocksPerMult
     const Sample sample(length);
     tile.load(sample.size(), row.is_aligned(), row.worst_key(),
               [&](int run) { return row.keys + sample.start_of(run * kThreads + threadIdx.x); });
-    const int share = (((length - 1) >> (__ffs(Crew::size()) - 1)) | (kWarpSize - 1)) + 1;
+    const int share = ((length - 1u) / Crew::size() | (kWarpSize - 1)) + 1;
     begin = Crew::rank() * share;
     end = min(begin + share, length);
 #pragma unroll

@@ -42,6 +42,8 @@ constexpr int kCheapCandidates = 2048;
 // From SM90, a long row is split over up to this many blocks, while each has a multiprocessor.
 constexpr int kMostBlocksPerRow = 8;
 constexpr int kLeastKeysPerBlock = 8192;
+// Clusters of more than two do not pack the GPU, and would double up beyond this share of it.
+constexpr int kClusteredPercent = 80;
 
 constexpr int kStoresInFlight = 4;
 
