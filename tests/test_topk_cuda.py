@@ -11,7 +11,9 @@ from fairlap.topk import OutputPadding, batched_topk
 from topk_calls import NARROW, WIDE, Trial, around, random_keys
 
 pytestmark = [pytest.mark.gpu, pytest.mark.sm90]
-cub_impls = pytest.mark.parametrize("impl", ["cub_fused", "cub_prefill", "cub_tail_kernel"])
+CUB = ["cub_fused", "cub_prefill", "cub_tail_kernel"]
+cub_impls = pytest.mark.parametrize("impl", CUB)
+gpu_impls = pytest.mark.parametrize("impl", ["native", *CUB])
 both_backends = pytest.mark.parametrize("width", [NARROW, WIDE])
 
 
@@ -27,7 +29,7 @@ def capture(call):
     return graph
 
 
-@cub_impls
+@gpu_impls
 @both_backends
 def test_a_call_never_waits_for_the_gpu(impl, width):
     call = trial(width, impl=impl).run()
@@ -37,7 +39,7 @@ def test_a_call_never_waits_for_the_gpu(impl, width):
     call.check()
 
 
-@cub_impls
+@gpu_impls
 @both_backends
 def test_a_call_is_ordered_on_the_current_stream(impl, width):
     call = trial(width, impl=impl).run()
@@ -53,11 +55,13 @@ def test_a_call_is_ordered_on_the_current_stream(impl, width):
 
 
 @both_backends
-@pytest.mark.parametrize("sorted", [False, True])
-def test_two_streams_at_once(width, sorted):
-    trial(width, sorted=sorted).run()
+@pytest.mark.parametrize(
+    "options", [{"impl": "native"}, {"impl": "cub_fused"}, {"sorted": True}], ids=str
+)
+def test_two_streams_at_once(width, options):
+    trial(width, **options).run()
     streams = [torch.cuda.Stream(), torch.cuda.Stream()]
-    calls = [trial(width, seed, sorted=sorted) for seed in range(30)]
+    calls = [trial(width, seed, **options) for seed in range(30)]
     torch.cuda.synchronize()
     for stream in streams:
         with torch.cuda.stream(stream):
@@ -70,7 +74,7 @@ def test_two_streams_at_once(width, sorted):
         call.check()
 
 
-@cub_impls
+@gpu_impls
 @both_backends
 def test_a_replay_reads_lengths_again(impl, width):
     call = trial(width, impl=impl)
@@ -87,6 +91,7 @@ def test_a_replay_reads_lengths_again(impl, width):
     ("options", "launches"),
     [
         ({}, 1),
+        ({"impl": "cub_fused"}, 1),
         ({"sorted": True}, 2),
         ({"impl": "cub_prefill"}, 2),
         ({"impl": "cub_tail_kernel"}, 2),
@@ -97,10 +102,11 @@ def test_launch_count(width, options, launches):
     assert count_nodes(capture(trial(width, **options))) == launches
 
 
-def test_a_new_width_in_a_bucket_needs_no_build(monkeypatch):
-    trial(WIDE).run()
-    monkeypatch.delattr(library, "build")
-    trial(5 * WIDE).run().check()
+@pytest.mark.parametrize(("impl", "first"), [("cub_fused", WIDE), ("native", NARROW)])
+def test_a_new_width_in_a_bucket_needs_no_build(monkeypatch, impl, first):
+    trial(first, impl=impl).run()
+    monkeypatch.delattr(library, "_build_once")
+    trial(5 * WIDE, impl=impl).run().check()
 
 
 def test_tensors_on_two_devices_are_refused():

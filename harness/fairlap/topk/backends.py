@@ -79,15 +79,15 @@ BACKENDS = {
 }
 
 
-def default_for(call: Call) -> str:
-    if call.keys.device.type == "cpu":
+def default_for(call: Call, device: str) -> str:
+    if device == "cpu":
         return "cpu"
     return "cub_fused" if why_not_native(Variant.of(call)) else "native"
 
 
 def bind(call: Call, impl: str | None) -> Launch:
     device = call.keys.device.type
-    name = default_for(call) if impl is None else impl
+    name = default_for(call, device) if impl is None else impl
     if not isinstance(name, str) or name not in BACKENDS:
         raise ValueError(unknown("impl", name, BACKENDS))
     backend = BACKENDS[name]

@@ -17,6 +17,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 from PIL import Image
 
 from fairlap.report.blocks import Figure
+from fairlap.report.figures.svg import compact
 from fairlap.results.records import EMPTY_LAUNCH, READ_FLOOR, FamilyInfo
 
 T = TypeVar("T", bound=float)
@@ -68,13 +69,7 @@ def make_figure(
     # A palette makes the file a third of the size.
     image = Image.open(pixels).convert("RGB")
     image.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(png, "png")
-    return Figure(f"figures/{_file_stem(name)}", title, _compact(svg.getvalue()), png.getvalue())
-
-
-def _compact(svg: bytes) -> bytes:
-    """Without indentation, and with coordinates to a hundredth of a point."""
-    tags = re.sub(rb"<[^>]*>", lambda tag: re.sub(rb"(\.\d\d)\d+", rb"\1", tag[0]), svg)
-    return re.sub(rb" *\n *", b"\n", tags)
+    return Figure(f"figures/{_file_stem(name)}", title, compact(svg.getvalue()), png.getvalue())
 
 
 def _file_stem(parts: tuple[str, ...]) -> str:

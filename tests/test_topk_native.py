@@ -1,0 +1,184 @@
+"""The native top-k, on the inputs that have broken kernels of its kind."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from fairlap.topk import batched_topk
+from fairlap.topk.backends import default_for
+from fairlap.topk.call import FLOATS, describe
+from fairlap.topk.oracle import bits
+from topk_calls import Trial, around, check, random_keys
+
+NATIVE = {"device": "cuda", "impl": "native"}
+gpu = pytest.mark.gpu
+# A few rows take a larger team or a cluster, and many take neither.
+few_and_many = pytest.mark.parametrize("rows", [10, 140])
+every_kernel = pytest.mark.parametrize("width", [250, 1000, 2047, 4096, 8192, 40_000])
+
+
+def cycled(items, rows):
+    return np.resize(items, rows).tolist()
+
+
+@gpu
+@pytest.mark.sanitize
+@few_and_many
+@every_kernel
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_lengths_on_every_side_of_k(rows, width, dtype):
+    check(random_keys(rows, width, dtype), 100, cycled(around(100, width), rows), **NATIVE)
+
+
+@gpu
+@few_and_many
+@pytest.mark.parametrize("edge", [256, 1024, 2048, 4096, 8192, 16384, 65536])
+def test_the_edge_of_each_kernel(rows, edge):
+    for width, k in [(edge, edge // 2 % 2049 + 1), (edge + 1, min(edge, 2048)), (edge + 4, 1)]:
+        check(random_keys(rows, width), k, cycled(range(width - 6, width + 1), rows), **NATIVE)
+
+
+@gpu
+@pytest.mark.parametrize("rows", [1, 17, 24, 33, 60, 70])
+@pytest.mark.parametrize("k", [1, 2048])
+def test_each_size_of_cluster(rows, k):
+    lengths = cycled([100_003, 8193, 8192, 9000, 70_001, 3], rows)
+    check(random_keys(rows, 100_003), k, lengths, **NATIVE)
+
+
+@gpu
+@pytest.mark.parametrize("k", [3, 2048])
+def test_the_widest_rows(k):
+    check(random_keys(3, 2**21), k, [2**21, 2**19 + 1, 2**21 - 1], **NATIVE)
+
+
+@gpu
+@pytest.mark.sanitize
+@few_and_many
+@pytest.mark.parametrize("width", [999, 20_000])
+@pytest.mark.parametrize(
+    ("dtype", "skew"), [(torch.float32, 1), (torch.float16, 3), (torch.bfloat16, 2)]
+)
+def test_rows_that_are_not_aligned(rows, width, dtype, skew):
+    keys = random_keys(rows, width, dtype)
+    check(keys, 50, cycled(around(50, width), rows), skew=skew, largest=skew == 1, **NATIVE)
+
+
+@gpu
+@pytest.mark.parametrize("rows", [33, 140])
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_more_keys_in_one_bin_than_any_buffer_holds(rows, dtype):
+    keys = 1 + 0.245 * torch.rand(rows, 16_385, generator=torch.Generator().manual_seed(0))
+    check(keys.to(dtype), 2048, **NATIVE)
+
+
+@gpu
+@few_and_many
+@every_kernel
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_rows_that_are_mostly_nan(rows, width, largest, dtype):
+    """The NaN with every bit set is the worst key, as the filler past a row's end is."""
+    keys, rng = random_keys(rows, width, dtype), np.random.default_rng(0)
+    most = np.iinfo(bits(keys).dtype).max
+    nans = np.resize([-1, most, most - 9], (rows, 1))
+    bits(keys)[:] = np.where(rng.random((rows, width)) < 0.999, nans, bits(keys))
+    check(keys, 200, cycled([width, width - 1, 201, 230], rows), largest=largest, **NATIVE)
+
+
+@gpu
+@few_and_many
+@pytest.mark.parametrize("k", [8, 2048])
+def test_sorted_periodic_and_tied_rows(rows, k):
+    width = 70_000
+    normal, columns = random_keys(1, width)[0], torch.arange(width)
+    patterns = [
+        normal.sort().values,
+        normal.sort(descending=True).values,
+        *(normal[columns % period] for period in (2, 32, 68, 1024)),
+        (columns // 5000).float(),
+        normal.round().clamp(max=0),
+        torch.where(normal > 3.7, normal, -math.inf),
+        torch.zeros(width).copysign(normal),
+    ]
+    check(torch.stack(patterns).repeat(rows // 10, 1), k, **NATIVE)
+
+
+def sampled_columns(length):
+    """As Sample in long_rows.cuh, for a row of up to 65,536 keys."""
+    runs, in_row = np.arange(512, dtype=np.uint64), length // 4
+    hashed = (runs * runs * 0x9E3779B9 % 2**32 * (in_row >> 9)) >> 32
+    return (4 * ((runs * in_row >> 9) + hashed).astype(int)[:, None] + np.arange(4)).ravel()
+
+
+@gpu
+@pytest.mark.sanitize
+@pytest.mark.parametrize("rows", [4, 140])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_rows_built_against_the_sample(rows, dtype):
+    """The sample is all high, so too few keys pass, or all low, so too many do."""
+    keys = random_keys(rows, 40_000)
+    keys[2::4], keys[3::4] = keys[2::4].round(), keys[3::4].sign()
+    keys[0::2, sampled_columns(40_000)] += 20 + torch.arange(2048) / 16
+    keys[1::2, sampled_columns(40_000)] -= 20
+    check(keys.to(dtype), 2048, **NATIVE)
+    check(keys.to(dtype), 2047, largest=False, **NATIVE)
+
+
+@gpu
+def test_short_and_long_rows_take_turns_in_one_prepared_call():
+    rng = np.random.default_rng(0)
+    call = Trial(random_keys(600, 30_000), 512, [0] * 600, **NATIVE)
+    launch = batched_topk.prepare(**call.arguments)
+    for _ in range(4):
+        lengths = rng.choice([0, 511, 513, 8192, 8193, 30_000], 600)
+        call.tensors["lengths"].copy_(torch.from_numpy(lengths))
+        call.poison()
+        launch()
+        call.check()
+
+
+@gpu
+@pytest.mark.parametrize("width", [200, 20_000])
+@pytest.mark.parametrize("padded", [True, False])
+@pytest.mark.parametrize("values", ["indices", None, torch.bfloat16, torch.int64], ids=str)
+def test_a_k_for_each_row_with_each_kind_of_value(width, padded, values):
+    counts = [-3, 0, 1, 40, 41, 2045]
+    k, lengths = (grid.ravel().tolist() for grid in np.meshgrid(counts, [*counts, width]))
+    check(random_keys(len(k), width), k, lengths, padded=padded, values=values, **NATIVE)
+
+
+@gpu
+@pytest.mark.parametrize(("rows", "width"), [(0, 9), (4, 0), (70_001, 19)])
+def test_extreme_shapes(rows, width):
+    check(random_keys(rows, width), 8, cycled([0, 5, 19], rows), **NATIVE)
+
+
+@gpu
+def test_more_than_two_to_the_31_keys():
+    if torch.cuda.mem_get_info()[0] < 6e9:
+        pytest.skip("needs 6 GB of GPU memory")
+    keys = torch.zeros(2**15 + 9, 2**16, dtype=torch.bfloat16, device="cuda")
+    rows = torch.arange(len(keys), device="cuda")
+    keys[rows, rows] = 1
+    assert torch.equal(batched_topk(keys, 1, impl="native")[1][:, 0], rows.int())
+
+
+@pytest.mark.parametrize(
+    ("change", "impl"),
+    [
+        ({}, "native"),
+        ({"largest": False, "keys": torch.ones(1, 9, dtype=torch.float16)}, "native"),
+        ({"k": 2049}, "cub_fused"),
+        ({"sorted": True}, "cub_fused"),
+        ({"tie_break": "smaller_index"}, "cub_fused"),
+        ({"keys": torch.ones(1, 9, dtype=torch.int32)}, "cub_fused"),
+    ],
+)
+def test_it_is_the_default_where_it_applies(change, impl):
+    unset = dict.fromkeys(("lengths", "values", "tie_break", "padding", "out"))
+    given = {"keys": torch.ones(1, 9), "k": 2048, "largest": True, "sorted": False}
+    call = describe(**unset | given | change, keys_only=False)
+    assert default_for(call, "cuda") == impl

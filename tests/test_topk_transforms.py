@@ -1,0 +1,136 @@
+"""The two sparse-attention transforms. tests/test_check.py runs their trials too."""
+
+import numpy as np
+import pytest
+import torch
+
+from fairlap.catalog import FAMILIES
+from fairlap.errors import Skipped
+from fairlap.topk import top_k_page_table_transform, top_k_ragged_transform
+from fairlap.topk.axes import Axes
+from fairlap.topk.flashinfer import FLASHINFER, flashinfer_library
+from topk_calls import CPU, FUSED, NARROW, WIDE, on, random_keys
+
+every_impl = pytest.mark.parametrize("impl", [CPU, FUSED, on("cuda", "native")])
+
+
+def int32(values, device="cpu"):
+    return torch.tensor(np.asarray(values), dtype=torch.int32, device=device)
+
+
+def assert_holds(found, keys, starts, lengths, k, translate):
+    """Keys are distinct, so there is one right set."""
+    assert found.dtype == torch.int32 and found.shape == (len(keys), k)
+    for row, (slots, start, length) in enumerate(zip(found.tolist(), starts, lengths, strict=True)):
+        best = keys[row, start : start + length].argsort(descending=True)[:k].tolist()
+        assert sorted(slots[: len(best)]) == sorted(translate(row, index) for index in best)
+        assert slots[len(best) :] == [-1] * (k - len(best))
+
+
+def distinct_keys(rows, width):
+    return random_keys(rows, width).argsort().float()
+
+
+@every_impl
+@pytest.mark.sanitize
+@pytest.mark.parametrize("width", [NARROW, WIDE])
+@pytest.mark.parametrize("windowed", [False, True])
+def test_both_translate_the_best_of_each_window(impl, width, windowed):
+    device, k, keys = impl["device"], 64, distinct_keys(7, width)
+    lengths = [0, 1, 63, 64, 65, width // 2, width - 9]
+    starts = [width, 5, 3, 0, 1, width // 2, 6] if windowed else [0] * 7
+    shared = {"input": keys.to(device), "lengths": int32(lengths, device), "k": k}
+    shared |= {"row_starts": int32(starts, device) if windowed else None, "impl": impl["impl"]}
+
+    offsets = [10**6 * row + 7 for row in range(7)]
+    found = top_k_ragged_transform(offsets=int32(offsets, device), **shared)
+    assert_holds(found, keys, starts, lengths, k, lambda row, index: offsets[row] + index)
+
+    table = np.random.default_rng(0).integers(2**31, size=(7, width + 3))
+    batches = [2, 2, 0, 1, 6, 0, 1] if windowed else range(7)
+    found = top_k_page_table_transform(
+        src_page_table=int32(table, device),
+        row_to_batch=int32(batches, device) if windowed else None,
+        **shared,
+    )
+    assert_holds(found, keys, starts, lengths, k, lambda r, i: table[batches[r], starts[r] + i])
+
+
+@every_impl
+@pytest.mark.sanitize
+@pytest.mark.parametrize("width", [NARROW, WIDE])
+def test_no_value_leads_out_of_bounds(impl, width):
+    """A window is cut to the keys and the table, and a row with no table is empty."""
+    device, keys, pages = impl["device"], distinct_keys(6, width), width - 100
+    table = np.arange(2 * pages).reshape(2, pages)
+    found = top_k_page_table_transform(
+        keys.to(device),
+        int32(table, device),
+        int32([2**31 - 1, 50, -4, 50, 50, 50], device),
+        10,
+        int32([1, 1, 1, 1, 2, -1], device),
+        row_starts=int32([7, -9, 0, 2**31 - 1, 0, 0], device),
+        impl=impl["impl"],
+    )
+    starts, lengths = [7, 0, 0, 0, 0, 0], [pages - 7, 50, 0, 0, 0, 0]
+    assert_holds(found, keys, starts, lengths, 10, lambda row, index: pages + starts[row] + index)
+
+
+@pytest.mark.parametrize("impl", [CPU, on("cuda", None)])
+@pytest.mark.parametrize("k", [0, 5, 3000])
+def test_k_may_be_anything_and_out_is_written(impl, k):
+    device = impl["device"]
+    keys = torch.tensor([[3.0, 1, 2]], dtype=torch.bfloat16)
+    out = torch.full((1, k + 1), 9, dtype=torch.int32, device=device)
+    top_k_ragged_transform(keys.to(device), int32([4], device), int32([3], device), k, out=out)
+    assert_holds(out[:, :k], keys, [0], [3], k, lambda row, index: 4 + index)
+    assert out[0, k] == 9
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"input": torch.ones(2, 4, dtype=torch.int32)}, "input must be torch.float32"),
+        ({"src_page_table": torch.ones(2, 4)}, "src_page_table must be torch.int32"),
+        ({"src_page_table": int32([[1]])}, "has 1 rows, but input has 2; pass row_to_batch"),
+        ({"lengths": None}, "lengths must be a tensor"),
+        ({"row_starts": int32([0])}, r"row_starts must have shape \[2\]"),
+        ({"k": -1}, "k must be at least 0"),
+        ({"out": int32([[0], [0]])}, "out is too small"),
+        ({"impl": "torch_topk"}, "has no transforms"),
+    ],
+)
+def test_a_bad_argument_is_named(change, message):
+    good = {"input": torch.ones(2, 4), "src_page_table": int32(np.ones((2, 4)))}
+    with pytest.raises((TypeError, ValueError), match=message):
+        top_k_page_table_transform(**good | {"lengths": int32([4, 4]), "k": 2} | change)
+
+
+@pytest.mark.parametrize("transform", ["ragged", "page_table"])
+def test_the_workloads_check_finds_each_fault(transform):
+    workload = FAMILIES["topk"].generate(Axes(rows=2, width=9, k=4, transform=transform), 0, {})
+    keys, given = workload.inputs["keys"], workload.inputs
+    order = keys.argsort(descending=True)
+    if transform == "ragged":
+        ranked = (order + given["offsets"][:, None]).int()
+    else:
+        ranked = given["src_page_table"][given["row_to_batch"]].gather(1, order)
+    assert workload.check({"values_out": ranked[:, :4]}) is None
+    for wrong in (ranked[0, 4], ranked[0, 0], ranked[1, 3], -1):
+        spoilt = ranked[:, :4].clone()
+        spoilt[0, 3] = wrong
+        assert workload.check({"values_out": spoilt}).startswith("row 0")
+
+
+def test_an_absent_flashinfer_is_skipped_with_the_remedy(monkeypatch, tmp_path):
+    monkeypatch.setenv("FAIRLAP_FLASHINFER", str(tmp_path))
+    with pytest.raises(Skipped, match=r"flashinfer-python 0\.7\.8.*FAIRLAP_FLASHINFER"):
+        flashinfer_library(torch.float32)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not FLASHINFER.version(), reason="needs FlashInfer")
+@pytest.mark.parametrize("transform", ["ragged", "page_table"])
+def test_flashinfer_reads_windows_as_we_do(cli, transform):
+    code, out, _ = cli("check", "flashinfer", "--case", f"{transform}-windows-20001")
+    assert code == 0 and "1 passed" in out, out
