@@ -118,8 +118,8 @@ def test_an_unusable_trace_is_refused(tmp_path, content, message):
         read_trace(tmp_path / "t")
 
 
-def test_a_trace_may_have_other_letter_case_and_a_scalar_for_a_list(tmp_path):
-    (tmp_path / "t").write_text('{"Prompt_IDs": [1, 2], "COMPLETION_IDS": 3}')
+def test_a_trace_may_have_other_letter_case_other_numerals_and_a_scalar(tmp_path):
+    (tmp_path / "t").write_text('{"Prompt_IDs": [1.0, "2"], "COMPLETION_IDS": 3}')
     assert read_trace(tmp_path / "t").tolist() == [1, 2, 3]
 
 

@@ -36,7 +36,7 @@ def test_lengths_on_every_side_of_k(rows, width, dtype):
 @few_and_many
 @pytest.mark.parametrize("edge", [256, 1024, 2048, 4096, 8192, 16384, 65536])
 def test_the_edge_of_each_kernel(rows, edge):
-    for width, k in [(edge, edge // 2 % 2049 + 1), (edge + 1, min(edge, 2048)), (edge + 4, 1)]:
+    for width, k in [(edge, min(edge // 2, 2047)), (edge + 1, min(edge, 2048)), (edge + 4, 1)]:
         check(random_keys(rows, width), k, cycled(range(width - 6, width + 1), rows), **NATIVE)
 
 

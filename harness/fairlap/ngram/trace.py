@@ -57,7 +57,7 @@ def _requests(path: Path, encode: Encode | None) -> Iterator[Request]:
                 text = msgspec.convert(fields, _Text)
                 parts = [encode(text.prompt), encode(text.completion)]
             else:
-                ids = msgspec.convert(fields, _Ids)
+                ids = msgspec.convert(fields, _Ids, strict=False)  # 1.0 and "1" are tokens too
                 parts = [as_list(ids.prompt_ids), as_list(ids.completion_ids)]
         except (msgspec.DecodeError, FairlapError, RecursionError) as error:
             cause = str(error).replace("$.", "").rstrip(".")
