@@ -91,6 +91,7 @@ def test_the_shipped_experiments():
         "topk_scores": 2,
         "topk_segment_size": 6,
         "topk_serving": 11,
+        "topk_transform_inputs": 8,
         "topk_transforms": 12,
     }
 

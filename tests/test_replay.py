@@ -6,16 +6,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fairlap.ngram.replay.engine import Engine, Setting
+from fairlap.ngram.replay.drafters import Setting
+from fairlap.ngram.replay.engine import Engine
 from fairlap.ngram.trace import Request, read_requests
 
 IMPLS = ["cpu_tuned", pytest.param("gpu_fused", marks=pytest.mark.gpu)]
 QUOTING = [1, 2, 3, 4, 5, 6], [1, 2, 3, 9, 5, 6]
 
 
-def tally(requests, batch=8, impl="cpu_tuned", n=3, k=3, threshold=None):
+def tally(requests, batch=8, impl="cpu_tuned", n=3, k=3, threshold=None, match=None):
     requests = [Request(*map(np.array, request)) for request in requests]
-    return Engine(requests, batch, impl).replay(Setting(n, k, threshold))
+    return Engine(requests, batch, impl).replay(Setting(n, k, threshold, match))
 
 
 @pytest.mark.parametrize("impl", IMPLS)
@@ -26,8 +27,16 @@ def test_the_agreeing_prefix_is_accepted(impl):
     assert (found.drafted, found.accepted, found.tokens) == (4, 3, 5)
 
 
-def test_the_recordings_future_is_never_drafted():
-    assert tally([([], list(range(50)))]).drafted == 0
+@pytest.mark.parametrize("match", [None, "last"])
+def test_the_recordings_future_is_never_drafted(match):
+    assert tally([([], list(range(50)))], match=match).drafted == 0
+
+
+@pytest.mark.parametrize("impl", IMPLS)
+@pytest.mark.parametrize(("match", "accepted"), [("first", 0), ("last", 2)])
+def test_prompt_lookup_can_be_replayed(impl, match, accepted):
+    requests = [([1, 8, 1, 9, 5], [1, 9]), ([2, 7, 2, 6, 5], [2, 6])]
+    assert tally(requests, impl=impl, n=1, k=1, match=match).accepted == accepted
 
 
 @pytest.mark.parametrize("impl", IMPLS)
@@ -79,7 +88,7 @@ def test_text_is_tokenized_whole(replay):
 
 
 def test_a_wrong_op_gives_no_figures(replay, monkeypatch):
-    target = "fairlap.ngram.replay.engine._Batch.drafts"
+    target = "fairlap.ngram.replay.drafters.BudgetDrafter.found"
     monkeypatch.setattr(target, lambda self: (np.array([[2, 3, 9]]), np.array([3])))
     code, _, err = replay(IDS, "--k", 3)
     assert code == 1 and "differs from the oracle" in err and not Path("reports").exists()
@@ -91,6 +100,8 @@ def test_a_wrong_op_gives_no_figures(replay, monkeypatch):
         ({"prompt": "a", "completion": "b"}, [], "--tokenizer NAME"),
         (IDS, ["--tokenizer", "t.jsonl"], "or a tokenizer.json"),
         (IDS | {"completion_ids": [1]}, [], "nothing to draft"),
+        (IDS, ["--match", "last", "--threshold", "9"], "has no budget"),
+        (IDS, ["--out", "t.jsonl"], "is a file"),
         (IDS, ["--k", "0"], "--k: bad value 0"),
         (IDS, ["--n", ","], "--n has no value"),
         (IDS, ["--n", ",".join(map(str, range(1, 99)))], "over the limit of 200"),

@@ -17,6 +17,7 @@ class Peer:
     distribution: str
     release: str  # the one that fairlap was written against
     files: str  # a pattern for those that it uses, from the package's folder
+    settings: tuple[str, ...] = ()  # environment variables that change what it runs
 
     @property
     def variable(self) -> str:
@@ -36,17 +37,22 @@ class Peer:
             )
         return folder
 
+    def digest(self) -> str:
+        return _digest(self.folder(), self.files)
+
     def version(self) -> str | None:
-        """With a hash of its files. None where it is absent."""
+        """None where it is absent."""
         try:
-            return _version(self, self.folder())
+            home = str(self.folder().parent)
         except Skipped:
             return None
+        wheels = importlib.metadata.distributions(name=self.distribution, path=[home])
+        number = next((wheel.version for wheel in wheels), "of unknown version")
+        settings = [f", {name}={os.environ[name]}" for name in self.settings if name in os.environ]
+        return f"{number} (files {self.digest()}{''.join(settings)})"
 
 
 @cache
-def _version(peer: Peer, folder: Path) -> str:
-    wheels = importlib.metadata.distributions(name=peer.distribution, path=[str(folder.parent)])
-    number = next((wheel.version for wheel in wheels), "of unknown version")
-    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(folder.glob(peer.files)))))
-    return f"{number} (files {digest.hexdigest()[:12]})"
+def _digest(folder: Path, files: str) -> str:
+    content = b"".join(path.read_bytes() for path in sorted(folder.glob(files)))
+    return hashlib.sha256(content).hexdigest()[:12]

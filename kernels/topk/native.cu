@@ -40,7 +40,7 @@ cudaError_t launch_held(const Problem& p, cudaStream_t stream) {
 }
 
 cudaError_t launch_long(const Problem& p, int multiprocessors, cudaStream_t stream) {
-  const int fitting = std::max(std::min(multiprocessors / p.rows, 2),
+  const int fitting = std::max(std::min(multiprocessors / p.rows, kPackingBlocksPerRow),
                                multiprocessors * kClusteredPercent / 100 / p.rows);
   const int useful =
       std::min(p.lengths.limit / kLeastKeysPerBlock, kHasClusters ? kMostBlocksPerRow : 1);
@@ -70,7 +70,7 @@ cudaError_t launch(const Problem& p, int multiprocessors, cudaStream_t stream) {
 
 }  // namespace
 
-// Once on each device, before its first launch.
+// On each device, before its first launch.
 extern "C" const char* fairlap_topk_native_set_up(void*, cudaStream_t) {
   constexpr auto kLimit = cudaFuncAttributeMaxDynamicSharedMemorySize;
   FAIRLAP_TRY(cudaFuncSetAttribute(select_long_rows<ThisRow, false>, kLimit, sizeof(LongStorage)));

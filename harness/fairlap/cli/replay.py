@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from fairlap.cli import options
+from fairlap.errors import FairlapError
 from fairlap.request import Setup
 
 
@@ -18,8 +19,11 @@ def replay_command(
     n: Annotated[str, Option("--n", metavar="N,...", help="The longest pattern.")] = "2,3,5",
     k: Annotated[str, Option("--k", metavar="K,...", help="Drafts asked for a row.")] = "2,5,10",
     threshold: Annotated[
-        str, Option(metavar="TOKENS,...", help="The budget of a step, or none.")
-    ] = "128,none",
+        str | None, Option(metavar="TOKENS,...", help="The budget of a step. Default: 128,none.")
+    ] = None,
+    match: Annotated[
+        str | None, Option(metavar="first|last", help="Replay prompt_lookup, with no budget.")
+    ] = None,
     batch: Annotated[int, Option(metavar="ROWS", min=1, help="Requests at a time.")] = 32,
     impl: Annotated[
         str | None, Option(metavar="NAME", help="Default: gpu_fused, or with no GPU, cpu_tuned.")
@@ -35,7 +39,11 @@ def replay_command(
     from fairlap.report.render import write_pages
     from fairlap.verify import WrongResult
 
-    settings = settings_of(*(options.split_names([text]) for text in (n, k, threshold)))
+    threshold = threshold or ("none" if match else "128,none")
+    sizes, drafts, thresholds = (options.split_names([text]) for text in (n, k, threshold))
+    settings = settings_of(sizes, drafts, thresholds, match)
+    if out.is_file():
+        raise FairlapError(f"--out {out} is a file. Give a folder.")
     if device is not None:
         impl = impl or "gpu_fused"
     try:

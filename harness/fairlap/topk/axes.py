@@ -26,11 +26,14 @@ class Axes(Struct, kw_only=True, frozen=True):
     sorted: bool = False
     tie_break: TieBreak | None = None
     transform: Literal["ragged", "page_table"] | None = None  # timed in place of batched_topk
+    start: Annotated[int, Meta(ge=0, le=MAX_WIDTH)] | None = None  # of a transform's every window
 
     def __post_init__(self) -> None:
         is_plain = self.largest and not self.sorted and not self.tie_break
-        if self.transform and not (is_plain and "float" in self.dtype):
+        if self.transform and not (is_plain and (self.scores or "float" in self.dtype)):
             raise ValueError("a transform takes the largest floats, unsorted. Remove the rest")
+        if self.start is not None and not self.transform:
+            raise ValueError("start applies to a transform. Remove it")
         if sum(axis is not None for axis in (self.lengths, self.padded, self.scores)) > 1:
             raise ValueError("lengths, padded and scores each set the rows' lengths. Keep one")
         if self.scores is not None:

@@ -11,15 +11,21 @@ from fairlap.topk.call import Call
 from fairlap.topk.problem import lay_out
 from fairlap.topk.variant import CUDA_TYPES
 
-FLASHINFER = Peer("flashinfer", "flashinfer-python", "0.7.8", "data/include/flashinfer/*.*")
+FLASHINFER = Peer(
+    "flashinfer",
+    "flashinfer-python",
+    "0.7.8",
+    "data/include/flashinfer/*.*",
+    ("FLASHINFER_TOPK_ALGO",),
+)
 _WORKSPACE_BYTES = 1 << 20
 
 
 def flashinfer_library(key: torch.dtype) -> Library:
     return Library(
         KERNELS / "topk/flashinfer.cu",
-        # The version is there for the cache's key.
-        (f"TOPK_KEY={CUDA_TYPES[key]}", f"FLASHINFER_FILES={str(FLASHINFER.version())[-13:-1]}"),
+        # The digest is there for the cache's key.
+        (f"TOPK_KEY={CUDA_TYPES[key]}", f"FLASHINFER_FILES={FLASHINFER.digest()}"),
         follows_cccl=False,
         flags=("--expt-relaxed-constexpr", "-I", str(FLASHINFER.folder() / "data/include")),
     )

@@ -1,5 +1,10 @@
 """Python's side of kernels/topk/native.cu."""
 
+from functools import cache
+from typing import Any
+
+import torch
+
 from fairlap.jit import Library
 from fairlap.launch import Launch, NativeLaunch
 from fairlap.paths import KERNELS
@@ -33,7 +38,12 @@ def native_library(variant: Variant) -> Library:
 
 
 def bind_native(call: Call) -> Launch:
-    library, device = native_library(Variant.of(call)), call.keys.device
-    NativeLaunch(library.entry("fairlap_topk_native_set_up", device), None, device)()
-    entry = library.entry("fairlap_topk_native", device)
+    device = call.keys.device
+    entry = _entry(native_library(Variant.of(call)), device)
     return NativeLaunch(entry, lay_out(call), device, keep=call)
+
+
+@cache
+def _entry(library: Library, device: torch.device) -> Any:
+    NativeLaunch(library.entry("fairlap_topk_native_set_up", device), None, device)()
+    return library.entry("fairlap_topk_native", device)

@@ -20,7 +20,9 @@ def transform_workload(
     arrays = {"lengths": lengths} | ({} if starts is None else {"row_starts": starts})
     windows, firsts = keys, np.zeros(rows, np.int64) if starts is None else starts
     if starts is not None:
-        windows = keys.gather(1, torch.from_numpy((starts[:, None] + np.arange(width)) % width))
+        windows = torch.stack(
+            [row.roll(-int(start)) for row, start in zip(keys, starts, strict=True)]
+        )
     sizes = lengths.clip(0, width - firsts)
     if axes.transform == "ragged":
         origins = arrays["offsets"] = np.arange(1, rows + 1) * width % (_PAGES - width)

@@ -43,7 +43,12 @@ def generate(axes: Axes, seed: int, data: Data) -> Workload:
 
 def workload_of(axes: Axes, keys: torch.Tensor, lengths: np.ndarray) -> Workload:
     if axes.transform:
-        return transform_workload(axes, keys, lengths)
+        if not keys.is_floating_point():
+            raise Skipped("the transforms take floats", missing="scores")
+        if axes.start is None:
+            return transform_workload(axes, keys, lengths)
+        starts = np.full_like(lengths, min(axes.start, keys.shape[1]))
+        return transform_workload(axes, keys, np.minimum(lengths, keys.shape[1] - starts), starts)
     padding = OutputPadding(_worst_key(keys.dtype, axes.largest), -1)
     poison = {
         "keys_out": torch.tensor(POISON, dtype=keys.dtype),

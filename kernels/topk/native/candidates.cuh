@@ -6,8 +6,6 @@
 
 namespace fairlap::topk::native {
 
-constexpr int kMaxK = 2048;  // mirrored by harness/fairlap/topk/native.py
-
 // Ranks under `limit` pass. Where a crowd shares that rank, up to k of the crowd are kept apart.
 struct Threshold {
   uint32_t limit;

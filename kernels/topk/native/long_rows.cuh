@@ -23,11 +23,14 @@ struct LongStorage {
 
 // One run from each of equal stretches, at a hashed offset so that no period lines up with it.
 struct Sample {
+  static_assert(kRun << (kLeastSampleBits + 2) <= LongShape::kKeys);
+
   int length, run_bits;
 
   __device__ explicit Sample(int length)
       : length(length),
-        run_bits(9 + (length > kLengthForMoreSamples) + (length > kLengthForMostSamples)) {}
+        run_bits(kLeastSampleBits + (length > kLengthForMoreSamples) +
+                 (length > kLengthForMostSamples)) {}
 
   __device__ int size() const { return kRun << run_bits; }
 
@@ -48,10 +51,10 @@ struct Sample {
     // In a very long row the margin would overflow the list, so it settles for as many deviations
     // from that as from k.
     const float midway = (share + full) / 4 + share * rsqrtf(k * (1.0f / LongShape::kKeys)) / 2;
-    const float wanted =
-        fminf(share + kSampleDeviations * share * rsqrtf(share) + kSampleMargin, midway);
-    return {static_cast<int>(wanted),
-            static_cast<int>(fmaxf(wanted / 8, kCheapCandidates * rate - wanted))};
+    const float safe = share + kSampleDeviations * share * rsqrtf(share) + kSampleMargin;
+    const float wanted = fminf(fmaxf(safe, kLeastCandidates * rate), midway);
+    const float slack = fmaxf(wanted * kSampleSlack, kCheapCandidates * rate - wanted);
+    return {static_cast<int>(wanted), static_cast<int>(slack)};
   }
 };
 

@@ -1,9 +1,13 @@
 // Radix selection by one team. It counts keys and never buffers a bin, so no crowd can overflow it.
 #pragma once
 
+#include <cstddef>
+
 #include "tile.cuh"
 
 namespace fairlap::topk::native {
+
+constexpr int kMaxK = 2048;  // mirrored by harness/fairlap/topk/native.py
 
 // The 2^bits ranks from `low`.
 struct alignas(16) Bin {
@@ -25,6 +29,8 @@ struct Selector {
   struct alignas(16) OwnCounts {
     int of[kOwnDigits];
   };
+  static_assert(sizeof(OwnCounts) == kOwnDigits * sizeof(int), "the counts must be one array");
+  static_assert(2 * kDigits >= (Shape::kKeys < kMaxK ? Shape::kKeys : kMaxK), "room for `chosen`");
   union {
     OwnCounts counts[kThreads];    // zero between passes
     uint16_t chosen[2 * kDigits];  // positions in the tile, once `choose` has run
@@ -44,6 +50,7 @@ struct Selector {
   // bin are at most `slack` too many, or the bin is one rank. `for_each` visits the thread's ranks.
   template <class ForEach>
   __device__ __forceinline__ Bin narrow(int rank_bits, int wanted, int slack, ForEach for_each) {
+    static_assert(offsetof(Selector, outside) == kDigits * sizeof(int));
     Bin bin{0, rank_bits, 0, 0};
     do {
       const int shift = max(bin.bits - Shape::kDigitBits, 0);

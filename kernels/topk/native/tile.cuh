@@ -19,6 +19,7 @@ struct alignas(kRun * sizeof(T)) Run {
 template <class Shape>
 struct Tile {
   static constexpr int kRuns = Shape::kItems / kRun, kKeysPerRound = Shape::kThreads * kRun;
+  static_assert(Shape::kItems % kRun == 0 && Shape::kItems < 32, "a mask has a bit an item");
 
   uint32_t items[Shape::kItems];  // keys when loaded, and ranks once ranked
   int count;

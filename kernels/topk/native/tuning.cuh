@@ -3,7 +3,8 @@
 
 namespace fairlap::topk::native {
 
-// A team of threads holds a row in registers.
+// A team of threads holds a row in registers. select.cuh and tile.cuh refuse a shape they cannot
+// run.
 template <int Threads, int Items, int DigitBits, int ThreadsPerMultiprocessor>
 struct Shape {
   static constexpr int kThreads = Threads;
@@ -29,20 +30,25 @@ constexpr int kLinesPrefetchedBlind = 8192;
 // Lines of its share of a long row that a thread fetches while the sample is judged.
 constexpr int kLinesPrefetchedInSample = 1;
 
-// A long row's sample is 2,048 keys, doubled past each of these lengths.
+// A long row's sample is 2^9 runs of four keys, doubled past each of these lengths.
+constexpr int kLeastSampleBits = 9;
 constexpr int kLengthForMoreSamples = 1 << 16;
-constexpr int kLengthForMostSamples = 1 << 19;
-// The threshold lies this far past the sample's share of k: deviations, and then keys. Six
-// deviations are still three where all the keys of a run are alike.
-constexpr float kSampleDeviations = 6;
+constexpr int kLengthForMostSamples = 1 << 18;
+// The threshold lies this far past the sample's share of k: deviations, and then keys. There are
+// only half as many deviations where the keys of a run are alike.
+constexpr float kSampleDeviations = 7;
 constexpr int kSampleMargin = 4;
-// Letting this many keys pass costs less than another radix pass over the sample.
+// It aims to pass at least this many keys, which cost no more than fewer.
+constexpr int kLeastCandidates = 1024;
+// It may pass this many, or this share more than it aims to, to save a radix pass over the sample.
 constexpr int kCheapCandidates = 2048;
+constexpr float kSampleSlack = 0.125f;
 
 // From SM90, a long row is split over up to this many blocks, while each has a multiprocessor.
 constexpr int kMostBlocksPerRow = 8;
 constexpr int kLeastKeysPerBlock = 8192;
-// Clusters of more than two do not pack the GPU, and would double up beyond this share of it.
+// Larger clusters than this do not pack the GPU, and would double up beyond this share of it.
+constexpr int kPackingBlocksPerRow = 2;
 constexpr int kClusteredPercent = 80;
 
 constexpr int kStoresInFlight = 4;

@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 
 from fairlap.errors import FairlapError
-from fairlap.ngram import ngram_match
 from fairlap.ngram.backends import BACKENDS
 from fairlap.ngram.layout import MAX_ROW_TOKENS
-from fairlap.ngram.oracle import solve
+from fairlap.ngram.replay.drafters import BudgetDrafter, LookupDrafter, Setting
 from fairlap.ngram.trace import Request
 from fairlap.timing.device import Stage
 from fairlap.timing.host import Stopwatch
@@ -19,14 +17,6 @@ from fairlap.verify import WrongResult
 
 MAX_BATCH_TOKENS = 2**28
 _VERIFIED_EVERY = 64  # calls: the oracle costs far more than the op
-_NO_BUDGET = 2**62
-
-
-@dataclass(frozen=True)
-class Setting:
-    n: int
-    k: int
-    threshold: int | None
 
 
 @dataclass
@@ -67,7 +57,7 @@ class Engine:
                 return tally
             tally.steps += int(batch.live.sum())
             tally.time_us += batch.draft(self._stage)
-            drafts, counts = batch.drafts()
+            drafts, counts = batch.drafter.found()
             if tally.calls % _VERIFIED_EVERY == 0 and not batch.is_right(drafts, counts):
                 raise WrongResult(f"{self.impl} differs from the oracle, at {setting}")
             accepted, gained = batch.accept(drafts, counts)
@@ -79,67 +69,40 @@ class Engine:
 
 
 class _Batch:
-    """The op's arguments on the host, mirrored where the implementation needs them."""
+    """The requests being decoded, a row each."""
 
     def __init__(self, rows: int, width: int, setting: Setting, impl: str) -> None:
         self._tokens = np.zeros((rows, width), np.int64)
         self._prompt_lens, self._steps, self._ends = np.zeros((3, rows), np.int64)
         self._slots = np.arange(setting.k)
-        self._host: dict[str, Any] = {
-            "token_ids_all": self._tokens,
-            "prompt_lens": self._prompt_lens,
-            "step_idx": self._steps,
-            "draft_token_num": np.full(rows, setting.k, np.int32),
-            "draft_tokens": np.zeros((rows, setting.k + 1), np.int64),
-            "seq_lens_this_time": np.zeros(rows, np.int32),
-            "seq_lens_encoder": np.zeros(rows, np.int32),
-            "seq_lens_decoder": np.zeros(rows, np.int32),
-            # An engine does not know where a completion will end.
-            "max_dec_len": np.full(rows, 2**31 - 1, np.int64),
-        }
-        device = BACKENDS[impl].device
-        self._tensors: dict[str, Any] = {
-            name: torch.from_numpy(v).to(device) for name, v in self._host.items()
-        }
-        scalars: dict[str, Any] = {
-            "max_ngram_size": setting.n,
-            "max_draft_tokens": setting.k,
-            "threshold": _NO_BUDGET if setting.threshold is None else setting.threshold,
-        }
-        self._host |= scalars
-        launch = ngram_match.prepare(**self._tensors | scalars, impl=impl)
-        launch()  # warms it up, with every row idle
-        self._stopwatch = Stopwatch(launch, self._tensors["step_idx"].device)
+        self.drafter = (LookupDrafter if setting.match else BudgetDrafter)(
+            self._tokens, setting, impl
+        )
+        self._stopwatch = Stopwatch(self.drafter.launch, self.drafter.tokens.device)
 
     @property
     def live(self) -> np.ndarray:
         return np.less(self._steps, self._ends)
 
     def admit(self, row: int, request: Request) -> None:
-        # The whole recording, of which the op reads no further than step_idx.
+        # The whole recording, of which the op reads only as much as has been decoded.
         self._tokens[row, : sum(map(len, request))] = np.concatenate(request)
-        self._tensors["token_ids_all"][row] = torch.from_numpy(self._tokens[row])
+        self.drafter.tokens[row] = torch.from_numpy(self._tokens[row])
         self._prompt_lens[row], self._ends[row] = map(len, request)
         self._steps[row] = 1
 
     def draft(self, stage: Stage | None) -> float:
         """Returns its time, as the wall timer takes it."""
-        self._host["seq_lens_decoder"][:] = self.live
-        for name in ("prompt_lens", "step_idx", "seq_lens_decoder"):
-            self._tensors[name].copy_(torch.from_numpy(self._host[name]))
+        self.drafter.move_to(self._prompt_lens, self._steps, self.live)
         if stage:
             stage.flush_l2()
             torch.cuda.synchronize()
         return self._stopwatch.time_us()
 
-    def drafts(self) -> tuple[np.ndarray, np.ndarray]:
-        lengths = self._tensors["seq_lens_this_time"].cpu().numpy()
-        return self._tensors["draft_tokens"].cpu().numpy()[:, 1:], (lengths - 1).clip(0)
-
     def is_right(self, drafts: np.ndarray, counts: np.ndarray) -> bool:
-        right = solve("ngram_match", self._host, self._host["threshold"])
-        wrong = (self._slots < counts[:, None]) & (right.draft_tokens[:, 1:] != drafts)
-        return np.array_equal(right.seq_lens_this_time, counts + self.live) and not wrong.any()
+        right_drafts, right_counts = self.drafter.expected()
+        wrong = (self._slots < counts[:, None]) & (right_drafts != drafts)
+        return np.array_equal(right_counts, counts) and not wrong.any()
 
     def accept(self, drafts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Moves each row on. Returns how many drafts it took, and how many tokens in all."""

@@ -2,7 +2,8 @@
 
 from itertools import cycle
 
-from fairlap.ngram.replay.engine import Setting, Tally
+from fairlap.ngram.replay.drafters import Setting
+from fairlap.ngram.replay.engine import Tally
 from fairlap.ngram.replay.sweep import Sweep
 from fairlap.report.blocks import Bullets, Figure, Paragraph, Section, Table
 from fairlap.report.figures.canvas import COLOURS, MARKERS, Canvas, make_figure
@@ -24,14 +25,15 @@ def _us_a_call(tally: Tally) -> float:
     return tally.time_us / tally.calls
 
 
-def _budget(threshold: int | None) -> str:
-    return "none" if threshold is None else str(threshold)
+def _op(sweep: Sweep) -> str:
+    match = next(iter(sweep.tallies)).match
+    return f"prompt_lookup of the {match} occurrence" if match else "ngram_match"
 
 
 def replay_section(sweep: Sweep) -> Section:
     rows = [
         [
-            *(str(setting.n), str(setting.k), _budget(setting.threshold)),
+            *(str(setting.n), str(setting.k), setting.budget),
             f"{tally.steps_with_a_draft / tally.steps:.1%}",
             f"{tally.accepted / tally.drafted:.1%}" if tally.drafted else "no drafts",
             f"{_drafts_a_step(tally):.2f}",
@@ -49,7 +51,7 @@ def replay_section(sweep: Sweep) -> Section:
         f"Drafting time is the mean wall time of one call for the whole batch, by {sweep.impl} "
         f"on {sweep.hardware}.",
     ]
-    caption = f"{count(sweep.requests, 'request')}, {sweep.batch} at a time"
+    caption = f"{_op(sweep)}: {count(sweep.requests, 'request')}, {sweep.batch} at a time"
     blocks = Paragraph(_finding(sweep)), _figure(sweep), Table(caption, header, rows, labels=3)
     return Section(f"Replay of {sweep.trace}", [*blocks, Bullets(notes)])
 
@@ -57,10 +59,8 @@ def replay_section(sweep: Sweep) -> Section:
 def _finding(sweep: Sweep) -> str:
     def described(setting: Setting) -> str:
         tally = sweep.tallies[setting]
-        return (
-            f"n {setting.n}, k {setting.k} and threshold {_budget(setting.threshold)}: "
-            f"{_tokens_a_step(tally):.2f} tokens a step, for {_drafts_a_step(tally):.2f} drafts"
-        )
+        tokens, drafts = _tokens_a_step(tally), _drafts_a_step(tally)
+        return f"{setting}: {tokens:.2f} tokens a step, for {drafts:.2f} drafts"
 
     gains = {setting: _tokens_a_step(tally) - 1 for setting, tally in sweep.tallies.items()}
     best = max(gains, key=gains.__getitem__)
@@ -74,7 +74,7 @@ def _finding(sweep: Sweep) -> str:
 
 
 def _figure(sweep: Sweep) -> Figure:
-    thresholds = list(dict.fromkeys(one.threshold for one in sweep.tallies))[-_MOST_PANELS:]
+    thresholds = list(dict.fromkeys(one.budget for one in sweep.tallies))[-_MOST_PANELS:]
     sizes = dict.fromkeys(one.n for one in sweep.tallies)
     measures = {"tokens a step": _tokens_a_step, "drafting time a step (µs)": _us_a_call}
 
@@ -86,7 +86,7 @@ def _figure(sweep: Sweep) -> Figure:
                     line = {
                         one.k: measure(tally)
                         for one, tally in sweep.tallies.items()
-                        if (one.n, one.threshold) == (n, threshold)
+                        if (one.n, one.budget) == (n, threshold)
                     }
                     panel.plot(
                         list(line),
@@ -99,7 +99,7 @@ def _figure(sweep: Sweep) -> Figure:
                 panel.grid(axis="y")
             panels[0].set_ylabel(name)
         for (top, bottom), threshold in zip(grid.T, thresholds, strict=True):
-            top.set_title(f"threshold {_budget(threshold)}")
+            top.set_title(f"threshold {threshold}")
             bottom.set_xlabel("k (drafts asked for)")
         grid[0, 0].set_ylim(bottom=1)
         grid[1, 0].set_ylim(0, 1.1 * max(map(_us_a_call, sweep.tallies.values())))
@@ -108,4 +108,4 @@ def _figure(sweep: Sweep) -> Figure:
 
     context = f"{sweep.impl} on {sweep.hardware}, wall timer, batch {sweep.batch}"
     size = max(7, 3 * len(thresholds)), 6
-    return make_figure(("replay",), f"Drafting on {sweep.trace}", context, size, draw)
+    return make_figure(("replay",), f"{sweep.trace} through {_op(sweep)}", context, size, draw)

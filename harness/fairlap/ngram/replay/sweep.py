@@ -4,13 +4,15 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 from msgspec import Meta
 
 from fairlap.errors import FairlapError
-from fairlap.ngram.backends import BACKENDS
-from fairlap.ngram.replay.engine import Engine, Setting, Tally
+from fairlap.ngram.backends import BACKENDS, LOOKUP_BACKENDS
+from fairlap.ngram.lookup import Occurrence
+from fairlap.ngram.replay.drafters import Setting
+from fairlap.ngram.replay.engine import Engine, Tally
 from fairlap.ngram.replay.tokenizer import load_tokenizer
 from fairlap.ngram.trace import read_requests
 from fairlap.recording import Progress
@@ -36,12 +38,15 @@ class Sweep:
 
 
 def settings_of(
-    sizes: Sequence[str], drafts: Sequence[str], thresholds: Sequence[str]
+    sizes: Sequence[str], drafts: Sequence[str], thresholds: Sequence[str], match: str | None
 ) -> list[Setting]:
     axes = _values("--n", sizes), _values("--k", drafts), _values("--threshold", thresholds)
     if (count := len(axes[0]) * len(axes[1]) * len(axes[2])) > MAX_SETTINGS:
         raise FairlapError(f"{count:,} settings, over the limit of {MAX_SETTINGS}. Sweep fewer.")
-    return list(itertools.starmap(Setting, itertools.product(*axes)))
+    if match and axes[2] != [None]:
+        raise FairlapError("--match replays prompt_lookup, which has no budget. Drop --threshold.")
+    match = match and resolve("--match", match, get_args(Occurrence))
+    return list(itertools.starmap(Setting, itertools.product(*axes, [match])))
 
 
 def _values(flag: str, given: Sequence[str]) -> list[int | None]:
@@ -69,7 +74,8 @@ def sweep(
     progress: Progress,
 ) -> Sweep:
     no_gpu = why_no_gpu()
-    impl = resolve("--impl", impl or ("cpu_tuned" if no_gpu else "gpu_fused"), BACKENDS)
+    known = LOOKUP_BACKENDS if settings[0].match else BACKENDS
+    impl = resolve("--impl", impl or ("cpu_tuned" if no_gpu else "gpu_fused"), known)
     on_gpu = BACKENDS[impl].device == "cuda"
     if on_gpu and no_gpu:
         raise FairlapError(f"{impl} cannot run: {no_gpu}. Pass --impl cpu_tuned.")
@@ -78,7 +84,7 @@ def sweep(
     with turn_on(current_card() if on_gpu else None):
         engine = Engine(requests, batch, impl)
         for one in settings:
-            progress(f"n={one.n} k={one.k} threshold={one.threshold}", len(tallies), len(settings))
+            progress(str(one), len(tallies), len(settings))
             tallies[one] = engine.replay(one)
     hardware = describe_gpu().name if on_gpu else cpu_model()
     return Sweep(trace.name, len(engine.requests), engine.batch, impl, hardware, tallies)

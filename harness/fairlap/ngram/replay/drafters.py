@@ -1,0 +1,109 @@
+"""The two ops, each bound to a batch's rows on the host and mirroring them where it runs."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from fairlap.ngram import ngram_match, prompt_lookup
+from fairlap.ngram.backends import BACKENDS
+from fairlap.ngram.oracle import look_up, solve
+from fairlap.op import Op
+
+_NO_BUDGET = 2**62
+
+
+@dataclass(frozen=True)
+class Setting:
+    n: int
+    k: int
+    threshold: int | None
+    match: str | None = None  # for prompt_lookup, in place of ngram_match
+
+    @property
+    def budget(self) -> str:
+        return "none" if self.threshold is None else str(self.threshold)
+
+    def __str__(self) -> str:
+        return f"n {self.n}, k {self.k} and threshold {self.budget}"
+
+
+class Drafter(ABC):
+    """`arrays` begin with the tokens."""
+
+    def __init__(
+        self, op: Op[..., Any], arrays: dict[str, np.ndarray], scalars: dict[str, Any], impl: str
+    ) -> None:
+        self._arguments: dict[str, Any] = arrays | scalars
+        device = BACKENDS[impl].device
+        self._tensors = {name: torch.from_numpy(v).to(device) for name, v in arrays.items()}
+        self.tokens = next(iter(self._tensors.values()))
+        self.launch = op.prepare(**self._tensors, **scalars, impl=impl)
+        self._returned = self.launch()  # warms it up, with every row idle
+
+    def _set(self, **columns: np.ndarray) -> None:
+        for name, column in columns.items():
+            self._arguments[name][:] = column
+            self._tensors[name].copy_(torch.from_numpy(self._arguments[name]))
+
+    @abstractmethod
+    def move_to(self, prompt_lens: np.ndarray, steps: np.ndarray, live: np.ndarray) -> None: ...
+
+    @abstractmethod
+    def found(self) -> tuple[np.ndarray, np.ndarray]:
+        """The last call's drafts and counts."""
+
+    @abstractmethod
+    def expected(self) -> tuple[np.ndarray, np.ndarray]:
+        """The oracle's."""
+
+
+class BudgetDrafter(Drafter):
+    def __init__(self, tokens: np.ndarray, setting: Setting, impl: str) -> None:
+        rows = len(tokens)
+        arrays = {
+            "token_ids_all": tokens,
+            "prompt_lens": np.zeros(rows, np.int64),
+            "step_idx": np.zeros(rows, np.int64),
+            "draft_token_num": np.full(rows, setting.k, np.int32),
+            "draft_tokens": np.zeros((rows, setting.k + 1), np.int64),
+            "seq_lens_this_time": np.zeros(rows, np.int32),
+            "seq_lens_encoder": np.zeros(rows, np.int32),
+            "seq_lens_decoder": np.zeros(rows, np.int32),
+            # An engine does not know where a completion will end.
+            "max_dec_len": np.full(rows, 2**31 - 1, np.int64),
+        }
+        self._threshold = _NO_BUDGET if setting.threshold is None else setting.threshold
+        scalars = {"max_ngram_size": setting.n, "max_draft_tokens": setting.k}
+        super().__init__(ngram_match, arrays, scalars | {"threshold": self._threshold}, impl)
+
+    def move_to(self, prompt_lens: np.ndarray, steps: np.ndarray, live: np.ndarray) -> None:
+        self._set(prompt_lens=prompt_lens, step_idx=steps, seq_lens_decoder=live)
+
+    def found(self) -> tuple[np.ndarray, np.ndarray]:
+        lengths = self._tensors["seq_lens_this_time"].cpu().numpy()
+        return self._tensors["draft_tokens"].cpu().numpy()[:, 1:], (lengths - 1).clip(0)
+
+    def expected(self) -> tuple[np.ndarray, np.ndarray]:
+        right = solve("ngram_match", self._arguments, self._threshold)
+        return right.draft_tokens[:, 1:], (right.seq_lens_this_time - 1).clip(0)
+
+
+class LookupDrafter(Drafter):
+    def __init__(self, tokens: np.ndarray, setting: Setting, impl: str) -> None:
+        arrays = {"tokens": tokens, "lengths": np.zeros(len(tokens), np.int32)}
+        scalars = {"min_n": 1, "max_n": setting.n, "k": setting.k, "match": setting.match}
+        super().__init__(prompt_lookup, arrays, scalars, impl)
+
+    def move_to(self, prompt_lens: np.ndarray, steps: np.ndarray, live: np.ndarray) -> None:
+        self._set(lengths=(prompt_lens + steps) * live)
+
+    def found(self) -> tuple[np.ndarray, np.ndarray]:
+        drafts, counts = self._returned
+        return drafts.cpu().numpy(), counts.cpu().numpy()
+
+    def expected(self) -> tuple[np.ndarray, np.ndarray]:
+        right = look_up(**self._arguments)
+        return right.drafts, right.counts
