@@ -32,11 +32,8 @@ struct PerRow {
   int64_t stride;
 
   FAIRLAP_TOPK_INLINE int32_t at(uint32_t row, int32_t otherwise) const {
-#ifdef __CUDA_ARCH__
-    return data ? __ldg(data + row * stride) : otherwise;  // which no store makes it load again
-#else
+    // Not __ldg: nvcc then no longer sees that a block agrees on the value, and CUB runs 9% slower.
     return data ? data[row * stride] : otherwise;
-#endif
   }
 };
 
