@@ -17,6 +17,7 @@ from fairlap.topk.padding import OutputPadding
 from fairlap.topk.rows import make_keys, make_lengths
 from fairlap.topk.transforms import POISON, transform_workload
 
+_SET_BY_FILE = "pattern=normal", "dtype=float32", f"scores={EVERY_FILE}"
 _INDEX_BYTES = 4
 _OUTPUT_COPIES = 3  # one a timer
 
@@ -34,7 +35,9 @@ def cases_for_files(case: Case, data: Data) -> Iterator[Case]:
         shaped = replace(
             axes, scores=name, rows=rows, width=width, dtype=keys.dtype.name, pattern=None
         )
-        yield Case(f"scores={name} {case.name}" if axes.scores == EVERY_FILE else case.name, shaped)
+        # Beside other cases, its name has the defaults of what the file sets.
+        kept = [part for part in case.name.split(" ") if part not in _SET_BY_FILE]
+        yield Case(" ".join([f"scores={name}"] * (axes.scores == EVERY_FILE) + kept), shaped)
 
 
 def generate(axes: Axes, seed: int, data: Data) -> Workload:

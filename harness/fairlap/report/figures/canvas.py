@@ -28,7 +28,7 @@ TIME_LABEL = "time (µs)"
 # From the colour-blind-safe sets of Okabe and Ito and of Paul Tol. Markers differ too.
 COLOURS = (
     *("#0072B2", "#D55E00", "#882255", "#999933", "#332288"),
-    *("#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#44AA99"),
+    *("#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#AA4499"),
 )
 MARKERS = "osv^<DPX>h"
 _FLOORS = {READ_FLOOR: ("#000000", "--"), EMPTY_LAUNCH: ("#888888", ":")}
