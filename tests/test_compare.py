@@ -40,6 +40,14 @@ def test_verdicts(scale, card, verdict):
     assert found.failed == (verdict == "slower")
 
 
+@pytest.mark.parametrize(("card", "passing"), [("a", set()), ("b", {("size=3", "warm")})])
+def test_two_cards_may_differ_on_a_warm_input_about_the_size_of_l2(card, passing):
+    new = make_run({"fast": 1.17}, seed=1, card=card)
+    new.header.provenance.gpu.l2_bytes = 5 * 10**6
+    times = [one for one in compare(make_run(), new).times if one.gated and one.key.impl == "fast"]
+    assert {(one.key.case, one.key.timer) for one in times if one.change.direction <= 0} == passing
+
+
 def test_a_noisy_time_is_undecided_and_passes_with_a_warning(gate):
     code, text = gate(make_run(noise=0.2), make_run({"fast": 1.1}, seed=1, noise=0.2))
     assert code == 0 and "12 undecided" in text and "a slowdown may hide" in text

@@ -26,13 +26,17 @@ class Allowance:
 
 SAME_CARD = {"cold": Allowance(0.03, 0.5), "warm": Allowance(0.025, 0.05)}
 OTHER_CARD = {"cold": Allowance(0.05, 0.5), "warm": Allowance(0.05, 0.05)}
+# How much of such an input stays in L2 between calls differs from card to card.
+OTHER_CARD_NEAR_L2 = Allowance(0.25, 0.05)
 PEER = Allowance(0.1, 0.5)  # it may allocate inside the call, and so moves with the allocator
 HOST = Allowance(1.0, 1.0)  # on a shared machine, a busy neighbour can nearly halve a core
 
 
-def allowance_for(timer: str, *, peer: bool, same_card: bool) -> Allowance:
+def allowance_for(timer: str, *, peer: bool, same_card: bool, near_l2: bool = False) -> Allowance:
     if timer not in SAME_CARD:
         return HOST
+    if timer == "warm" and near_l2 and not same_card:
+        return OTHER_CARD_NEAR_L2
     return PEER if peer else (SAME_CARD if same_card else OTHER_CARD)[timer]
 
 

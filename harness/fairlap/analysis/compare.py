@@ -6,7 +6,7 @@ from typing import Literal
 
 from fairlap.analysis.caveats import is_disturbed
 from fairlap.analysis.change import Change, allowance_for, cause, speedup_change, time_change
-from fairlap.analysis.series import Key, Series, index, model, on_same_card
+from fairlap.analysis.series import Key, Series, index, is_near_l2, model, on_same_card
 from fairlap.analysis.tables import fair_pairs
 from fairlap.errors import FairlapError
 from fairlap.results.records import Header, Run
@@ -85,7 +85,12 @@ def compare(base: Run, new: Run, *, force: bool = False, subset: bool = False) -
     gated = {key for key, (_, series) in timed.items() if series.is_gated(on_gpu)}
     times = {}
     for key, (old, series) in timed.items():
-        allowance = allowance_for(key.timer, peer=series.impl.peer, same_card=same_card)
+        allowance = allowance_for(
+            key.timer,
+            peer=series.impl.peer,
+            same_card=same_card,
+            near_l2=is_near_l2(series.case, new.header),
+        )
         first, second = old.timing, series.timing
         change = time_change(first, second, allowance, len(gated))
         times[key] = TimeChange(key, first.us, second.us, change, key in gated)

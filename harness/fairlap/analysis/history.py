@@ -17,7 +17,7 @@ from fairlap.analysis.change import (
     allowance_for,
     time_change,
 )
-from fairlap.analysis.series import Key, index, model, on_same_card
+from fairlap.analysis.series import Key, index, is_near_l2, model, on_same_card
 from fairlap.analysis.tables import fair_pairs
 from fairlap.results.records import Header, Run
 
@@ -31,6 +31,7 @@ class Track:
     peer: bool
     gated: bool
     has_work: bool
+    near_l2: bool
     timings: dict[int, Timing] = field(default_factory=dict)
     steps: dict[int, Change] = field(default_factory=dict)
 
@@ -90,7 +91,9 @@ def _follow(runs: Sequence[Run], pinned: int) -> History:
 
     def change(track: Track, start: int, stop: int, less: float = 1.0) -> Change:
         same_card = on_same_card(headers[start], headers[stop])
-        allowance = allowance_for(track.key.timer, peer=track.peer, same_card=same_card)
+        allowance = allowance_for(
+            track.key.timer, peer=track.peer, same_card=same_card, near_l2=track.near_l2
+        )
         base = track.timings[start]
         base = replace(base, us=base.us * less)
         return time_change(base, track.timings[stop], allowance, comparisons)
@@ -133,6 +136,7 @@ def _tracks(runs: Sequence[Run]) -> dict[tuple[Key, str | None], Track]:
                     series.impl.peer,
                     series.is_gated(on_gpu),
                     case.needed_bytes > 0,
+                    is_near_l2(case, run.header),
                 )
                 tracks.setdefault((key, case.input_sha256), new).timings[number] = series.timing
     return tracks

@@ -49,3 +49,9 @@ def model(header: Header) -> str:
 def on_same_card(a: Header, b: Header) -> bool:
     first, second = (one.provenance.gpu and one.provenance.gpu.card for one in (a, b))
     return first is not None and first == second
+
+
+def is_near_l2(case: CaseRecord, header: Header) -> bool:
+    """Whether its input is neither sure to stay in the cache nor sure not to."""
+    gpu = header.provenance.gpu
+    return gpu is not None and gpu.l2_bytes / 2 <= case.valid_bytes <= 1.5 * gpu.l2_bytes
