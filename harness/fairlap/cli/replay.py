@@ -34,6 +34,7 @@ def replay_command(
     """Replay recorded requests, to see what n-gram drafting would gain."""
     Setup(device=device).enter()
     from fairlap import terminal
+    from fairlap.ngram.backends import DEFAULTS
     from fairlap.ngram.replay.report import replay_section
     from fairlap.ngram.replay.sweep import settings_of, sweep
     from fairlap.report.render import write_pages
@@ -45,7 +46,7 @@ def replay_command(
     if out.is_file():
         raise FairlapError(f"--out {out} is a file. Give a folder.")
     if device is not None:
-        impl = impl or "gpu_fused"
+        impl = impl or DEFAULTS["cuda"]
     try:
         with terminal.progress() as progress:
             section = replay_section(sweep(trace, tokenizer, settings, batch, impl, progress))

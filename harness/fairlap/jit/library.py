@@ -25,9 +25,8 @@ class Library:
     source: Path
     defines: tuple[str, ...] = ()  # NAME=value
     follows_cccl: bool = True  # False for the timers, which must not change with --cccl
-    flags: tuple[
-        str, ...
-    ] = ()  # more for the compiler. They may hold paths, so no run records them
+    # More for the compiler. They may hold paths, so no run records them.
+    flags: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "source", Path(self.source))

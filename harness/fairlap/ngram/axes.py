@@ -4,10 +4,12 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
-from fairlap.ngram.layout import MAX_ROW_TOKENS
+from fairlap.ngram.layout import INT32_MAX, MAX_ROW_TOKENS
 from fairlap.ngram.lookup import Occurrence
+from fairlap.ngram.problem import UNLIMITED_THRESHOLD
 
-Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
+Count = Annotated[int, Meta(ge=1, le=INT32_MAX)]
+Threshold = Annotated[int, Meta(ge=0, le=UNLIMITED_THRESHOLD)]
 # High is near the start and low near the end; input is the prompt and pre the generated tokens.
 Placement = Literal["high_input", "high_pre", "low_input", "low_pre", "none"]
 # Rows in which nearly every position agrees with some of the pattern.
@@ -23,7 +25,7 @@ class Axes(Struct, kw_only=True, frozen=True):
     generated: Count = 20
     source: Literal["planted", "generated", "trace"] = "planted"
     hit: Literal[Placement, Crowd] | None = None  # only for planted rows
-    threshold: Annotated[int, Meta(ge=0, le=2**62)] = 8192
+    threshold: Threshold = 8192
     max_ngram_size: Count = 3
     drafts: Count = 10
     op: Literal["ngram_match", "ngram_match_split", "hybrid_mtp_ngram", "prompt_lookup"] = (

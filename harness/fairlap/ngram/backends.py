@@ -91,11 +91,11 @@ LOOKUP_BACKENDS = {
 }
 # Not among BACKENDS: it drafts nothing, so no op may run it.
 COPY_ONLY = Backend("cuda", (_ROUND_TRIP,), partial(_RoundTripLaunch, compute=False))
-_DEFAULTS = {"cpu": "cpu_tuned", "cuda": "gpu_fused"}
+DEFAULTS = {"cpu": "cpu_tuned", "cuda": "gpu_fused"}
 
 
 def bind(call: Call, impl: str | None, backends: Mapping[str, Backend] = BACKENDS) -> NativeLaunch:
-    name = _DEFAULTS[call.device.type] if impl is None else impl
+    name = DEFAULTS[call.device.type] if impl is None else impl
     if not isinstance(name, str) or name not in backends:
         raise ValueError(unknown("impl", name, backends))
     backend = backends[name]

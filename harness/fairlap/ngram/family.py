@@ -26,7 +26,7 @@ def _implementation(
         if inputs["op"] != "prompt_lookup":
             return chosen.bind(describe(inputs["op"], inputs))
         if not for_lookup:
-            raise Skipped("it has only FastDeploy's ops", missing="support")
+            raise Skipped("it has only FastDeploy's ops")
         out = inputs["drafts"], inputs["counts"]
         return for_lookup.bind(describe_lookup(inputs | {"out": out}))
 

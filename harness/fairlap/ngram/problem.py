@@ -10,7 +10,7 @@ import torch
 from fairlap.arguments import as_int, as_tensor, common_device, refuse_overlap
 from fairlap.ngram.layout import INT32_MAX, Call, Column, Matrix, check_shapes, pattern_sizes
 
-_UNLIMITED_THRESHOLD = 2**62  # more than any batch can spend
+UNLIMITED_THRESHOLD = 2**62  # more than any batch can spend
 
 OP_NAMES = ("ngram_match", "ngram_match_split", "hybrid_mtp_ngram")  # in the order of enum Op
 _MATRICES = ("input_ids", "token_ids_all", "pre_ids", "draft_tokens")
@@ -88,7 +88,7 @@ def describe(op: str, arguments: Mapping[str, Any]) -> Call:
         seq_lens_encoder=first_of("seq_lens_encoder", "seq_lens_decoder"),
         seq_lens_decoder=first_of("seq_lens_decoder"),
         max_dec_len=first_of("max_dec_len"),
-        threshold=min(_threshold(op, arguments["threshold"]), _UNLIMITED_THRESHOLD),
+        threshold=min(_threshold(op, arguments["threshold"]), UNLIMITED_THRESHOLD),
         batch=batch,
         max_ngram_size=longest,
         min_ngram_size=shortest,

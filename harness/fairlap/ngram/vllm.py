@@ -19,11 +19,11 @@ VLLM = Peer("vllm", "vllm", "0.33", "v1/worker/gpu/spec_decode/ngram/speculator.
 
 def prepare(inputs: Inputs) -> Launch:
     if (inputs["op"], inputs.get("match")) != ("prompt_lookup", "last"):
-        raise Skipped('vLLM has only prompt_lookup with match = "last"', missing="support")
+        raise Skipped('vLLM has only prompt_lookup with match = "last"')
     tokens, lengths = inputs["tokens"], inputs["lengths"]
     batch, width = tokens.shape
     if tokens.dtype != torch.int32 or lengths.max() > width or not inputs["k"]:
-        raise Skipped("vLLM takes int32 tokens, lengths within the row and a k", missing="support")
+        raise Skipped("vLLM takes int32 tokens, lengths within the row and a k")
     speculator = _speculator_class(VLLM.folder() / VLLM.files)(
         SimpleNamespace(
             speculative_config=SimpleNamespace(

@@ -83,6 +83,11 @@ class Stage:
             self._stop.record()
         return float(self._start.elapsed_time(self._stop)) * 1000
 
+    def empty_l2(self) -> None:
+        """Leaves the GPU idle and its cache as a forward pass would, for a host timer."""
+        self.flush_l2()
+        torch.cuda.synchronize()
+
     @contextmanager
     def _gate_closed(self) -> Iterator[None]:
         self._gate[:] = 0

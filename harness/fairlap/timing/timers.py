@@ -91,8 +91,7 @@ class WallTimer:
         def sample() -> Sample:
             instance.reset()
             if stage:
-                stage.flush_l2()
-                torch.cuda.synchronize()
+                stage.empty_l2()
             elapsed = stopwatch.time_us()
             return Sample(elapsed, launch.parts() if isinstance(launch, NativeLaunch) else {})
 

@@ -28,22 +28,18 @@ class Backend:
 
 
 def cub_library(name: str, variant: Variant, device: torch.device | None = None) -> Library:
+    if variant.transform and name != "cub_fused":
+        raise Unsupported(f"{name} has no transforms")
     defines = variant.defines(torch.cuda.get_device_capability(device))
-    if name == "cub_upstream":
-        if not cub_pads():
-            raise Unsupported("this CCCL has no OutputPadding of its own; give one with --cccl")
-        return Library(KERNELS / "topk/cub_upstream.cu", defines)
-    source = KERNELS / ("topk/cub_fused.cu" if name == "cub_fused" else "topk/cub_stock.cu")
-    return Library(source, defines)
+    if name == "cub_upstream" and not cub_pads():
+        raise Unsupported("this CCCL has no OutputPadding of its own; give one with --cccl")
+    own_source = name if name in ("cub_fused", "cub_upstream") else "cub_stock"
+    stem = "cub_transform" if variant.transform else own_source
+    return Library(KERNELS / f"topk/{stem}.cu", defines)
 
 
 def cub_pads() -> bool:
     return chosen_cccl().mentions("cub/device/device_batched_topk.cuh", "OutputPadding")
-
-
-def cub_transform_library(variant: Variant, device: torch.device | None = None) -> Library:
-    defines = variant.defines(torch.cuda.get_device_capability(device))
-    return Library(KERNELS / "topk/cub_transform.cu", defines)
 
 
 def _bind_cpu(call: Call) -> Launch:
@@ -52,18 +48,13 @@ def _bind_cpu(call: Call) -> Launch:
 
 
 def _bind_cub(name: str, call: Call) -> Launch:
-    if call.transform and name != "cub_fused":
-        raise Unsupported(f"{name} has no transforms")
     if not call.pads:
         name = "cub_unpadded"  # with nothing to pad, they are all stock CUB
-    elif name == "cub_unpadded":
+    elif name == "cub_unpadded" and not call.transform:
         raise Unsupported("cub_unpadded does not pad; remove padding, or choose another impl")
     device, problem = call.keys.device, lay_out(call)
-    if call.transform:
-        name, library = "cub_transform", cub_transform_library(Variant.of(call), device)
-    else:
-        library = cub_library(name, Variant.of(call), device)
-    entry = library.entry(f"fairlap_topk_{name}", device)
+    library = cub_library(name, Variant.of(call), device)
+    entry = library.entry(f"fairlap_topk_{'cub_transform' if call.transform else name}", device)
     NativeLaunch(entry, problem, device)()  # with no scratch, it only says how much it needs
     # Each call has its own, which is what makes two streams and graphs safe.
     scratch = torch.empty(max(problem.scratch_bytes, 1), dtype=torch.uint8, device=device)

@@ -11,7 +11,7 @@ from fairlap.floors import EMPTY_LAUNCH, READ_FLOOR
 from fairlap.jit import Library
 from fairlap.launch import Launch
 from fairlap.topk.axes import Axes
-from fairlap.topk.backends import CPU_LIBRARY, bind, cub_library, cub_pads, cub_transform_library
+from fairlap.topk.backends import CPU_LIBRARY, bind, cub_library, cub_pads
 from fairlap.topk.call import describe, describe_transform
 from fairlap.topk.flashinfer import FLASHINFER, bind_flashinfer, flashinfer_library
 from fairlap.topk.native import native_library
@@ -62,8 +62,6 @@ def _gpu_libraries(name: str, axes: Axes) -> list[Library]:
             return [native_library(variant)]
         if name == "flashinfer":
             return [flashinfer_library(variant.key)] if axes.transform else []
-        if axes.transform:
-            return [cub_transform_library(variant)] if name == "cub_fused" else []
         return [cub_library(name, variant)]
     except (Unsupported, Skipped):
         return []

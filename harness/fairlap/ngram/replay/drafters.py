@@ -9,10 +9,10 @@ import torch
 
 from fairlap.ngram import ngram_match, prompt_lookup
 from fairlap.ngram.backends import BACKENDS
+from fairlap.ngram.layout import INT32_MAX
 from fairlap.ngram.oracle import look_up, solve
+from fairlap.ngram.problem import UNLIMITED_THRESHOLD
 from fairlap.op import Op
-
-_NO_BUDGET = 2**62
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,9 @@ class BudgetDrafter(Drafter):
             "seq_lens_encoder": np.zeros(rows, np.int32),
             "seq_lens_decoder": np.zeros(rows, np.int32),
             # An engine does not know where a completion will end.
-            "max_dec_len": np.full(rows, 2**31 - 1, np.int64),
+            "max_dec_len": np.full(rows, INT32_MAX, np.int64),
         }
-        self._threshold = _NO_BUDGET if setting.threshold is None else setting.threshold
+        self._threshold = UNLIMITED_THRESHOLD if setting.threshold is None else setting.threshold
         scalars = {"max_ngram_size": setting.n, "max_draft_tokens": setting.k}
         super().__init__(ngram_match, arrays, scalars | {"threshold": self._threshold}, impl)
 

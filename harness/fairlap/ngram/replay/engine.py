@@ -95,8 +95,7 @@ class _Batch:
         """Returns its time, as the wall timer takes it."""
         self.drafter.move_to(self._prompt_lens, self._steps, self.live)
         if stage:
-            stage.flush_l2()
-            torch.cuda.synchronize()
+            stage.empty_l2()
         return self._stopwatch.time_us()
 
     def is_right(self, drafts: np.ndarray, counts: np.ndarray) -> bool:

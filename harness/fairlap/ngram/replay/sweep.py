@@ -9,7 +9,8 @@ from typing import Annotated, get_args
 from msgspec import Meta
 
 from fairlap.errors import FairlapError
-from fairlap.ngram.backends import BACKENDS, LOOKUP_BACKENDS
+from fairlap.ngram.axes import Threshold
+from fairlap.ngram.backends import BACKENDS, DEFAULTS, LOOKUP_BACKENDS
 from fairlap.ngram.lookup import Occurrence
 from fairlap.ngram.replay.drafters import Setting
 from fairlap.ngram.replay.engine import Engine, Tally
@@ -24,7 +25,6 @@ from fairlap.turns import turn_on
 
 MAX_SETTINGS = 200
 _Size = Annotated[int, Meta(ge=1, le=1024)]
-_Threshold = Annotated[int, Meta(ge=0, le=2**62)]
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def _values(flag: str, given: Sequence[str]) -> list[int | None]:
         values = {
             None
             if is_budget and folded(text) == "none"
-            else as_type(text, _Threshold if is_budget else _Size)
+            else as_type(text, Threshold if is_budget else _Size)
             for text in given
         }
     except FairlapError as error:
@@ -75,7 +75,7 @@ def sweep(
 ) -> Sweep:
     no_gpu = why_no_gpu()
     known = LOOKUP_BACKENDS if settings[0].match else BACKENDS
-    impl = resolve("--impl", impl or ("cpu_tuned" if no_gpu else "gpu_fused"), known)
+    impl = resolve("--impl", impl or DEFAULTS["cpu" if no_gpu else "cuda"], known)
     on_gpu = BACKENDS[impl].device == "cuda"
     if on_gpu and no_gpu:
         raise FairlapError(f"{impl} cannot run: {no_gpu}. Pass --impl cpu_tuned.")
