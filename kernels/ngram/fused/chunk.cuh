@@ -9,18 +9,16 @@
 // which ends most chunks of text, and a near miss at every position, after one comparison.
 #pragma once
 
+#include "../../warp.cuh"
 #include "../match.h"
 #include "tuning.cuh"
 
 namespace fairlap::ngram::fused {
 
-constexpr int kWarpSize = 32;
-constexpr unsigned kAllLanes = 0xffffffff;
-
 template <class P>
 constexpr int kChunkTokens = kWarpSize * kBytesPerLane / sizeof(typename P::Token);
 template <class P>
-constexpr int kLineTokens = 128 / sizeof(typename P::Token);
+constexpr int kLineTokens = kLineBytes / sizeof(typename P::Token);
 
 using Word = unsigned long long;
 
@@ -36,14 +34,6 @@ constexpr bool kMayBeLong<LongPattern<P>> = true;
 template <class P, class Launch>
 cudaError_t with_pattern_type(const P& p, Launch launch) {
   return p.max_ngram_size > kWarpSize ? launch(LongPattern<P>{p}) : launch(p);
-}
-
-__device__ inline int lane_rank() {
-  return threadIdx.x % kWarpSize;
-}
-
-__device__ inline void prefetch(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // A row's best Match so far, in shared memory.

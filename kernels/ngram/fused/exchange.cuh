@@ -1,6 +1,7 @@
 // Step 3 of gpu_fused: blocks publish their matches, and collect those that they need.
 #pragma once
 
+#include <cub/warp/warp_scan.cuh>
 #include <cuda/atomic>
 
 #include "plan.cuh"

@@ -1,8 +1,6 @@
 // What the steps of gpu_fused share: the block's shape, and its view of a wave of rows.
 #pragma once
 
-#include <cub/warp/warp_scan.cuh>
-
 #include "chunk.cuh"
 
 namespace fairlap::ngram::fused {
@@ -26,8 +24,7 @@ __device__ inline bool warp_is_among(int threads) {
 // can leave out the warps that hold no rows, which in a small batch are all but one.
 template <class T>
 __device__ T scan_within_warp(T value, T* warp_totals) {
-  typename cub::WarpScan<T>::TempStorage unused;  // a full warp scans by shuffles
-  cub::WarpScan<T>(unused).InclusiveSum(value, value);
+  value = inclusive_warp_sum(value);
   if (lane_rank() == kWarpSize - 1) warp_totals[warp_rank()] = value;
   return value;
 }

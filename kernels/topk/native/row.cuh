@@ -10,12 +10,6 @@
 
 namespace fairlap::topk::native {
 
-constexpr int kLineBytes = 128;
-
-__device__ inline void prefetch(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 // The value type of a call whose values are the columns.
 struct Columns {};
 

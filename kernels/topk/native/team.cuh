@@ -1,26 +1,13 @@
 // What the threads that share a row do together.
 #pragma once
 
-#include <cub/warp/warp_scan.cuh>
+#include "../../warp.cuh"
 
 namespace fairlap::topk::native {
-
-constexpr int kWarpSize = 32;
-constexpr unsigned kAllLanes = 0xffffffff;
-
-__device__ inline int lane_rank() {
-  return threadIdx.x % kWarpSize;
-}
 
 template <class Shape>
 __device__ void sync_team() {
   Shape::kThreads == kWarpSize ? __syncwarp() : __syncthreads();
-}
-
-__device__ inline int inclusive_warp_sum(int value) {
-  cub::WarpScan<int>::TempStorage unused;  // a full warp scans by shuffles
-  cub::WarpScan<int>(unused).InclusiveSum(value, value);
-  return value;
 }
 
 template <class Visit>
