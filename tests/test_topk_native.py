@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from fairlap.topk import batched_topk
+from fairlap.topk import batched_topk, native
 from fairlap.topk.backends import default_for
 from fairlap.topk.call import FLOATS, describe
 from fairlap.topk.oracle import bits
@@ -46,6 +46,15 @@ def test_the_edge_of_each_kernel(rows, edge):
 def test_each_size_of_cluster(rows, k):
     lengths = cycled([100_003, 8193, 8192, 9000, 70_001, 3], rows)
     check(random_keys(rows, 100_003), k, lengths, **NATIVE)
+
+
+@gpu
+@pytest.mark.parametrize("width", [250, 4096, 100_003])
+def test_the_build_for_sm80_which_has_no_clusters(width, monkeypatch):
+    """A later GPU runs it from its PTX."""
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (8, 0))
+    monkeypatch.setattr(native, "_entry", native._entry.__wrapped__)
+    check(random_keys(10, width), 100, cycled(around(100, width), 10), **NATIVE)
 
 
 @gpu
