@@ -65,6 +65,15 @@ def test_the_widest_rows(k):
 
 @gpu
 @pytest.mark.sanitize
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_sample_of_two_tiles(dtype, largest):
+    """The second row is not aligned."""
+    check(random_keys(2, 2**19 + 9, dtype), 2048, largest=largest, **NATIVE)
+
+
+@gpu
+@pytest.mark.sanitize
 @few_and_many
 @pytest.mark.parametrize("width", [999, 20_000])
 @pytest.mark.parametrize(
@@ -116,7 +125,7 @@ def test_sorted_periodic_and_tied_rows(rows, k):
 
 
 def sampled_columns(length):
-    """As Sample in long_rows.cuh, for a row of up to 65,536 keys."""
+    """As in sample.cuh, for a row of up to 65,536 keys."""
     runs, in_row = np.arange(512, dtype=np.uint64), length // 4
     hashed = (runs * runs * 0x9E3779B9 % 2**32 * (in_row >> 9)) >> 32
     return (4 * ((runs * in_row >> 9) + hashed).astype(int)[:, None] + np.arange(4)).ravel()

@@ -11,6 +11,7 @@
 #include "candidates.cuh"
 #include "crew.cuh"
 #include "row.cuh"
+#include "sample.cuh"
 
 namespace fairlap::topk::native {
 
@@ -19,43 +20,6 @@ using LongShape = Upto8192;
 struct LongStorage {
   Selector<LongShape> selector;
   Candidates<LongShape> candidates;
-};
-
-// One run from each of equal stretches, at a hashed offset so that no period lines up with it.
-struct Sample {
-  static_assert(kRun << (kLeastSampleBits + 2) <= LongShape::kKeys);
-
-  int length, run_bits;
-
-  __device__ explicit Sample(int length)
-      : length(length),
-        run_bits(kLeastSampleBits + (length > kLengthForMoreSamples) +
-                 (length > kLengthForMostSamples)) {}
-
-  __device__ int size() const { return kRun << run_bits; }
-
-  __device__ int start_of(unsigned run) const {
-    constexpr unsigned kGoldenRatio = 0x9e3779b9;
-    const unsigned runs_in_row = length / kRun;
-    return ((run * runs_in_row >> run_bits) +
-            __umulhi(run * run * kGoldenRatio, runs_in_row >> run_bits)) *
-           kRun;
-  }
-
-  // The threshold's place in the sample, and how much further it may fall to save a pass.
-  struct Aim {
-    int wanted, slack;
-  };
-  __device__ Aim aim(int k) const {
-    const float rate = __fdividef(size(), length), share = k * rate, full = LongShape::kKeys * rate;
-    // In a very long row the margin would overflow the list, so it settles for as many deviations
-    // from that as from k.
-    const float midway = (share + full) / 4 + share * rsqrtf(k * (1.0f / LongShape::kKeys)) / 2;
-    const float safe = share + kSampleDeviations * share * rsqrtf(share) + kSampleMargin;
-    const float wanted = fminf(fmaxf(safe, kLeastCandidates * rate), midway);
-    const float slack = fmaxf(wanted * kSampleSlack, kCheapCandidates * rate - wanted);
-    return {static_cast<int>(wanted), static_cast<int>(slack)};
-  }
 };
 
 // One block alone, with no sample. Returns the number of candidates.
@@ -102,13 +66,12 @@ __global__ void __launch_bounds__(LongShape::kThreads, LongShape::kBlocksPerMult
   __syncthreads();
 
   Tile<LongShape> tile;
-  Sample::Aim aim{k, 0};
+  Aim aim{k, 0};
   int begin = 0, end = 0;
   if (is_long) {
     Crew::announce_ready();
-    const Sample sample(length);
-    tile.load(sample.size(), row.is_aligned(), row.worst_key(),
-              [&](int run) { return row.keys + sample.start_of(run * kThreads + threadIdx.x); });
+    const Sample<LongShape> sample(length);
+    sample.load(tile, row);
     const int share = ((length - 1u) / Crew::size() | (kWarpSize - 1)) + 1;
     begin = Crew::rank() * share;
     end = min(begin + share, length);

@@ -30,10 +30,11 @@ constexpr int kLinesPrefetchedBlind = 8192;
 // Lines of its share of a long row that a thread fetches while the sample is judged.
 constexpr int kLinesPrefetchedInSample = 1;
 
-// A long row's sample is 2^9 runs of four keys, doubled past each of these lengths.
+// A long row's sample is 2^9 runs of four keys, doubled past this length, and then as often as
+// it takes to have a run in so many keys.
 constexpr int kLeastSampleBits = 9;
 constexpr int kLengthForMoreSamples = 1 << 16;
-constexpr int kLengthForMostSamples = 1 << 18;
+constexpr int kMostKeysPerSampledRun = 256;
 // The threshold lies this far past the sample's share of k: deviations, and then keys. There are
 // only half as many deviations where the keys of a run are alike.
 constexpr float kSampleDeviations = 7;
