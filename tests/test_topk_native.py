@@ -64,6 +64,13 @@ def test_the_widest_rows(k):
 
 
 @gpu
+def test_the_widest_rows_in_sorted_chunks():
+    normal = random_keys(1, 2**21)
+    rows = [normal.view(-1, chunk).sort().values.ravel() for chunk in (2**12, 2**17, 2**19)]
+    check(torch.stack(rows), 2048, **NATIVE)
+
+
+@gpu
 @pytest.mark.sanitize
 @pytest.mark.parametrize("largest", [True, False])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)

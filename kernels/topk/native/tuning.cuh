@@ -30,8 +30,8 @@ constexpr int kLinesPrefetchedBlind = 8192;
 // Lines of its share of a long row that a thread fetches while the sample is judged.
 constexpr int kLinesPrefetchedInSample = 1;
 
-// A long row's sample is 2^9 runs of four keys, doubled past this length, and then as often as
-// it takes to have a run in so many keys.
+// A long row's sample is 2^9 runs of four keys. It doubles past kLengthForMoreSamples, and again
+// until there is a run for every kMostKeysPerSampledRun keys.
 constexpr int kLeastSampleBits = 9;
 constexpr int kLengthForMoreSamples = 1 << 16;
 constexpr int kMostKeysPerSampledRun = 256;
