@@ -86,12 +86,13 @@ def test_the_shipped_experiments():
         "ngram_worst": 10,
         "topk_batch": 5,
         "topk_k": 4,
+        "topk_long_rows": 4,
         "topk_padding": 16,
-        "topk_pattern": 6,
+        "topk_pattern": 7,
         "topk_scores": 2,
         "topk_segment_size": 6,
         "topk_serving": 11,
-        "topk_transform_inputs": 8,
+        "topk_transform_inputs": 9,
         "topk_transforms": 12,
     }
 

@@ -43,6 +43,7 @@ def test_lengths():
         ("equal", lambda keys: len(keys.unique()) == 1),
         ("narrow", lambda keys: 1 <= keys.min() < keys.max() <= 1.245),
         ("ascending", lambda keys: (keys.diff() >= 0).all() and keys.std() > 0.9),
+        ("smooth", lambda keys: abs(keys.std() - 1) < 0.1 and keys.diff().std() < 0.2),
     ],
 )
 def test_patterns(pattern, holds):

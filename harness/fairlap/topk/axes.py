@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from fairlap.topk.call import INT32_MAX, MAX_WIDTH, TieBreak
 
 Count = Annotated[int, Meta(ge=1, le=INT32_MAX)]
-Pattern = Literal["normal", "quantised", "relu", "equal", "narrow", "ascending"]
+Pattern = Literal["normal", "quantised", "relu", "equal", "narrow", "ascending", "smooth"]
 
 EVERY_FILE = "*"
 

@@ -2,11 +2,13 @@
 
 import numpy as np
 import torch
+from scipy.ndimage import uniform_filter1d
 
 from fairlap.topk.axes import Axes
 
 _STEPS_PER_UNIT = 32  # of the quantised patterns
 _NARROW_RANGE = 0.245  # such keys share their top 11 bits, and so one bin of a first radix pass
+_SMOOTHED_KEYS = 64
 _SHORT_SHARE = 0.93
 _INTEGER_SCALE = 1 << 20
 
@@ -26,6 +28,8 @@ def make_keys(axes: Axes, shape: tuple[int, int], rng: np.random.Generator) -> t
         keys = np.where(keys > 0, keys, np.float32(0))
     if axes.pattern == "ascending":
         keys.sort()
+    if axes.pattern == "smooth":
+        keys = uniform_filter1d(keys, _SMOOTHED_KEYS, mode="wrap") * _SMOOTHED_KEYS**0.5
     dtype = getattr(torch, axes.dtype)
     return torch.from_numpy(keys if dtype.is_floating_point else keys * _INTEGER_SCALE).to(dtype)
 
