@@ -8,6 +8,7 @@ from fairlap.topk.call import INT32_MAX, MAX_WIDTH, TieBreak
 
 Count = Annotated[int, Meta(ge=1, le=INT32_MAX)]
 Pattern = Literal["normal", "quantised", "relu", "equal", "narrow", "ascending", "smooth"]
+TransformName = Literal["ragged", "page_table"]
 
 EVERY_FILE = "*"
 
@@ -25,7 +26,7 @@ class Axes(Struct, kw_only=True, frozen=True):
     largest: bool = True
     sorted: bool = False
     tie_break: TieBreak | None = None
-    transform: Literal["ragged", "page_table"] | None = None  # timed in place of batched_topk
+    transform: TransformName | None = None  # timed in place of batched_topk
     start: Annotated[int, Meta(ge=0, le=MAX_WIDTH)] | None = None  # of a transform's every window
 
     def __post_init__(self) -> None:

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from scipy.ndimage import uniform_filter1d
 
 from fairlap.topk.axes import Axes
 
@@ -29,6 +28,8 @@ def make_keys(axes: Axes, shape: tuple[int, int], rng: np.random.Generator) -> t
     if axes.pattern == "ascending":
         keys.sort()
     if axes.pattern == "smooth":
+        from scipy.ndimage import uniform_filter1d  # slow to import, and seldom needed
+
         keys = uniform_filter1d(keys, _SMOOTHED_KEYS, mode="wrap") * _SMOOTHED_KEYS**0.5
     dtype = getattr(torch, axes.dtype)
     return torch.from_numpy(keys if dtype.is_floating_point else keys * _INTEGER_SCALE).to(dtype)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from fairlap.family import Trial
 from fairlap.shrink import cuts
-from fairlap.topk.axes import Axes, Pattern
+from fairlap.topk.axes import Axes, Pattern, TransformName
 from fairlap.topk.rows import make_keys, make_lengths
 from fairlap.topk.transforms import transform_workload
 from fairlap.topk.workloads import workload_of
@@ -20,7 +20,7 @@ from fairlap.topk.workloads import workload_of
 # Each bucket of widths and each option is a build of CUB, so the trials share these few.
 _NARROW, _WIDE = 1000, 20_001
 _WIDTHS = ((1, 256), (257, 1024), (2049, 4096), (16_385, 70_000))
-_TRANSFORMS = "ragged", "page_table"
+_TRANSFORMS = get_args(TransformName)
 _OPTIONS: dict[str, dict[str, Any]] = {
     **{dtype: {"dtype": dtype} for dtype in ("float16", "bfloat16", "int32", "int64")},
     "smallest": {"largest": False},
