@@ -11,6 +11,7 @@ export PYTHONPATH := $(CURDIR)/harness$(if $(PYTHONPATH),:$(PYTHONPATH))
 BASELINE ?= results/h100
 NATIVE_SOURCES = $(shell find kernels tests docs -name '*.cpp' -o -name '*.cu' -o -name '*.cuh' -o -name '*.h')
 CLANG_FORMAT = $(PYTHON) -c 'import clang_format; clang_format.clang_format()'
+LINT_IMPORTS = $(PYTHON) -c 'from importlinter.cli import lint_imports_command as lint; lint()' --no-logo
 # Stock CUB's top-k is named too: racecheck crashes on a cluster launch that it was told to skip.
 SANITIZER = compute-sanitizer --error-exitcode 1 --kernel-name kns=fairlap --kernel-name kns=batched_topk
 
@@ -38,6 +39,7 @@ lint: $(SETUP)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
+	$(LINT_IMPORTS)
 	$(CLANG_FORMAT) --dry-run --Werror $(NATIVE_SOURCES)
 
 format: $(SETUP)

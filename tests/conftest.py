@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 import torch
 
-from fairlap.timing.device import why_no_gpu
+from fairlap.measure.timing.device import why_no_gpu
 from fakes import FakeTimer, InProcess
 
 
@@ -35,13 +35,13 @@ def test_data():
 
 @pytest.fixture
 def no_gpu(monkeypatch):
-    monkeypatch.setattr("fairlap.plan.why_no_gpu", lambda: "no GPU: none in this test")
+    monkeypatch.setattr("fairlap.run.plan.why_no_gpu", lambda: "no GPU: none in this test")
 
 
 @pytest.fixture
 def fake_timer(monkeypatch, no_gpu):
     timer = FakeTimer()
-    monkeypatch.setattr("fairlap.runner.make_timers", lambda gpu: {"wall": timer})
+    monkeypatch.setattr("fairlap.run.runner.make_timers", lambda gpu: {"wall": timer})
     return timer
 
 
@@ -51,7 +51,7 @@ def cli(monkeypatch, capsys, tmp_path):
     from fairlap.cli import main
 
     monkeypatch.chdir(tmp_path)
-    for user in ("supervisor", "check.report"):
+    for user in ("run.supervisor", "check.report"):
         monkeypatch.setattr(f"fairlap.{user}.Isolated", InProcess)
 
     def run(*arguments):

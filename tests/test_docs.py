@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from fairlap.catalog import FAMILIES
-from fairlap.experiment import load_experiment
-from fairlap.paths import CHECKOUT
+from fairlap.benchmarks.catalog import FAMILIES
+from fairlap.common.paths import CHECKOUT
+from fairlap.run.experiment import load_experiment
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 

@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from fairlap.paths import CHECKOUT
+from fairlap.common.paths import CHECKOUT
 
 FOLDERS = {
     "harness/fairlap": "fairlap",

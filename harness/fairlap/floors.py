@@ -4,8 +4,8 @@ import torch
 
 from fairlap.family import Implementation, Inputs
 from fairlap.launch import Launch
+from fairlap.measure.timing.device import DEVICE_LIBRARY, empty_launch, streaming_read
 from fairlap.results import records
-from fairlap.timing.device import DEVICE_LIBRARY, empty_launch, streaming_read
 
 
 def _prepare_read(inputs: Inputs) -> Launch:

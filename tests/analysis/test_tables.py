@@ -4,9 +4,9 @@ import pytest
 
 from fairlap.analysis.intervals import estimate, speedup
 from fairlap.analysis.tables import fair_pairs, summarise
-from fairlap.catalog import FAMILIES
-from fairlap.experiment import load_experiments
-from fairlap.plan import make_plan
+from fairlap.benchmarks.catalog import FAMILIES
+from fairlap.run.experiment import load_experiments
+from fairlap.run.plan import make_plan
 
 
 def test_an_interval_is_never_narrower_than_the_timer():

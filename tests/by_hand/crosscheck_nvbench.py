@@ -10,10 +10,10 @@ import tempfile
 import torch
 from cuda import bench
 
-from fairlap.catalog import FAMILIES
-from fairlap.experiment import load_experiments
-from fairlap.timing.device import Stage
-from fairlap.verify import Originals, Subject
+from fairlap.benchmarks.catalog import FAMILIES
+from fairlap.measure.timing.device import Stage
+from fairlap.measure.verify import Originals, Subject
+from fairlap.run.experiment import load_experiments
 
 CASES = [
     ("ngram_latency", "gpu_fused"),

@@ -10,9 +10,9 @@ import time
 import torch
 
 from fairlap.launch import current_stream
+from fairlap.measure.timing.device import empty_launch
+from fairlap.measure.timing.host import CLOCK_LIBRARY, _Stopwatch
 from fairlap.ngram import ngram_match, prompt_lookup
-from fairlap.timing.device import empty_launch
-from fairlap.timing.host import CLOCK_LIBRARY, _Stopwatch
 from ngram_calls import decoding, to_tensors
 
 CALLS, ROUNDS = 200, 51  # too few calls to fill the stream's queue

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from fairlap.catalog import FAMILIES
+from fairlap.benchmarks.catalog import FAMILIES
 from processes import PLUGINS
 
 FLAWED = "--plugin", PLUGINS / "flawed.py"

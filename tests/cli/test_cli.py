@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from fairlap.paths import CHECKOUT
+from fairlap.common.paths import CHECKOUT
 from fairlap.results.folder import read_run
 from fakes import doubler, doubling_experiment
 
@@ -70,7 +70,7 @@ def test_export(cli):
 
 def test_a_wrong_result_exits_1_and_still_reports(cli, monkeypatch):
     experiment = doubling_experiment(doubler("bad", then=lambda inputs: inputs["y"].zero_()))
-    monkeypatch.setattr("fairlap.plan.load_experiments", lambda *_: [experiment])
+    monkeypatch.setattr("fairlap.run.plan.load_experiments", lambda *_: [experiment])
     code, out, _ = cli("run", "--out", "run", "--report")
     assert code == 1
     assert "WRONG" in out and "WRONG" in Path("reports/run/report.md").read_text()

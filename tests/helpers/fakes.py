@@ -3,10 +3,10 @@
 import msgspec
 import torch
 
-from fairlap.experiment import Experiment
 from fairlap.family import Case, Family, Implementation, Workload, equal_to
-from fairlap.isolation import unguarded
-from fairlap.timing.timers import Sample
+from fairlap.measure.isolation import unguarded
+from fairlap.measure.timing.timers import Sample
+from fairlap.run.experiment import Experiment
 
 
 class FakeTimer:

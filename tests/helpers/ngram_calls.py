@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
+from fairlap.benchmarks.ngram.oracle import solve
 from fairlap.ngram.backends import BACKENDS
 from fairlap.ngram.ops import OPS
-from fairlap.ngram.oracle import solve
 
 INT32 = {"draft_token_num", "seq_lens_this_time", "seq_lens_encoder", "seq_lens_decoder"}
 OUTPUTS = ("draft_tokens", "seq_lens_this_time")

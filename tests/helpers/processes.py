@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-PLUGINS = Path(__file__).with_name("plugins")
+PLUGINS = Path(__file__).parents[1] / "plugins"
 
 
 def start(*arguments, env=None, **options):

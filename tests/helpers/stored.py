@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from fairlap.measure.timing.sampling import FULL
 from fairlap.results import records
 from fairlap.results.folder import write_run
-from fairlap.timing.sampling import FULL
 
 # name: (µs, device, role)
 IMPLS = {

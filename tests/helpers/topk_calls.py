@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from fairlap.arena import Arena
+from fairlap.benchmarks.topk.oracle import Oracle, Output, bits
+from fairlap.measure.arena import Arena
 from fairlap.topk import OutputPadding, batched_topk, batched_topk_keys
-from fairlap.topk.oracle import Oracle, Output, bits
 
 PADS = -101, -1
 POISON = -55

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from fairlap.common.paths import KERNELS
 from fairlap.errors import FairlapError
 from fairlap.jit import Library, build_all, toolchain
 from fairlap.jit.cache import build
 from fairlap.jit.toolchain import cuda_compiler, host_compiler
-from fairlap.paths import KERNELS
 
 
 @pytest.fixture

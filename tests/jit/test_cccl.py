@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from fairlap.catalog import FAMILIES
+from fairlap.benchmarks.catalog import FAMILIES
 from fairlap.errors import FairlapError
-from fairlap.experiment import load_experiments
 from fairlap.jit import Library, build_all
 from fairlap.jit.cccl import cccl, chosen_cccl
+from fairlap.measure.timing.device import DEVICE_LIBRARY
 from fairlap.results.folder import read_run
-from fairlap.timing.device import DEVICE_LIBRARY
+from fairlap.run.experiment import load_experiments
 
 TOP_K = "cub/device/device_batched_topk.cuh"
 

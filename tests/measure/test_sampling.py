@@ -3,8 +3,8 @@ import itertools
 import msgspec
 import pytest
 
-from fairlap.timing.sampling import FULL, Series, sample_in_rounds
-from fairlap.timing.timers import Sample
+from fairlap.measure.timing.sampling import FULL, Series, sample_in_rounds
+from fairlap.measure.timing.timers import Sample
 
 PATIENT = msgspec.structs.replace(FULL, budget_s=1e9)
 

@@ -3,12 +3,12 @@
 import pytest
 import torch
 
-from fairlap.catalog import FAMILIES
-from fairlap.experiment import load_experiment
-from fairlap.plan import make_plan
-from fairlap.runner import execute
-from fairlap.timing.device import NEEDLE, Stage, streaming_read
-from fairlap.timing.host import Stopwatch
+from fairlap.benchmarks.catalog import FAMILIES
+from fairlap.measure.timing.device import NEEDLE, Stage, streaming_read
+from fairlap.measure.timing.host import Stopwatch
+from fairlap.run.experiment import load_experiment
+from fairlap.run.plan import make_plan
+from fairlap.run.runner import execute
 
 
 def measure(tmp_path, **options):

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
+from fairlap.benchmarks.ngram.axes import Axes
+from fairlap.benchmarks.ngram.workloads import generate
 from fairlap.family import Implementation
 from fairlap.jit import Library
 from fairlap.launch import NativeLaunch
-from fairlap.ngram.axes import Axes
+from fairlap.measure.verify import Originals, Subject, WrongResult
 from fairlap.ngram.backends import bind
 from fairlap.ngram.problem import Problem, describe
-from fairlap.ngram.workloads import generate
-from fairlap.verify import Originals, Subject, WrongResult
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 

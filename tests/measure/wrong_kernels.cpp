@@ -1,5 +1,5 @@
 // Faults to commit after a right n-gram kernel has run. wrong_kernels.cu runs them on the GPU.
-#include "../kernels/ngram/problem.h"
+#include "../../kernels/ngram/problem.h"
 
 namespace fairlap::ngram {
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from fairlap.benchmarks.ngram.oracle import solve
 from fairlap.ngram import hybrid_mtp_ngram, ngram_match
-from fairlap.ngram.oracle import solve
 from ngram_calls import OUTPUTS, decoding, random_call, to_tensors
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 
+from fairlap.benchmarks.ngram.oracle import look_up
+from fairlap.measure.timing.device import Stage, count_nodes
 from fairlap.ngram import ngram_match, prompt_lookup
 from fairlap.ngram.ops import OPS
-from fairlap.ngram.oracle import look_up
-from fairlap.timing.device import Stage, count_nodes
 from ngram_calls import OUTPUTS, assert_answer, decoding, random_call, to_tensors
 
 pytestmark = pytest.mark.gpu

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from fairlap.benchmarks.ngram.oracle import look_up
+from fairlap.benchmarks.ngram.trace import read_trace
 from fairlap.ngram import prompt_lookup
 from fairlap.ngram.backends import LOOKUP_BACKENDS
-from fairlap.ngram.oracle import look_up
-from fairlap.ngram.trace import read_trace
 
 IMPLS = [
     pytest.param(name, marks=[pytest.mark.gpu] * (backend.device == "cuda"))

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
+from fairlap.benchmarks.ngram.oracle import solve
 from fairlap.ngram.backends import BACKENDS
 from fairlap.ngram.ops import OPS
-from fairlap.ngram.oracle import solve
 from ngram_calls import (
     IMPLS,
     INT32,

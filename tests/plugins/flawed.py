@@ -2,9 +2,9 @@
 
 import torch
 
+from fairlap.benchmarks.ngram.oracle import solve
 from fairlap.errors import Skipped
 from fairlap.family import Implementation
-from fairlap.ngram.oracle import solve
 from fairlap.topk import batched_topk
 
 BIN_CAPACITY = 4096

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fairlap.ngram.replay.drafters import Setting
-from fairlap.ngram.replay.engine import Engine
-from fairlap.ngram.trace import Request, read_requests
+from fairlap.benchmarks.ngram.trace import Request, read_requests
+from fairlap.replay.drafters import Setting
+from fairlap.replay.engine import Engine
 
 IMPLS = ["cpu_tuned", pytest.param("gpu_fused", marks=pytest.mark.gpu)]
 QUOTING = [1, 2, 3, 4, 5, 6], [1, 2, 3, 9, 5, 6]
@@ -88,7 +88,7 @@ def test_text_is_tokenized_whole(replay):
 
 
 def test_a_wrong_op_gives_no_figures(replay, monkeypatch):
-    target = "fairlap.ngram.replay.drafters.BudgetDrafter.found"
+    target = "fairlap.replay.drafters.BudgetDrafter.found"
     monkeypatch.setattr(target, lambda self: (np.array([[2, 3, 9]]), np.array([3])))
     code, _, err = replay(IDS, "--k", 3)
     assert code == 1 and "differs from the oracle" in err and not Path("reports").exists()

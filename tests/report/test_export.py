@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from pytest_benchmark.stats import Stats
 
-from fairlap.paths import CHECKOUT
+from fairlap.common.paths import CHECKOUT
 from stored import make_run, save, void
 
 

@@ -9,14 +9,14 @@ import pytest
 from markdown_it import MarkdownIt
 from markupsafe import escape
 
-from fairlap.paths import CHECKOUT
-from fairlap.plan import make_plan
+from fairlap.common.paths import CHECKOUT
+from fairlap.report.export import to_csv
 from fairlap.report.numbers import with_interval
 from fairlap.report.sections import write_report
-from fairlap.results.export import to_csv
 from fairlap.results.folder import read_run
 from fairlap.results.records import Telemetry
-from fairlap.runner import execute
+from fairlap.run.plan import make_plan
+from fairlap.run.runner import execute
 from fakes import doubler, doubling_experiment
 from stored import make_run
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from fairlap.request import Setup
 from fairlap.results.folder import read_run
+from fairlap.run.request import Setup
 
 pytestmark = pytest.mark.usefixtures("fake_timer")
 STUDY = 'family = "ngram"\n[axes]\nbatch = [1, 2, 3, 4, 5]\nseq_len = 64\nhit = "none"\n'

@@ -11,7 +11,7 @@ from fairlap.results.folder import read_run
 from fairlap.results.records import FORMAT_VERSION
 from stored import make_run, save
 
-FIXTURES = Path(__file__).with_name("runs")
+FIXTURES = Path(__file__).parents[1] / "runs"
 
 
 def holds(read, stored):

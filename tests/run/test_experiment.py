@@ -1,8 +1,8 @@
 import pytest
 
-from fairlap.catalog import FAMILIES
+from fairlap.benchmarks.catalog import FAMILIES
 from fairlap.errors import FairlapError
-from fairlap.experiment import load_experiment, load_experiments
+from fairlap.run.experiment import load_experiment, load_experiments
 
 GOOD = 'family = "ngram"\n[axes]\nbatch = [1, 2]\nseq_len = [64, 128]\nhit = "none"\n'
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from fairlap.analysis.tables import speedup_table
-from fairlap.paths import CHECKOUT
+from fairlap.common.paths import CHECKOUT
 from fairlap.results.folder import read_run
 from processes import PLUGINS, fairlap
 

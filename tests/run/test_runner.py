@@ -7,10 +7,10 @@ import pytest
 from fairlap.analysis.caveats import gaps, has_failures
 from fairlap.analysis.tables import speedup_table
 from fairlap.errors import FairlapError
-from fairlap.plan import make_plan
+from fairlap.measure.timing.sampling import FULL
 from fairlap.results.folder import read_run
-from fairlap.runner import execute
-from fairlap.timing.sampling import FULL
+from fairlap.run.plan import make_plan
+from fairlap.run.runner import execute
 from fakes import doubler, doubling_experiment
 
 pytestmark = pytest.mark.usefixtures("fake_timer")

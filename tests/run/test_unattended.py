@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from fairlap.measure.gpu_lock import turn_on
 from fairlap.results.folder import read_run
-from fairlap.turns import turn_on
 from processes import PLUGINS, fairlap, finish, start, wait_until
 
 RUN = "run", "sizes", "--plugin", "accidents.py", "--quick", "--out", "run"

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import torch
 
+from fairlap.common.paths import KERNELS
 from fairlap.jit.cache import build
 from fairlap.jit.toolchain import cuda_compiler
-from fairlap.paths import KERNELS
 from fairlap.topk import OutputPadding, batched_topk, batched_topk_keys
 from fairlap.topk.variant import Variant
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from fairlap.jit import library
-from fairlap.timing.device import Stage, count_nodes
+from fairlap.measure.timing.device import Stage, count_nodes
 from fairlap.topk import OutputPadding, batched_topk
 from topk_calls import NARROW, WIDE, Trial, around, random_keys
 

@@ -1,4 +1,4 @@
-"""The C++ interface. The cases themselves are in topk_header/."""
+"""The C++ interface. The cases themselves are in header/."""
 
 import re
 import subprocess
@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 import torch
 
+from fairlap.common.paths import KERNELS
 from fairlap.jit import Library
 from fairlap.jit.cache import build
 from fairlap.jit.toolchain import cuda_compiler
-from fairlap.paths import KERNELS
 
-FOLDER = Path(__file__).with_name("topk_header")
+FOLDER = Path(__file__).with_name("header")
 CASES = {
     source: names
     for source in sorted(FOLDER.glob("*.cu"))

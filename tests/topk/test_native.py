@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
+from fairlap.benchmarks.topk.oracle import bits
 from fairlap.topk import batched_topk, native
 from fairlap.topk.backends import default_for
 from fairlap.topk.call import FLOATS, describe
-from fairlap.topk.oracle import bits
 from topk_calls import Trial, around, check, random_keys
 
 NATIVE = {"device": "cuda", "impl": "native"}

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from fairlap.catalog import FAMILIES
+from fairlap.benchmarks.catalog import FAMILIES
+from fairlap.benchmarks.topk.axes import Axes
+from fairlap.benchmarks.topk.flashinfer import FLASHINFER, flashinfer_library
 from fairlap.errors import Skipped
 from fairlap.topk import top_k_page_table_transform, top_k_ragged_transform
-from fairlap.topk.axes import Axes
-from fairlap.topk.flashinfer import FLASHINFER, flashinfer_library
 from topk_calls import CPU, FUSED, NARROW, WIDE, on, random_keys
 
 every_impl = pytest.mark.parametrize("impl", [CPU, FUSED, on("cuda", "native")])

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from fairlap.benchmarks.ngram.family import NGRAM
+from fairlap.benchmarks.topk.family import TOPK
 from fairlap.family import Family, Implementation
-from fairlap.ngram.family import NGRAM
-from fairlap.topk.family import TOPK
 
 FAMILIES: dict[str, Family[Any]] = {family.name: family for family in (NGRAM, TOPK)}
 

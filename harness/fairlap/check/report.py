@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from fairlap.check.outcome import Failure, Outcome
 from fairlap.errors import FairlapError
-from fairlap.isolation import Guard, Isolated, Lost
-from fairlap.request import CheckRequest
-from fairlap.turns import turn_on
+from fairlap.measure.gpu_lock import turn_on
+from fairlap.measure.isolation import Guard, Isolated, Lost
+from fairlap.run.request import CheckRequest
 
 
 def run_checks(request: CheckRequest, limit_s: float) -> bool:

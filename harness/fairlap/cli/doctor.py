@@ -12,11 +12,11 @@ from fairlap.errors import FairlapError, one_line
 from fairlap.jit.cache import BuildError, build, cache_folder
 from fairlap.jit.cccl import INSTALL_CUDA, chosen_cccl, own_tree
 from fairlap.jit.toolchain import cuda_compiler, host_compiler
+from fairlap.measure.gpu_lock import turn_on
+from fairlap.measure.timing.device import DEVICE_LIBRARY, empty_launch, why_no_gpu
+from fairlap.measure.timing.host import CLOCK_LIBRARY
+from fairlap.measure.timing.telemetry import current_card, observe
 from fairlap.results.records import Telemetry
-from fairlap.timing.device import DEVICE_LIBRARY, empty_launch, why_no_gpu
-from fairlap.timing.host import CLOCK_LIBRARY
-from fairlap.timing.telemetry import current_card, observe
-from fairlap.turns import turn_on
 
 _LEAST_DRIVER_CUDA = 13
 _LEAST_CAPABILITY = (8, 0)

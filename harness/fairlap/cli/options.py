@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from fairlap.request import CCCL_VARIABLE
+from fairlap.common.paths import CCCL_VARIABLE
 
 FINDING, CANNOT_DO, INTERRUPTED = 1, 2, 130
 DEFAULT_TIMEOUT_S = 60.0

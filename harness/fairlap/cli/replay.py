@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from fairlap.cli import options
 from fairlap.errors import FairlapError
-from fairlap.request import Setup
+from fairlap.run.request import Setup
 
 
 def replay_command(
@@ -33,12 +33,12 @@ def replay_command(
 ) -> None:
     """Replay recorded requests, to see what n-gram drafting would gain."""
     Setup(device=device).enter()
-    from fairlap import terminal
+    from fairlap.cli import terminal
+    from fairlap.measure.verify import WrongResult
     from fairlap.ngram.backends import DEFAULTS
-    from fairlap.ngram.replay.report import replay_section
-    from fairlap.ngram.replay.sweep import settings_of, sweep
+    from fairlap.replay.report import replay_section
+    from fairlap.replay.sweep import settings_of, sweep
     from fairlap.report.render import write_pages
-    from fairlap.verify import WrongResult
 
     threshold = threshold or ("none" if match else "128,none")
     sizes, drafts, thresholds = (options.split_names([text]) for text in (n, k, threshold))

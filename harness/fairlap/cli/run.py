@@ -12,7 +12,7 @@ from typer import Argument, Option
 from fairlap.cli import options
 from fairlap.cli.stored import render
 from fairlap.errors import FairlapError
-from fairlap.request import RunRequest
+from fairlap.run.request import RunRequest
 
 MAX_SHARDS = 10_000
 
@@ -60,7 +60,7 @@ def run_command(
     report: Annotated[bool, Option("--report", help="Render the report afterwards.")] = False,
 ) -> None:
     """Measure experiments, and store the run."""
-    from fairlap.supervisor import Supervisor
+    from fairlap.run.supervisor import Supervisor
 
     if resume and not out:
         raise FairlapError("--resume needs the run's folder. Repeat its command with --out RUN.")
@@ -82,9 +82,9 @@ def run_command(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with closing(Supervisor(request, timeout)) as bench:
         # These load while the child does.
-        from fairlap import terminal
         from fairlap.analysis.caveats import has_failures
-        from fairlap.recording import record_run
+        from fairlap.cli import terminal
+        from fairlap.run.recording import record_run
 
         try:
             with terminal.progress() as progress:

@@ -45,7 +45,7 @@ def export_command(
     out: Annotated[Path | None, Option(metavar="FILE", help="Default: standard output.")] = None,
 ) -> None:
     """Write a run's times for a spreadsheet or another benchmark tool."""
-    from fairlap.results.export import EXPORTS
+    from fairlap.report.export import EXPORTS
     from fairlap.results.folder import read_run
 
     _write(EXPORTS[format](read_run(folder)), out)
@@ -78,8 +78,8 @@ def compare_command(
     ] = False,
 ) -> None:
     """Exit 1 if NEW is slower than BASE, newly wrong, or missing a case."""
-    from fairlap import terminal
     from fairlap.analysis.compare import compare
+    from fairlap.cli import terminal
     from fairlap.report.comparison import comparison_section
     from fairlap.report.render import to_comment
     from fairlap.results.folder import read_run
@@ -102,8 +102,8 @@ def history_command(
     out: Annotated[Path, Option(metavar="DIR", help="Where to write.")] = Path("reports/history"),
 ) -> None:
     """Plot speedups across runs, and exit 1 if the latest is slower than the pinned run."""
-    from fairlap import terminal
     from fairlap.analysis.history import histories
+    from fairlap.cli import terminal
     from fairlap.report.history import history_findings, history_section
     from fairlap.report.render import write_pages
     from fairlap.results.folder import read_run, read_runs

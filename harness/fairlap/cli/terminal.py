@@ -14,14 +14,14 @@ from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsed
 
 from fairlap.analysis.caveats import disturbances, gaps
 from fairlap.analysis.tables import speedup_table, time_table
-from fairlap.recording import Progress
 from fairlap.report import tables
 from fairlap.report.blocks import Bullets, Paragraph, Section, Table
 from fairlap.results.records import Run
+from fairlap.run.recording import Progress
 
 if TYPE_CHECKING:  # these need torch, and comparing runs does not
-    from fairlap.experiment import Experiment
     from fairlap.family import Family
+    from fairlap.run.experiment import Experiment
 
 _UNWRAPPED = 10_000
 

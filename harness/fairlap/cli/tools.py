@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from fairlap.cli import options
-from fairlap.request import CheckRequest, Setup
+from fairlap.run.request import CheckRequest, Setup
 
 
 class Listing(StrEnum):
@@ -50,7 +50,7 @@ def check_command(
 def doctor_command(cccl: options.Cccl = None, device: options.Device = None) -> None:
     """Check the driver, GPU, compilers, CCCL and cache, and exit 1 on a fault."""
     Setup(cccl=cccl, device=device).enter()
-    from fairlap.doctor import examine
+    from fairlap.cli.doctor import examine
 
     sound = True
     for finding in examine():
@@ -65,9 +65,9 @@ def list_command(
     plugins: options.Plugins = None,
 ) -> None:
     """Show the families, implementations and experiments."""
-    from fairlap import terminal
-    from fairlap.experiment import load_experiments
-    from fairlap.plugins import load_catalog
+    from fairlap.cli import terminal
+    from fairlap.run.experiment import load_experiments
+    from fairlap.run.plugins import load_catalog
 
     families = load_catalog(plugins or []).families
     if what in (None, Listing.families):

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from fairlap.common.git import commit_of
+from fairlap.common.paths import CCCL_VARIABLE
 from fairlap.errors import FairlapError
-from fairlap.git import commit_of
-from fairlap.request import CCCL_VARIABLE
 
 INSTALL_CUDA = "Install it with: pip install 'cuda-cccl[minimal-cu13]'"
 _VERSION_HEADER = "cuda/std/__cccl/version.h"

@@ -14,13 +14,13 @@ import psutil
 import torch
 
 from fairlap import __version__
-from fairlap.git import commit_of
+from fairlap.common.git import commit_of
+from fairlap.common.paths import CHECKOUT, KERNELS, PACKAGE
 from fairlap.jit import Library
 from fairlap.jit.cache import source_hashes
 from fairlap.jit.cccl import chosen_cccl
-from fairlap.paths import CHECKOUT, KERNELS, PACKAGE
+from fairlap.measure.timing.telemetry import describe_gpu
 from fairlap.results.records import Cpu, Provenance
-from fairlap.timing.telemetry import describe_gpu
 
 
 def collect_provenance(libraries: Collection[Library], gpu: bool) -> Provenance:

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import torch
 
-from fairlap.arena import Arena
 from fairlap.family import Implementation, Inputs, Tensors, Workload
 from fairlap.launch import Launch
+from fairlap.measure.arena import Arena
 
 _HOST = torch.device("cpu")
 

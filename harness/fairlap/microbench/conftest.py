@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from fairlap.catalog import FAMILIES
+from fairlap.benchmarks.catalog import FAMILIES
 from fairlap.errors import FairlapError
-from fairlap.experiment import load_experiments
 from fairlap.jit import build_all
-from fairlap.plan import Plan, make_plan
-from fairlap.timing.timers import Timer, make_timers
+from fairlap.measure.timing.timers import Timer, make_timers
+from fairlap.run.experiment import load_experiments
+from fairlap.run.plan import Plan, make_plan
 
 _PLAN = pytest.StashKey[Plan]()
 

@@ -7,11 +7,11 @@ from typing import Any
 import pytest
 
 from fairlap.errors import Skipped
-from fairlap.experiment import Experiment
 from fairlap.family import Case, Implementation
-from fairlap.plan import Plan
-from fairlap.timing.timers import Sampler, Timer
-from fairlap.verify import Originals, Subject
+from fairlap.measure.timing.timers import Sampler, Timer
+from fairlap.measure.verify import Originals, Subject
+from fairlap.run.experiment import Experiment
+from fairlap.run.plan import Plan
 
 
 class SampledClock:

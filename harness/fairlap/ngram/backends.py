@@ -8,13 +8,13 @@ from typing import Literal
 
 import torch
 
-from fairlap.arguments import span_bytes
+from fairlap.common.arguments import span_bytes
+from fairlap.common.paths import KERNELS
 from fairlap.errors import unknown
 from fairlap.jit import Library
 from fairlap.launch import NativeLaunch
 from fairlap.ngram.layout import Call
 from fairlap.ngram.problem import RoundTrip
-from fairlap.paths import KERNELS
 
 _CPU_SERIAL = Library(KERNELS / "ngram/cpu_serial.cpp")
 _CPU_TUNED = Library(KERNELS / "ngram/cpu_tuned.cpp")

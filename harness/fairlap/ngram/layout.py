@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import torch
 
-from fairlap.arguments import as_int
+from fairlap.common.arguments import as_int
 
 MAX_ROW_TOKENS = 2**26 - 1
 INT32_MAX = 2**31 - 1

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 import torch
 
-from fairlap.arguments import as_int, as_tensor, common_device, refuse_overlap
+from fairlap.common.arguments import as_int, as_tensor, common_device, refuse_overlap
 from fairlap.errors import unknown
 from fairlap.ngram.layout import MAX_ROW_TOKENS, Call, Column, Matrix, check_shapes, pattern_sizes
 

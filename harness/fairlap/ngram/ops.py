@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import torch
 
+from fairlap.common.op import Op, Tensor
 from fairlap.launch import Launch
 from fairlap.ngram.backends import LOOKUP_BACKENDS, bind
 from fairlap.ngram.lookup import Occurrence, describe_lookup, outputs_of
 from fairlap.ngram.problem import describe
-from fairlap.op import Op, Tensor
 
 
 @Op

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from fairlap.arguments import as_int, as_tensor, common_device, refuse_overlap
+from fairlap.common.arguments import as_int, as_tensor, common_device, refuse_overlap
 from fairlap.ngram.layout import INT32_MAX, Call, Column, Matrix, check_shapes, pattern_sizes
 
 UNLIMITED_THRESHOLD = 2**62  # more than any batch can spend

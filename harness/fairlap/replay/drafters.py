@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from fairlap.benchmarks.ngram.oracle import look_up, solve
+from fairlap.common.op import Op
 from fairlap.ngram import ngram_match, prompt_lookup
 from fairlap.ngram.backends import BACKENDS
 from fairlap.ngram.layout import INT32_MAX
-from fairlap.ngram.oracle import look_up, solve
 from fairlap.ngram.problem import UNLIMITED_THRESHOLD
-from fairlap.op import Op
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from fairlap.benchmarks.ngram.trace import Request
 from fairlap.errors import FairlapError
+from fairlap.measure.timing.device import Stage
+from fairlap.measure.timing.host import Stopwatch
+from fairlap.measure.verify import WrongResult
 from fairlap.ngram.backends import BACKENDS
 from fairlap.ngram.layout import MAX_ROW_TOKENS
-from fairlap.ngram.replay.drafters import BudgetDrafter, LookupDrafter, Setting
-from fairlap.ngram.trace import Request
-from fairlap.timing.device import Stage
-from fairlap.timing.host import Stopwatch
-from fairlap.verify import WrongResult
+from fairlap.replay.drafters import BudgetDrafter, LookupDrafter, Setting
 
 MAX_BATCH_TOKENS = 2**28
 _VERIFIED_EVERY = 64  # calls: the oracle costs far more than the op

@@ -2,9 +2,9 @@
 
 from itertools import cycle
 
-from fairlap.ngram.replay.drafters import Setting
-from fairlap.ngram.replay.engine import Tally
-from fairlap.ngram.replay.sweep import Sweep
+from fairlap.replay.drafters import Setting
+from fairlap.replay.engine import Tally
+from fairlap.replay.sweep import Sweep
 from fairlap.report.blocks import Bullets, Figure, Paragraph, Section, Table
 from fairlap.report.figures.canvas import COLOURS, MARKERS, Canvas, make_figure
 from fairlap.report.numbers import count, number

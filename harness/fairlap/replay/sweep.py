@@ -8,20 +8,20 @@ from typing import Annotated, get_args
 
 from msgspec import Meta
 
+from fairlap.benchmarks.ngram.axes import Threshold
+from fairlap.benchmarks.ngram.trace import read_requests
+from fairlap.common.spelling import as_type, folded, resolve
 from fairlap.errors import FairlapError
-from fairlap.ngram.axes import Threshold
+from fairlap.measure.gpu_lock import turn_on
+from fairlap.measure.provenance import cpu_model
+from fairlap.measure.timing.device import why_no_gpu
+from fairlap.measure.timing.telemetry import current_card, describe_gpu
 from fairlap.ngram.backends import BACKENDS, DEFAULTS, LOOKUP_BACKENDS
 from fairlap.ngram.lookup import Occurrence
-from fairlap.ngram.replay.drafters import Setting
-from fairlap.ngram.replay.engine import Engine, Tally
-from fairlap.ngram.replay.tokenizer import load_tokenizer
-from fairlap.ngram.trace import read_requests
-from fairlap.recording import Progress
-from fairlap.results.provenance import cpu_model
-from fairlap.spelling import as_type, folded, resolve
-from fairlap.timing.device import why_no_gpu
-from fairlap.timing.telemetry import current_card, describe_gpu
-from fairlap.turns import turn_on
+from fairlap.replay.drafters import Setting
+from fairlap.replay.engine import Engine, Tally
+from fairlap.replay.tokenizer import load_tokenizer
+from fairlap.run.recording import Progress
 
 MAX_SETTINGS = 200
 _Size = Annotated[int, Meta(ge=1, le=1024)]

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from fairlap.benchmarks.ngram.trace import Encode
 from fairlap.errors import FairlapError, one_line
-from fairlap.ngram.trace import Encode
 
 
 def load_tokenizer(name: str) -> Encode:

@@ -12,12 +12,12 @@ from typing import Any
 
 import msgspec
 
+from fairlap.common.files import read_text
+from fairlap.common.paths import EXPERIMENTS
+from fairlap.common.spelling import as_list, as_type, find, resolve, respelt
 from fairlap.errors import FairlapError, unknown
 from fairlap.family import Case, Data, Family
-from fairlap.files import read_text
-from fairlap.paths import EXPERIMENTS
 from fairlap.results.records import Overhead
-from fairlap.spelling import as_list, as_type, find, resolve, respelt
 
 MAX_CASES = 10_000
 MAX_FILE_BYTES = 1 << 20

@@ -7,8 +7,8 @@ import psutil
 import torch
 
 from fairlap.errors import FairlapError
-from fairlap.experiment import Experiment
 from fairlap.family import Implementation
+from fairlap.run.experiment import Experiment
 
 # The workload, its guarded original, and the generator's temporaries.
 _HOST_COPIES = 3

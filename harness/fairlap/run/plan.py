@@ -9,21 +9,21 @@ from typing import Any
 
 import msgspec
 
-from fairlap.catalog import is_built_in
+from fairlap.benchmarks.catalog import is_built_in
+from fairlap.common.spelling import resolve
 from fairlap.errors import FairlapError
-from fairlap.experiment import Experiment, load_experiments, refuse_too_many
 from fairlap.family import Case, Data, Family, Implementation
 from fairlap.jit import Library
 from fairlap.jit.cccl import chosen_cccl, own_tree
-from fairlap.memory import refuse_oversized
-from fairlap.plugins import load_catalog
-from fairlap.request import RunRequest
+from fairlap.measure.provenance import collect_provenance
+from fairlap.measure.timing.device import why_no_gpu
+from fairlap.measure.timing.sampling import FULL, QUICK
+from fairlap.measure.timing.timers import timer_libraries
 from fairlap.results import records
-from fairlap.results.provenance import collect_provenance
-from fairlap.spelling import resolve
-from fairlap.timing.device import why_no_gpu
-from fairlap.timing.sampling import FULL, QUICK
-from fairlap.timing.timers import timer_libraries
+from fairlap.run.experiment import Experiment, load_experiments, refuse_too_many
+from fairlap.run.memory import refuse_oversized
+from fairlap.run.plugins import load_catalog
+from fairlap.run.request import RunRequest
 
 
 @dataclass(frozen=True)

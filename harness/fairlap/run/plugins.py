@@ -15,16 +15,16 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
-from fairlap.catalog import FAMILIES
+from fairlap.benchmarks.catalog import FAMILIES
+from fairlap.common.files import refuse_unusable
+from fairlap.common.paths import PACKAGE
+from fairlap.common.spelling import alternatives, find, resolve
 from fairlap.errors import PLUGIN_MODULE, FairlapError, one_line
-from fairlap.experiment import shipped
 from fairlap.family import Family, Implementation
-from fairlap.files import refuse_unusable
 from fairlap.jit import Library
 from fairlap.jit.cache import source_hashes
-from fairlap.paths import PACKAGE
 from fairlap.results.records import DataFile
-from fairlap.spelling import alternatives, find, resolve
+from fairlap.run.experiment import shipped
 
 MAX_FILE_BYTES = 1 << 20
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Protocol
 
 from fairlap.errors import FairlapError
+from fairlap.measure.gpu_lock import turn_on
 from fairlap.results.command import run_command
 from fairlap.results.folder import HEADER, RunWriter, claim_default_folder, read_run, refuse_used
 from fairlap.results.records import CaseRecord, Header, Run
 from fairlap.results.sameness import differences
-from fairlap.turns import turn_on
 
 # Called with what is about to start, the number of cases done, and the number in all.
 Progress = Callable[[str, int, int], None]

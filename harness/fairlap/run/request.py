@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fairlap.common.paths import CCCL_VARIABLE
 from fairlap.errors import FairlapError
 
-CCCL_VARIABLE = "FAIRLAP_CCCL"
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 

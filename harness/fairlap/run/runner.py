@@ -10,17 +10,17 @@ from pathlib import Path
 import msgspec
 
 from fairlap.errors import Skipped, one_line, without_folders
-from fairlap.experiment import Experiment
 from fairlap.family import Case, Implementation
-from fairlap.isolation import Guard, unguarded
 from fairlap.jit import Library, build_all
-from fairlap.plan import Plan
-from fairlap.recording import record_run
+from fairlap.measure.isolation import Guard, unguarded
+from fairlap.measure.timing.sampling import Series, sample_in_rounds
+from fairlap.measure.timing.telemetry import observe
+from fairlap.measure.timing.timers import Sample, Sampler, Timer, make_timers
+from fairlap.measure.verify import Originals, Subject, WrongResult
 from fairlap.results.records import CaseRecord, Header, Measurement, Run, Telemetry, TimerName
-from fairlap.timing.sampling import Series, sample_in_rounds
-from fairlap.timing.telemetry import observe
-from fairlap.timing.timers import Sample, Sampler, Timer, make_timers
-from fairlap.verify import Originals, Subject, WrongResult
+from fairlap.run.experiment import Experiment
+from fairlap.run.plan import Plan
+from fairlap.run.recording import record_run
 
 # Called with what is about to start, and the number of cases done.
 Announce = Callable[[str, int], None]

@@ -9,10 +9,10 @@ from collections import Counter
 from typing import Any
 
 from fairlap.errors import FairlapError
-from fairlap.isolation import Guard, Isolated, Lost
-from fairlap.request import RunRequest
+from fairlap.measure.isolation import Guard, Isolated, Lost
 from fairlap.results.records import CaseRecord, Header
 from fairlap.results.sameness import differences
+from fairlap.run.request import RunRequest
 
 # After this many in a row, an implementation's other cases in the experiment are not waited for.
 MOST_HANGS = 3
@@ -87,7 +87,7 @@ class Supervisor:
 def _make_bench(request: RunRequest, guard: Guard) -> object:
     request.enter()
     # Only the child imports torch. A CUDA context in the parent would be a second user of the GPU.
-    from fairlap.plan import plan_for
-    from fairlap.runner import Bench
+    from fairlap.run.plan import plan_for
+    from fairlap.run.runner import Bench
 
     return Bench(plan_for(request), guard)

@@ -6,11 +6,11 @@ from functools import partial
 
 import torch
 
+from fairlap.common.paths import KERNELS
 from fairlap.errors import unknown
 from fairlap.jit import Library
 from fairlap.jit.cccl import chosen_cccl
 from fairlap.launch import Launch, NativeLaunch
-from fairlap.paths import KERNELS
 from fairlap.topk.call import Call
 from fairlap.topk.native import bind_native, why_not_native
 from fairlap.topk.problem import lay_out

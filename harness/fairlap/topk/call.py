@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 import torch
 
-from fairlap.arguments import as_int, as_tensor, common_device, refuse_overlap
+from fairlap.common.arguments import as_int, as_tensor, common_device, refuse_overlap
 from fairlap.errors import unknown
 from fairlap.topk.padding import OutputPadding, as_pad
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
+from fairlap.common.paths import KERNELS
 from fairlap.jit import Library
 from fairlap.launch import Launch, NativeLaunch
-from fairlap.paths import KERNELS
 from fairlap.topk.call import FLOATS, Call
 from fairlap.topk.problem import lay_out
 from fairlap.topk.variant import Unsupported, Variant

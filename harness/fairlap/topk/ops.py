@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import torch
 
+from fairlap.common.op import Op, Tensor
 from fairlap.launch import NativeLaunch
-from fairlap.op import Op, Tensor
 from fairlap.topk.backends import bind
 from fairlap.topk.call import Call, TieBreak, describe, describe_transform
 from fairlap.topk.padding import OutputPadding

@@ -3,12 +3,12 @@ import sys
 import pytest
 import torch
 
-from fairlap.catalog import FAMILIES
+from fairlap.benchmarks.catalog import FAMILIES
+from fairlap.benchmarks.ngram import vllm
+from fairlap.benchmarks.ngram.axes import Axes
+from fairlap.benchmarks.ngram.oracle import look_up
 from fairlap.errors import Skipped
 from fairlap.family import Inputs
-from fairlap.ngram import vllm
-from fairlap.ngram.axes import Axes
-from fairlap.ngram.oracle import look_up
 
 AXES = Axes(
     batch=9, seq_len=99, source="generated", op="prompt_lookup", dtype="int32", match="last"

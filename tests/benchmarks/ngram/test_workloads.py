@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 
+from fairlap.benchmarks.ngram import workloads
+from fairlap.benchmarks.ngram.axes import Axes
+from fairlap.benchmarks.ngram.oracle import look_up, solve
+from fairlap.benchmarks.ngram.trace import read_trace
+from fairlap.benchmarks.ngram.workloads import footprint, generate
 from fairlap.errors import FairlapError, Skipped
-from fairlap.ngram import workloads
-from fairlap.ngram.axes import Axes
 from fairlap.ngram.ops import OPS
-from fairlap.ngram.oracle import look_up, solve
-from fairlap.ngram.trace import read_trace
-from fairlap.ngram.workloads import footprint, generate
 
 
 def answer_to(workload):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from fairlap.topk.oracle import Oracle, Output
+from fairlap.benchmarks.topk.oracle import Oracle, Output
 
 # The row's length is 5, so the 9 is not part of it. Pads are -1, and poison is -7.
 KEYS = torch.tensor([[4, 6, 4, 1, 8, 9]], dtype=torch.int32)

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 import torch
 
-from fairlap.catalog import FAMILIES
+from fairlap.benchmarks.catalog import FAMILIES
+from fairlap.benchmarks.topk.axes import Axes
+from fairlap.benchmarks.topk.scores import read_scores
+from fairlap.benchmarks.topk.workloads import footprint, generate
 from fairlap.errors import FairlapError
-from fairlap.experiment import load_experiment
-from fairlap.plan import make_plan
 from fairlap.results.folder import read_run
-from fairlap.runner import execute
-from fairlap.topk.axes import Axes
-from fairlap.topk.scores import read_scores
-from fairlap.topk.workloads import footprint, generate
+from fairlap.run.experiment import load_experiment
+from fairlap.run.plan import make_plan
+from fairlap.run.runner import execute
 
 SCORES = np.arange(12, dtype=np.float32).reshape(3, 4)
 

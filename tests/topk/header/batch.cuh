@@ -13,7 +13,7 @@
 #include <string>
 #include <vector>
 
-#include "../../kernels/topk/device_batched_topk.cuh"
+#include "../../../kernels/topk/device_batched_topk.cuh"
 
 #define CHECK(condition) \
   if (!(condition))      \

@@ -2,19 +2,19 @@
 
 from typing import Any
 
+from fairlap.benchmarks.ngram import vllm
+from fairlap.benchmarks.ngram.axes import Axes
+from fairlap.benchmarks.ngram.trace import read_trace
+from fairlap.benchmarks.ngram.trials import edge_cases, random_case
+from fairlap.benchmarks.ngram.workloads import footprint, generate
 from fairlap.errors import Skipped
 from fairlap.family import DataKind, Family, Implementation, Inputs
 from fairlap.floors import EMPTY_LAUNCH, READ_FLOOR
 from fairlap.jit import Library
 from fairlap.launch import Launch
-from fairlap.ngram import vllm
-from fairlap.ngram.axes import Axes
 from fairlap.ngram.backends import BACKENDS, COPY_ONLY, LOOKUP_BACKENDS, Backend
 from fairlap.ngram.lookup import describe_lookup
 from fairlap.ngram.problem import describe
-from fairlap.ngram.trace import read_trace
-from fairlap.ngram.trials import edge_cases, random_case
-from fairlap.ngram.workloads import footprint, generate
 
 
 def _implementation(

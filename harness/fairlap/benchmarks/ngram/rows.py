@@ -4,9 +4,9 @@ from functools import cache
 
 import numpy as np
 
+from fairlap.benchmarks.ngram.axes import MARGIN, Axes
+from fairlap.benchmarks.ngram.oracle import Hit
 from fairlap.errors import Skipped
-from fairlap.ngram.axes import MARGIN, Axes
-from fairlap.ngram.oracle import Hit
 
 FILLER_IDS = range(10, 500)
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 import numpy as np
 
+from fairlap.common.files import read_text
+from fairlap.common.spelling import as_list, respelt
 from fairlap.errors import FairlapError
-from fairlap.files import read_text
-from fairlap.spelling import as_list, respelt
 
 MAX_FILE_BYTES = 256 << 20
 

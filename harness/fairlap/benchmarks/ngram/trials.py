@@ -6,12 +6,12 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from fairlap.benchmarks.ngram.axes import Axes
+from fairlap.benchmarks.ngram.oracle import look_up, solve
+from fairlap.benchmarks.ngram.workloads import POISON, lookup_workload, workload_of
+from fairlap.benchmarks.shrink import cuts
 from fairlap.family import Trial, Workload
-from fairlap.ngram.axes import Axes
-from fairlap.ngram.oracle import look_up, solve
 from fairlap.ngram.problem import OP_NAMES
-from fairlap.ngram.workloads import POISON, lookup_workload, workload_of
-from fairlap.shrink import cuts
 
 T = TypeVar("T")
 _PLENTY = 10**6

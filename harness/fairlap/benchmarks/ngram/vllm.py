@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
+from fairlap.benchmarks.peers import Peer
 from fairlap.errors import Skipped
 from fairlap.family import Inputs
 from fairlap.launch import Launch
-from fairlap.peers import Peer
 
 VLLM = Peer("vllm", "vllm", "0.33", "v1/worker/gpu/spec_decode/ngram/speculator.py")
 

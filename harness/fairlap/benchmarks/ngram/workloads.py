@@ -6,12 +6,18 @@ from typing import Any, get_args
 import numpy as np
 import torch
 
+from fairlap.benchmarks.ngram.axes import Axes, Crowd
+from fairlap.benchmarks.ngram.oracle import Answer, Drafts, Hit, look_up, solve
+from fairlap.benchmarks.ngram.rows import (
+    crowded_rows,
+    generated_rows,
+    planted_hit,
+    planted_rows,
+    trace_rows,
+)
 from fairlap.errors import Skipped
 from fairlap.family import Data, Tensors, Workload, equal_to
-from fairlap.ngram.axes import Axes, Crowd
-from fairlap.ngram.oracle import Answer, Drafts, Hit, look_up, solve
 from fairlap.ngram.problem import WRITTEN
-from fairlap.ngram.rows import crowded_rows, generated_rows, planted_hit, planted_rows, trace_rows
 
 POISON = -7
 _TOKEN_BYTES = 8

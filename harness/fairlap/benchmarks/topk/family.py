@@ -5,20 +5,20 @@ from typing import Any, Literal
 
 import torch
 
+from fairlap.benchmarks.topk.axes import Axes
+from fairlap.benchmarks.topk.flashinfer import FLASHINFER, bind_flashinfer, flashinfer_library
+from fairlap.benchmarks.topk.scores import read_scores
+from fairlap.benchmarks.topk.trials import edge_cases, random_case
+from fairlap.benchmarks.topk.workloads import cases_for_files, footprint, generate
 from fairlap.errors import Skipped
 from fairlap.family import DataKind, Family, Implementation, Inputs
 from fairlap.floors import EMPTY_LAUNCH, READ_FLOOR
 from fairlap.jit import Library
 from fairlap.launch import Launch
-from fairlap.topk.axes import Axes
 from fairlap.topk.backends import CPU_LIBRARY, bind, cub_library, cub_pads
 from fairlap.topk.call import describe, describe_transform
-from fairlap.topk.flashinfer import FLASHINFER, bind_flashinfer, flashinfer_library
 from fairlap.topk.native import native_library
-from fairlap.topk.scores import read_scores
-from fairlap.topk.trials import edge_cases, random_case
 from fairlap.topk.variant import Unsupported, Variant
-from fairlap.topk.workloads import cases_for_files, footprint, generate
 
 
 def _prepare(name: str, inputs: Inputs) -> Launch:

@@ -2,11 +2,11 @@
 
 import torch
 
+from fairlap.benchmarks.peers import Peer
+from fairlap.common.paths import KERNELS
 from fairlap.errors import Skipped
 from fairlap.jit import Library
 from fairlap.launch import Launch, NativeLaunch
-from fairlap.paths import KERNELS
-from fairlap.peers import Peer
 from fairlap.topk.call import Call
 from fairlap.topk.problem import lay_out
 from fairlap.topk.variant import CUDA_TYPES

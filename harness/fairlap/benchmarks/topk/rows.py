@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from fairlap.topk.axes import Axes
+from fairlap.benchmarks.topk.axes import Axes
 
 _STEPS_PER_UNIT = 32  # of the quantised patterns
 _NARROW_RANGE = 0.245  # such keys share their top 11 bits, and so one bin of a first radix pass

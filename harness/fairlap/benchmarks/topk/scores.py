@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from fairlap.common.files import refuse_unusable
+from fairlap.common.spelling import respelt
 from fairlap.errors import FairlapError
-from fairlap.files import refuse_unusable
-from fairlap.spelling import respelt
 from fairlap.topk.call import MAX_WIDTH
 
 MAX_BYTES = 4 << 30

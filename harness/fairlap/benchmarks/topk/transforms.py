@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
+from fairlap.benchmarks.topk.axes import Axes
+from fairlap.benchmarks.topk.oracle import Oracle, Output, bits
 from fairlap.family import Tensors, Workload
-from fairlap.topk.axes import Axes
-from fairlap.topk.oracle import Oracle, Output, bits
 
 POISON = -7777  # no index, no pad, and no likely key
 _PAD = -1

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
+from fairlap.benchmarks.shrink import cuts
+from fairlap.benchmarks.topk.axes import Axes, Pattern, TransformName
+from fairlap.benchmarks.topk.rows import make_keys, make_lengths
+from fairlap.benchmarks.topk.transforms import transform_workload
+from fairlap.benchmarks.topk.workloads import workload_of
 from fairlap.family import Trial
-from fairlap.shrink import cuts
-from fairlap.topk.axes import Axes, Pattern, TransformName
-from fairlap.topk.rows import make_keys, make_lengths
-from fairlap.topk.transforms import transform_workload
-from fairlap.topk.workloads import workload_of
 
 # Each bucket of widths and each option is a build of CUB, so the trials share these few.
 _NARROW, _WIDE = 1000, 20_001

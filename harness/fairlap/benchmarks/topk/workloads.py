@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
+from fairlap.benchmarks.topk.axes import EVERY_FILE, Axes
+from fairlap.benchmarks.topk.oracle import Oracle, Output, bits
+from fairlap.benchmarks.topk.rows import make_keys, make_lengths
+from fairlap.benchmarks.topk.transforms import POISON, transform_workload
 from fairlap.errors import Skipped
 from fairlap.family import Case, Data, Tensors, Workload
-from fairlap.topk.axes import EVERY_FILE, Axes
-from fairlap.topk.oracle import Oracle, Output, bits
 from fairlap.topk.padding import OutputPadding
-from fairlap.topk.rows import make_keys, make_lengths
-from fairlap.topk.transforms import POISON, transform_workload
 
 _SET_BY_FILE = "pattern=normal", "dtype=float32", f"scores={EVERY_FILE}"
 _INDEX_BYTES = 4

@@ -8,9 +8,9 @@ from itertools import pairwise
 import torch
 from cuda.bindings import driver
 
+from fairlap.common.paths import KERNELS
 from fairlap.jit import Library
 from fairlap.launch import Launch, NativeLaunch, current_stream, raise_for
-from fairlap.paths import KERNELS
 
 DEVICE_LIBRARY = Library(KERNELS / "timing/device.cu", follows_cccl=False)
 FLUSH_L2_MULTIPLE = 5

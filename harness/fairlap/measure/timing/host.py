@@ -5,10 +5,10 @@ import time
 
 import torch
 
+from fairlap.common.paths import KERNELS
 from fairlap.jit import Library
 from fairlap.launch import Launch, NativeLaunch, current_stream, raise_for
-from fairlap.paths import KERNELS
-from fairlap.timing.device import DEVICE_LIBRARY
+from fairlap.measure.timing.device import DEVICE_LIBRARY
 
 CLOCK_LIBRARY = Library(KERNELS / "timing/host_clock.cpp")
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fairlap.analysis.intervals import estimate
+from fairlap.measure.timing.timers import Sample, Sampler
 from fairlap.results.records import Sampling, StopReason
-from fairlap.timing.timers import Sample, Sampler
 
 FULL = Sampling(min_rounds=7, max_rounds=31, burst=5, budget_s=0.75, relative_width=0.02)
 QUICK = Sampling(min_rounds=3, max_rounds=5, burst=3, budget_s=0.05, relative_width=0.02)

@@ -8,9 +8,9 @@ import torch
 
 from fairlap.jit import Library
 from fairlap.launch import NativeLaunch
-from fairlap.timing.device import DEVICE_LIBRARY, Stage, count_nodes
-from fairlap.timing.host import CLOCK_LIBRARY, Stopwatch, clock_resolution_us
-from fairlap.verify import Subject
+from fairlap.measure.timing.device import DEVICE_LIBRARY, Stage, count_nodes
+from fairlap.measure.timing.host import CLOCK_LIBRARY, Stopwatch, clock_resolution_us
+from fairlap.measure.verify import Subject
 
 CALLS_PER_GRAPH = 32
 

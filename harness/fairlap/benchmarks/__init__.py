@@ -1,0 +1,1 @@
+"""The built-in families: their axes, workloads, oracles and peers."""

@@ -1,0 +1,1 @@
+"""The benchmark of `fairlap.ngram`. Start at family.py."""

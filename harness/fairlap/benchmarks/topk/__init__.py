@@ -1,0 +1,1 @@
+"""The benchmark of `fairlap.topk`. Start at family.py."""

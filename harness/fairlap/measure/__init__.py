@@ -1,0 +1,1 @@
+"""Verifies and times one implementation on one workload. It knows no family or experiment."""

@@ -1,0 +1,1 @@
+"""`fairlap run`: from experiment files to a stored run."""
