@@ -2,27 +2,53 @@
 
 import re
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any, Literal
 
-PLUGIN_MODULE = "fairlap_plugin_"  # how the name of a plug-in's module begins
+PLUGIN_MODULE = "fairlap_plugin_"  # the prefix of every plug-in's module name
+
+# What a skipped implementation lacks: one of GATED_SKIPS, a kind of data file, or a peer.
+Missing = Literal["gpu", "support", "build", "trace", "scores", "vllm", "flashinfer"]
+# `fairlap compare` fails when a time that the base run has is skipped for one of these.
+GATED_SKIPS: tuple[Missing, ...] = ("gpu", "support", "build")
 
 
 class FairlapError(Exception):
     """The job cannot be done. The message names the place and the remedy."""
 
 
-class Skipped(Exception):
-    """A case or an implementation cannot run here, through no fault of its own."""
+class Unsupported(ValueError):
+    """An op's call is valid, but the chosen implementation or this GPU cannot run it."""
 
-    def __init__(self, reason: str, *, missing: str = "support") -> None:
+
+class WrongResult(Exception):
+    """An implementation gave a wrong output, or wrote where it must not."""
+
+    outputs: Mapping[str, Any] | None = None  # the tensors, if their values are what is wrong
+
+
+class Skipped(Exception):
+    """A case or an implementation cannot run here, through no fault of its own.
+
+    A plug-in may also set `missing` to the name of its own data kind or optional package.
+    """
+
+    def __init__(self, reason: str, *, missing: Missing = "support") -> None:
         super().__init__(reason)
-        self.missing = missing  # what it lacks, as one word: "gpu", "trace"
+        # A misspelt "gpu" would count as an optional package, and so pass the regression gate.
+        meant = get_close_matches(str(missing).casefold(), GATED_SKIPS, n=1, cutoff=0.75)
+        if meant and missing != meant[0]:
+            raise ValueError(f"Skipped(missing={missing!r}): did you mean {meant[0]!r}?")
+        self.missing = missing
 
 
 def one_line(error: BaseException) -> str:
-    """With the place in a plug-in, if any, but no path: a stored run holds none."""
+    """The error's type and first line, and the plug-in line that raised it, if there is one.
+
+    Folders are removed, because the text goes into stored runs, which hold no paths.
+    """
     first_line = str(error).strip().partition("\n")[0]
     places = [
         f" ({Path(frame.f_code.co_filename).name}:{line})"

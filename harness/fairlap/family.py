@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, TypeVar, get_args
 
 import msgspec
 import numpy as np
@@ -11,8 +11,8 @@ import torch
 
 from fairlap.errors import unknown
 from fairlap.jit import Library
-from fairlap.launch import Launch
-from fairlap.results.records import TimerName
+from fairlap.launch import DeviceType, Launch
+from fairlap.results.records import Covers, TimerName
 
 Tensors = Mapping[str, torch.Tensor]
 Check = Callable[[Tensors], str | None]  # given the outputs, says what is wrong with them
@@ -56,8 +56,8 @@ class Implementation:
     name: str
     summary: str
     prepare: Callable[[Inputs], Launch]  # untimed; the launch that it returns is timed
-    device: Literal["cpu", "cuda"]  # where its tensors are
-    covers: Literal["compute", "transfers", "both"] = "compute"  # what its time includes
+    device: DeviceType  # where its tensors are
+    covers: Covers = "compute"  # what its time includes
     # What it needs for a case's axes. All are built in parallel before the run.
     libraries: Callable[[Any], Iterable[Library]] = lambda axes: ()
     reference: bool = False  # does not do the whole job, so it is in no speedup
@@ -69,8 +69,10 @@ class Implementation:
     runs_if: Callable[[], bool] | None = None
 
     def __post_init__(self) -> None:
-        if self.device not in ("cpu", "cuda"):
-            raise ValueError(unknown("device", self.device, ("cpu", "cuda")))
+        if self.device not in get_args(DeviceType):
+            raise ValueError(unknown("device", self.device, get_args(DeviceType)))
+        if self.covers not in get_args(Covers):
+            raise ValueError(unknown("covers", self.covers, get_args(Covers)))
         if not callable(self.libraries):
             raise TypeError("libraries must be a function, such as `lambda axes: [library]`")
 

@@ -2,11 +2,13 @@
 
 import ctypes
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 import torch
 
+DeviceType = Literal["cpu", "cuda"]
 Launch = Callable[[], object]
+T = TypeVar("T")
 
 
 def current_stream(device_index: int) -> int:
@@ -63,3 +65,16 @@ class NativeLaunch:
     def parts(self) -> dict[str, float]:
         """How the last call's time divides, in microseconds, where the entry point reports it."""
         return {}
+
+
+def returning(result: T, launch: Launch) -> Callable[[], T]:
+    """The launch, made to return `result`: the tensors that it writes."""
+    if isinstance(launch, NativeLaunch):
+        launch.result = result  # a wrapper would hide the entry point from the wall timer
+        return launch
+
+    def run() -> T:
+        launch()
+        return result
+
+    return run

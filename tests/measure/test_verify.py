@@ -7,10 +7,11 @@ import pytest
 
 from fairlap.benchmarks.ngram.axes import Axes
 from fairlap.benchmarks.ngram.workloads import generate
+from fairlap.errors import WrongResult
 from fairlap.family import Implementation
 from fairlap.jit import Library
 from fairlap.launch import NativeLaunch
-from fairlap.measure.verify import Originals, Subject, WrongResult
+from fairlap.measure.verify import Originals, Subject
 from fairlap.ngram.backends import bind
 from fairlap.ngram.problem import Problem, describe
 

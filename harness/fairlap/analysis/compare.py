@@ -8,7 +8,7 @@ from fairlap.analysis.caveats import is_disturbed
 from fairlap.analysis.change import Change, allowance_for, cause, speedup_change, time_change
 from fairlap.analysis.series import Key, Series, index, is_near_l2, model, on_same_card
 from fairlap.analysis.tables import fair_pairs
-from fairlap.errors import FairlapError
+from fairlap.errors import GATED_SKIPS, FairlapError
 from fairlap.results.records import Header, Run
 
 GapKind = Literal["newly wrong", "missing", "still wrong", "not compared", "added"]
@@ -158,9 +158,9 @@ def _gaps(
         elif old and was != "skipped":
             files = [name for name in old.case.axes.values() if name in absent_files]
             if now:
-                lost = now.missing in ("support", "build") and not old.impl.peer
-                optional = now.missing != "gpu" and not lost
-                yield Gap("not compared" if optional else "missing", *place, now.reason)
+                # A peer may drop support for a case, but every implementation needs the GPU.
+                fails = now.missing in GATED_SKIPS and (now.missing == "gpu" or not old.impl.peer)
+                yield Gap("missing" if fails else "not compared", *place, now.reason)
             elif files:
                 name = str(files[0])
                 yield Gap("not compared", *place, f"it needs --{absent_files[name]} {name}")

@@ -7,8 +7,9 @@ import os
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import cast
 
-from fairlap.errors import Skipped
+from fairlap.errors import Missing, Skipped
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Peer:
             raise Skipped(
                 f"it needs {self.distribution} {self.release}, installed or as a wheel unpacked in "
                 f"${self.variable}",
-                missing=self.package,
+                missing=cast(Missing, self.package),  # a plug-in's peer may have any name
             )
         return folder
 

@@ -12,13 +12,13 @@ from fairlap.benchmarks.catalog import is_built_in
 from fairlap.check.display import show
 from fairlap.check.outcome import Failure, Outcome
 from fairlap.common.spelling import resolve
-from fairlap.errors import FairlapError, Skipped, one_line
+from fairlap.errors import FairlapError, Skipped, WrongResult, one_line
 from fairlap.family import Family, Implementation, Trial, Workload
 from fairlap.jit import Library, build_all
 from fairlap.measure.isolation import Guard, unguarded
 from fairlap.measure.timing.device import why_no_gpu
 from fairlap.measure.timing.telemetry import current_card
-from fairlap.measure.verify import Originals, Subject, WrongResult
+from fairlap.measure.verify import Originals, Subject
 from fairlap.run.experiment import load_experiments
 from fairlap.run.plugins import load_catalog
 from fairlap.run.request import CheckRequest

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fairlap.check.outcome import Failure, Outcome
 from fairlap.errors import FairlapError
 from fairlap.measure.gpu_lock import turn_on
-from fairlap.measure.isolation import Guard, Isolated, Lost
+from fairlap.measure.isolation import NO_CULPRIT, Guard, Isolated, Lost
 from fairlap.run.request import CheckRequest
 
 
@@ -31,10 +31,8 @@ def _outcomes(request: CheckRequest, limit_s: float) -> Iterator[tuple[str, str,
                 try:
                     outcome = child.call("check", family, impl, limit_s=limit_s)
                 except Lost as loss:
-                    if not loss.culprit:
+                    if loss.culprit == NO_CULPRIT:
                         raise
-                    child.close()
-                    child = Isolated(_make_checker, request)
                     shown = child.call("show", family, loss.culprit)
                     outcome = Outcome(failure=Failure(loss.culprit, loss.reason, shown))
                 yield family, impl, outcome

@@ -34,7 +34,7 @@ def replay_command(
     """Replay recorded requests, to see what n-gram drafting would gain."""
     Setup(device=device).enter()
     from fairlap.cli import terminal
-    from fairlap.measure.verify import WrongResult
+    from fairlap.errors import WrongResult
     from fairlap.ngram.backends import DEFAULTS
     from fairlap.replay.report import replay_section
     from fairlap.replay.sweep import settings_of, sweep

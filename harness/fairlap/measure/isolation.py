@@ -1,7 +1,7 @@
-"""An object in a child process, whose death or hang can be traced to what it was doing.
+"""Runs an object in a child process, and blames a crash or a hang on the code that was running.
 
-The parent sleeps while the child works, and learns what is under way from shared memory. So the
-child makes no system call for it, and nothing competes with the code being timed.
+The child writes the name of its current step to shared memory, and the parent sleeps. So the
+bookkeeping makes no system call, and nothing competes with the code being timed.
 """
 
 import ctypes
@@ -13,16 +13,19 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from fairlap.errors import FairlapError, one_line
 
-# `with guard(name):` runs code that may hang or crash, and that is to answer for it.
+# A crash or a hang inside `with guard(name):` is blamed on `name`.
 Guard = Callable[[str], AbstractContextManager[None]]
 
+NO_CULPRIT = ""  # the culprit of a loss that happened outside every guard
+
 _POLL_S = 0.5
-_UNGUARDED_PATIENCE = 10  # times the limit, for work such as generating a large input
+_UNGUARDED_PATIENCE = 10  # unguarded work, such as generating inputs, gets 10 times the limit
 _PR_SET_PDEATHSIG = 1
 
 
@@ -31,66 +34,93 @@ def unguarded(name: str) -> AbstractContextManager[None]:
 
 
 class Lost(Exception):
-    """The child is gone. `culprit` is the name that it was guarding, or empty."""
+    """The child crashed or hung. `culprit` is the name of the guard that it was in."""
 
     def __init__(self, culprit: str, reason: str, hung: bool = False) -> None:
         super().__init__(culprit, reason, hung)
         self.culprit, self.reason, self.hung = culprit, reason, hung
 
 
-class _Pulse(ctypes.Structure):
+class _Heartbeat(ctypes.Structure):
     _fields_ = (("beats", ctypes.c_uint64), ("culprit", ctypes.c_char * 4096))
 
 
 class Isolated:
-    """Calls methods of `make(request, guard)`, which a new child process builds."""
+    """Calls methods of `make(request, guard)`, which is built in a child process.
+
+    When a call raises Lost, the child is killed, and the next call starts a new one.
+    """
 
     def __init__(self, make: Callable[[Any, Guard], object], request: object) -> None:
-        # Spawned, because neither CUDA nor OpenMP survives a fork.
-        context = multiprocessing.get_context("spawn")
-        self._pulse = context.RawValue(_Pulse)
-        self._pipe, far_end = context.Pipe()
-        self._child = context.Process(target=_serve, args=(far_end, self._pulse, make, request))
-        self._child.start()
-        far_end.close()
+        self._start = partial(_Child, make, request)
+        self._child: _Child | None = self._start()
 
     def call(self, method: str, *arguments: object, limit_s: float | None = None) -> Any:
         """`limit_s` is how long one guarded step may take."""
-        with suppress(ConnectionError):  # a child that has died is seen below
+        self._child = self._child or self._start()
+        try:
+            return self._child.call(method, arguments, limit_s)
+        except Lost:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._child:
+            self._child.close()
+            self._child = None
+
+
+class _Child:
+    def __init__(self, make: Callable[[Any, Guard], object], request: object) -> None:
+        # Spawned, because neither CUDA nor OpenMP survives a fork.
+        context = multiprocessing.get_context("spawn")
+        self._heartbeat = context.RawValue(_Heartbeat)
+        self._pipe, far_end = context.Pipe()
+        self._process = context.Process(
+            target=_serve, args=(far_end, self._heartbeat, make, request)
+        )
+        self._process.start()
+        far_end.close()
+
+    def call(self, method: str, arguments: tuple[object, ...], limit_s: float | None) -> Any:
+        with suppress(ConnectionError):  # a dead child is noticed below
             self._pipe.send((method, arguments))
         try:
             self._wait(limit_s)
             succeeded, result = self._pipe.recv()
         except (EOFError, ConnectionError):
-            self._child.join(_POLL_S * 10)
-            succeeded, result = False, Lost(self._culprit(), _cause_of_death(self._child.exitcode))
+            self._process.join(_POLL_S * 10)
+            succeeded, result = (
+                False,
+                Lost(self._culprit(), _cause_of_death(self._process.exitcode)),
+            )
         if succeeded:
             return result
         raise result
 
     def close(self) -> None:
-        assert self._child.pid
+        assert self._process.pid
         with suppress(ProcessLookupError):
-            os.killpg(self._child.pid, signal.SIGKILL)  # its compilers too
-        self._child.kill()
-        self._child.join()
+            os.killpg(self._process.pid, signal.SIGKILL)  # its compilers too
+        self._process.kill()
+        self._process.join()
         self._pipe.close()
 
     def _wait(self, limit_s: float | None) -> None:
-        # Polls are counted and no clock is read, so a suspended job is not taken for a hang.
-        beats, still_s = self._pulse.beats, 0.0
+        # Count polls and not clock time, so that a suspended job does not look like a hang.
+        beats, still_s = self._heartbeat.beats, 0.0
         while not self._pipe.poll(_POLL_S):
-            if not self._child.is_alive() and not self._pipe.poll():
-                raise EOFError  # something that it forked holds the pipe open
-            still_s = still_s + _POLL_S if self._pulse.beats == beats else 0.0
-            beats, culprit = self._pulse.beats, self._culprit()
+            if not self._process.is_alive() and not self._pipe.poll():
+                raise EOFError  # the child died, but a process that it forked keeps the pipe open
+            still_s = still_s + _POLL_S if self._heartbeat.beats == beats else 0.0
+            beats, culprit = self._heartbeat.beats, self._culprit()
             if limit_s and still_s >= (
                 allowed := limit_s * (1 if culprit else _UNGUARDED_PATIENCE)
             ):
                 raise Lost(culprit, f"it hung for {allowed:g} s (see --timeout)", hung=True)
 
     def _culprit(self) -> str:
-        return str(self._pulse.culprit.decode(errors="replace"))
+        return str(self._heartbeat.culprit.decode(errors="replace"))
 
 
 def _cause_of_death(exit_code: int | None) -> str:
@@ -102,10 +132,10 @@ def _cause_of_death(exit_code: int | None) -> str:
 
 
 def _serve(
-    pipe: Connection, pulse: _Pulse, make: Callable[[Any, Guard], object], request: object
+    pipe: Connection, heartbeat: _Heartbeat, make: Callable[[Any, Guard], object], request: object
 ) -> None:
     os.setpgid(0, 0)  # Ctrl-C is for the parent, which then kills this group
-    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # or printing from it could stop it
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # a background group may be stopped for printing
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     faulthandler.enable()
 
@@ -115,21 +145,21 @@ def _serve(
 
     def give_up(name: str, error: Exception) -> NoReturn:
         reply(False, Lost(name, one_line(error)))
-        os._exit(1)  # destructors would meet the same error
+        os._exit(1)  # skip the destructors, which would hit the same error
 
     @contextmanager
     def guard(name: str) -> Iterator[None]:
-        pulse.culprit = name.encode()
-        pulse.beats += 1
+        heartbeat.culprit = name.encode()
+        heartbeat.beats += 1
         try:
             yield
         except Exception as error:
-            if _spoils_cuda(error):
+            if _leaves_cuda_unusable(error):
                 give_up(name, error)
-            pulse.culprit = b""
+            heartbeat.culprit = b""
             raise
-        pulse.culprit = b""
-        pulse.beats += 1
+        heartbeat.culprit = b""
+        heartbeat.beats += 1
 
     served = None
     with suppress(EOFError, ConnectionError):  # the parent has gone
@@ -145,8 +175,8 @@ def _serve(
                 reply(False, FairlapError(one_line(error)))
 
 
-def _spoils_cuda(error: Exception) -> bool:
-    """A fault in a kernel stays with the context, and a failed capture with torch."""
+def _leaves_cuda_unusable(error: Exception) -> bool:
+    """A kernel fault is sticky in the CUDA context, and a failed graph capture in torch."""
     import torch
 
     if isinstance(error, torch.AcceleratorError):

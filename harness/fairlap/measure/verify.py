@@ -6,17 +6,12 @@ from functools import cached_property
 
 import torch
 
-from fairlap.family import Implementation, Inputs, Tensors, Workload
+from fairlap.errors import WrongResult
+from fairlap.family import Implementation, Inputs, Workload
 from fairlap.launch import Launch
 from fairlap.measure.arena import Arena
 
 _HOST = torch.device("cpu")
-
-
-class WrongResult(Exception):
-    """An implementation gave a wrong output, or wrote where it must not."""
-
-    outputs: Tensors | None = None  # where they are what is wrong
 
 
 class Originals:

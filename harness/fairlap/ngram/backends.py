@@ -1,18 +1,15 @@
 """Binds a validated call to the kernel that `impl` names."""
 
 import ctypes
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import partial
-from typing import Literal
 
 import torch
 
 from fairlap.common.arguments import span_bytes
 from fairlap.common.paths import KERNELS
-from fairlap.errors import unknown
-from fairlap.jit import Library
-from fairlap.launch import NativeLaunch
+from fairlap.jit import Library, dispatch
+from fairlap.launch import DeviceType, Launch, NativeLaunch
 from fairlap.ngram.layout import Call
 from fairlap.ngram.problem import RoundTrip
 
@@ -24,29 +21,24 @@ _FUSED = Library(KERNELS / "ngram/gpu_fused.cu")
 _FUSED_LOOKUP = Library(KERNELS / "ngram/gpu_lookup.cu")
 
 
-@dataclass(frozen=True)
-class Backend:
-    device: Literal["cpu", "cuda"]
-    libraries: tuple[Library, ...]
-    bind: Callable[[Call], NativeLaunch]
+# Each library serves every shape and option, so there are no variants.
+NgramBackend = dispatch.Backend[Call, None]
 
 
-def _kernel(name: str, library: Library, device: Literal["cpu", "cuda"]) -> Backend:
+def _kernel(name: str, library: Library, device: DeviceType) -> NgramBackend:
     def bind_kernel(call: Call) -> NativeLaunch:
         scratch = None
         if device == "cuda":
-            # Each call has its own, which is what makes two streams and graphs safe.
+            # Each call gets its own scratch, so that streams and graphs can run concurrently.
             scratch_bytes = library.load(call.device).fairlap_ngram_scratch_bytes
             scratch_bytes.restype = ctypes.c_int64
             size = scratch_bytes(ctypes.byref(call.problem))
             scratch = torch.empty(size, dtype=torch.uint8, device=call.device)
             call.problem.scratch = scratch.data_ptr()
-        tokens = call.tensors.get("tokens")  # prompt_lookup has an entry point for each dtype
-        op = "ngram" if tokens is None else f"lookup_int{8 * tokens.itemsize}"
-        entry = library.entry(f"fairlap_{op}_{name}", call.device)
+        entry = library.entry(f"{call.entry_prefix}_{name}", call.device)
         return NativeLaunch(entry, call.problem, call.device, keep=call.tensors, scratch=scratch)
 
-    return Backend(device, (library,), bind_kernel)
+    return NgramBackend((device,), bind_kernel, (library,))
 
 
 class _RoundTripLaunch(NativeLaunch):
@@ -69,19 +61,20 @@ class _RoundTripLaunch(NativeLaunch):
         return {"to host": trip.to_host_us, **compute, "to device": trip.to_device_us}
 
 
+def _round_trip(*, pinned: bool) -> NgramBackend:
+    bind_trip = partial(_RoundTripLaunch, pinned=pinned)
+    return NgramBackend(("cuda",), bind_trip, (_ROUND_TRIP, _CPU_SERIAL))
+
+
 BACKENDS = {
     "cpu_serial": _kernel("cpu_serial", _CPU_SERIAL, "cpu"),
     "cpu_tuned": _kernel("cpu_tuned", _CPU_TUNED, "cpu"),
-    "cpu_roundtrip": Backend("cuda", (_ROUND_TRIP, _CPU_SERIAL), _RoundTripLaunch),
-    "cpu_roundtrip_pinned": Backend(
-        "cuda", (_ROUND_TRIP, _CPU_SERIAL), partial(_RoundTripLaunch, pinned=True)
-    ),
-    **{
-        name: _kernel(name, _TWO_PHASE, "cuda")
-        for name in (
-            f"gpu_two_phase{variant}" for variant in ("", "_generic", "_no_exit", "_plain")
-        )
-    },
+    "cpu_roundtrip": _round_trip(pinned=False),
+    "cpu_roundtrip_pinned": _round_trip(pinned=True),
+    "gpu_two_phase": _kernel("gpu_two_phase", _TWO_PHASE, "cuda"),
+    "gpu_two_phase_generic": _kernel("gpu_two_phase_generic", _TWO_PHASE, "cuda"),
+    "gpu_two_phase_no_exit": _kernel("gpu_two_phase_no_exit", _TWO_PHASE, "cuda"),
+    "gpu_two_phase_plain": _kernel("gpu_two_phase_plain", _TWO_PHASE, "cuda"),
     "gpu_fused": _kernel("gpu_fused", _FUSED, "cuda"),
 }
 LOOKUP_BACKENDS = {
@@ -89,16 +82,11 @@ LOOKUP_BACKENDS = {
     "cpu_tuned": BACKENDS["cpu_tuned"],
     "gpu_fused": _kernel("gpu_fused", _FUSED_LOOKUP, "cuda"),
 }
-# Not among BACKENDS: it drafts nothing, so no op may run it.
-COPY_ONLY = Backend("cuda", (_ROUND_TRIP,), partial(_RoundTripLaunch, compute=False))
+# It drafts nothing, so it is kept out of BACKENDS, where an op could choose it.
+COPY_ONLY = NgramBackend(("cuda",), partial(_RoundTripLaunch, compute=False), (_ROUND_TRIP,))
 DEFAULTS = {"cpu": "cpu_tuned", "cuda": "gpu_fused"}
 
 
-def bind(call: Call, impl: str | None, backends: Mapping[str, Backend] = BACKENDS) -> NativeLaunch:
-    name = DEFAULTS[call.device.type] if impl is None else impl
-    if not isinstance(name, str) or name not in backends:
-        raise ValueError(unknown("impl", name, backends))
-    backend = backends[name]
-    if backend.device != call.device.type:
-        raise ValueError(f"impl {name!r} takes {backend.device} tensors, not {call.device.type}")
-    return backend.bind(call)
+def bind(call: Call, impl: str | None, backends: Mapping[str, NgramBackend] = BACKENDS) -> Launch:
+    device = call.device.type
+    return dispatch.choose(backends, DEFAULTS[device] if impl is None else impl, device).bind(call)

@@ -31,13 +31,16 @@ class Matrix(ctypes.Structure):
 
 @dataclass(frozen=True)
 class Call:
+    """An op's validated arguments."""
+
     problem: ctypes.Structure
     tensors: Mapping[str, torch.Tensor]  # what `problem` points into
     device: torch.device
+    entry_prefix: str = "fairlap_ngram"  # of the C entry points that take `problem`
 
 
 def pattern_sizes(**given: Any) -> tuple[int, int]:
-    """The least and the most, given in that order under the op's names for them."""
+    """Validates the smallest and largest n, passed in that order under the op's own names."""
     shortest, longest = (as_int(name, value, least=1) for name, value in given.items())
     if shortest > longest:
         least, most = given
@@ -46,7 +49,7 @@ def pattern_sizes(**given: Any) -> tuple[int, int]:
 
 
 def check_shapes(tensors: Mapping[str, torch.Tensor], matrices: Container[str]) -> int:
-    """Returns the batch size, which the first tensor sets."""
+    """Returns the batch size, which is the first tensor's."""
     first = next(iter(tensors))
     for name, tensor in tensors.items():
         shape = list(tensor.shape)

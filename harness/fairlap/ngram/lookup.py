@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 import torch
 
 from fairlap.common.arguments import as_int, as_tensor, common_device, refuse_overlap
+from fairlap.common.op import Tensor
 from fairlap.errors import unknown
 from fairlap.ngram.layout import MAX_ROW_TOKENS, Call, Column, Matrix, check_shapes, pattern_sizes
 
@@ -29,23 +30,33 @@ class Lookup(ctypes.Structure):
     )
 
 
-def describe_lookup(arguments: Mapping[str, Any]) -> Call:
-    tokens = as_tensor("tokens", arguments["tokens"], torch.int32, torch.int64)
-    tensors = {"tokens": tokens, "lengths": as_tensor("lengths", arguments["lengths"], torch.int32)}
-    tensors |= _given_outputs(arguments["out"], tokens.dtype)
+def lookup_call(
+    tokens: Tensor,
+    lengths: Tensor,
+    *,
+    min_n: int,
+    max_n: int,
+    k: int,
+    match: Occurrence,
+    pad: int,
+    out: tuple[Tensor, Tensor] | None,
+) -> Call:
+    tokens = as_tensor("tokens", tokens, torch.int32, torch.int64)
+    tensors = {"tokens": tokens, "lengths": as_tensor("lengths", lengths, torch.int32)}
+    tensors |= _given_outputs(out, tokens.dtype)
     device = common_device(tensors)
     batch = check_shapes(tensors, ("tokens", _DRAFTS))
-    shortest, longest = pattern_sizes(min_n=arguments["min_n"], max_n=arguments["max_n"])
-    k, match = as_int("k", arguments["k"], least=0), arguments["match"]
+    shortest, longest = pattern_sizes(min_n=min_n, max_n=max_n)
+    k = as_int("k", k, least=0)
     if k > MAX_ROW_TOKENS:
         raise ValueError(f"k is {k:,}; the limit is {MAX_ROW_TOKENS:,}")
     if not isinstance(match, str) or match not in get_args(Occurrence):
         raise ValueError(unknown("match", match, get_args(Occurrence)))
-    pad, limits = as_int("pad", arguments["pad"]), torch.iinfo(tokens.dtype)
+    pad, limits = as_int("pad", pad), torch.iinfo(tokens.dtype)
     if not limits.min <= pad <= limits.max:
         raise ValueError(f"pad is {pad}, which {tokens.dtype} cannot hold")
 
-    if _DRAFTS not in tensors:
+    if out is None:
         tensors[_DRAFTS] = torch.empty((batch, k), dtype=tokens.dtype, device=device)
         tensors[_COUNTS] = torch.empty(batch, dtype=torch.int32, device=device)
     elif tensors[_DRAFTS].shape[1] != k:
@@ -63,7 +74,13 @@ def describe_lookup(arguments: Mapping[str, Any]) -> Call:
         min_ngram_size=shortest,
         prefers_last=match == "last",
     )
-    return Call(lookup, tensors, device)
+    return Call(lookup, tensors, device, f"fairlap_lookup_int{8 * tokens.itemsize}")
+
+
+def describe_lookup(arguments: Mapping[str, Any]) -> Call:
+    """The call, for a caller that holds its arguments by name, as a plug-in does."""
+    names = "tokens", "lengths", "min_n", "max_n", "k", "match", "pad", "out"
+    return lookup_call(**{name: arguments[name] for name in names})
 
 
 def outputs_of(call: Call) -> tuple[torch.Tensor, torch.Tensor]:

@@ -1,14 +1,14 @@
-"""The public ops. Each is a signature: the work is in problem.py, lookup.py and backends.py."""
+"""The public ops. problem.py and lookup.py validate a call, and backends.py runs it."""
 
 from collections.abc import Callable
 
 import torch
 
 from fairlap.common.op import Op, Tensor
-from fairlap.launch import Launch
+from fairlap.launch import Launch, returning
 from fairlap.ngram.backends import LOOKUP_BACKENDS, bind
-from fairlap.ngram.lookup import Occurrence, describe_lookup, outputs_of
-from fairlap.ngram.problem import describe
+from fairlap.ngram.lookup import Occurrence, lookup_call, outputs_of
+from fairlap.ngram.problem import Step, hybrid_call, match_call, split_call
 
 
 @Op
@@ -28,11 +28,50 @@ def ngram_match(
     threshold: int | None = None,
     impl: str | None = None,
 ) -> Launch:
-    """Drafts from rows that hold the prompt and then the generated tokens.
+    """FastDeploy's n-gram drafter, for rows that hold the prompt and then the generated tokens.
 
-    Writes `draft_tokens` from column 1, and `seq_lens_this_time`. `max_draft_tokens` is ignored.
+    Finds each row's newest tokens earlier in the row, and drafts the tokens that followed them.
+    All rows share a budget of `threshold` tokens. docs/ngram.md gives the exact rule.
+
+    Args:
+        token_ids_all: int64 [batch, width].
+        prompt_lens: int64 [batch]. The prompt tokens in each row.
+        step_idx: int64 [batch]. The tokens generated so far.
+        draft_token_num: int32 [batch]. The drafts that each row asks for.
+        draft_tokens: int64 [batch, slots]. Receives the drafts, from column 1.
+        seq_lens_this_time: int32 [batch]. Receives 1 + the number of drafts, for a decoding row.
+        seq_lens_encoder: int32 [batch]. Positive for a row in prefill.
+        seq_lens_decoder: int32 [batch]. Zero for an idle row.
+        max_dec_len: int64 [batch]. The most tokens that each row may generate.
+        max_ngram_size: The longest pattern.
+        max_draft_tokens: Ignored, as in FastDeploy.
+        threshold: The budget. Default: $INFER_WITH_REFERENCE_TOKENUM_THRESHOLD, or 128.
+        impl: Default: "gpu_fused" on CUDA, and "cpu_tuned" on the CPU.
+
+    Example:
+        >>> tokens = torch.tensor([[5, 6, 7, 8, 5, 6]])
+        >>> prompt_lens, steps, max_dec_len = torch.tensor([[4], [2], [99]])
+        >>> asked, lengths, encoder, decoder = torch.tensor([[2], [0], [0], [6]]).int()
+        >>> drafts = torch.zeros(1, 3, dtype=torch.int64)
+        >>> ngram_match(
+        ...     tokens, prompt_lens, steps, asked, drafts, lengths, encoder, decoder, max_dec_len,
+        ...     max_ngram_size=3, max_draft_tokens=2,
+        ... )
+        >>> drafts.tolist(), lengths.tolist()
+        ([[0, 7, 8]], [3])
     """
-    return bind(describe("ngram_match", locals()), impl)
+    step = Step(
+        step_idx,
+        draft_token_num,
+        draft_tokens,
+        seq_lens_this_time,
+        seq_lens_decoder,
+        max_dec_len,
+        max_ngram_size,
+        max_draft_tokens,
+        threshold,
+    )
+    return bind(match_call(token_ids_all, prompt_lens, seq_lens_encoder, step), impl)
 
 
 @Op
@@ -54,8 +93,44 @@ def ngram_match_split(
     threshold: int | None = None,
     impl: str | None = None,
 ) -> Launch:
-    """As `ngram_match`, with the prompt in `input_ids` and the newest token at `step_idx`."""
-    return bind(describe("ngram_match_split", locals()), impl)
+    """`ngram_match` for an engine that keeps the prompts in a tensor of their own.
+
+    The newest token is the generated token at index `step_idx`, one later than in `ngram_match`.
+
+    Args:
+        input_ids: int64 [batch, prompt width]. The prompts that are searched.
+        input_ids_len: int64 [batch]. Their lengths.
+        token_ids_all: int64 [batch, width]. The generated tokens start at column `prompt_lens`.
+        prompt_lens, step_idx, max_dec_len: int64 [batch], as in `ngram_match`.
+        draft_tokens: int64 [batch, slots]. Receives the drafts, from column 1.
+        draft_token_num, seq_lens_this_time, seq_lens_encoder, seq_lens_decoder: int32 [batch], as
+            in `ngram_match`. So are the remaining arguments.
+
+    Example:
+        >>> prompts, tokens = torch.tensor([[5, 6, 7, 8]]), torch.tensor([[0, 0, 0, 0, 9, 6]])
+        >>> prompt_lens, steps, max_dec_len = torch.tensor([[4], [1], [99]])
+        >>> asked, lengths, encoder, decoder = torch.tensor([[2], [0], [0], [6]]).int()
+        >>> drafts = torch.zeros(1, 3, dtype=torch.int64)
+        >>> ngram_match_split(
+        ...     prompts, prompt_lens, tokens, prompt_lens, steps, asked, drafts, lengths, encoder,
+        ...     decoder, max_dec_len, max_ngram_size=3, max_draft_tokens=2,
+        ... )
+        >>> drafts.tolist(), lengths.tolist()
+        ([[0, 7, 8]], [3])
+    """
+    step = Step(
+        step_idx,
+        draft_token_num,
+        draft_tokens,
+        seq_lens_this_time,
+        seq_lens_decoder,
+        max_dec_len,
+        max_ngram_size,
+        max_draft_tokens,
+        threshold,
+    )
+    call = split_call(input_ids, input_ids_len, token_ids_all, prompt_lens, seq_lens_encoder, step)
+    return bind(call, impl)
 
 
 @Op
@@ -76,11 +151,50 @@ def hybrid_mtp_ngram(
     threshold: int | None = None,
     impl: str | None = None,
 ) -> Launch:
-    """Extends the `seq_lens_this_time` tokens that each row of `draft_tokens` already holds.
+    """Appends n-gram drafts to those that a multi-token prediction (MTP) head has already made.
 
-    A second call extends them again. `draft_token_num` is ignored.
+    Calling it again appends again. docs/ngram.md gives the exact rule.
+
+    Args:
+        input_ids: int64 [batch, prompt width]. The prompts.
+        input_ids_len: int64 [batch]. Their lengths.
+        pre_ids: int64 [batch, width]. The generated tokens.
+        step_idx: int64 [batch]. The column of the newest token in `pre_ids`.
+        draft_token_num: int32 [batch]. Ignored, as in FastDeploy.
+        draft_tokens: int64 [batch, slots]. Receives the drafts, after the tokens that it holds.
+        seq_lens_this_time: int32 [batch]. How many tokens each row of `draft_tokens` holds. It
+            grows by the number of new drafts.
+        seq_lens_decoder: int32 [batch]. Positive for a row that is decoding.
+        max_dec_len: int64 [batch]. The most tokens that each row may generate.
+        max_ngram_size, min_ngram_size: The longest and the shortest pattern.
+        max_draft_tokens: The most drafts per row, those of the MTP head included.
+        threshold: The batch's budget of tokens. Default: $SPEC_TOKENUM_THRESHOLD, or 1024.
+        impl: Default: "gpu_fused" on CUDA, and "cpu_tuned" on the CPU.
+
+    Example:
+        >>> prompts, generated = torch.tensor([[5, 6, 7, 8]]), torch.tensor([[9, 6]])
+        >>> prompt_lens, steps, max_dec_len = torch.tensor([[4], [1], [99]])
+        >>> ignored, lengths, decoder = torch.tensor([[0], [2], [6]]).int()
+        >>> drafts = torch.tensor([[9, 6, 0, 0]])
+        >>> hybrid_mtp_ngram(
+        ...     prompts, prompt_lens, generated, steps, ignored, drafts, lengths, decoder,
+        ...     max_dec_len, max_ngram_size=3, min_ngram_size=1, max_draft_tokens=3,
+        ... )
+        >>> drafts.tolist(), lengths.tolist()
+        ([[9, 6, 7, 8]], [4])
     """
-    return bind(describe("hybrid_mtp_ngram", locals()), impl)
+    step = Step(
+        step_idx,
+        draft_token_num,
+        draft_tokens,
+        seq_lens_this_time,
+        seq_lens_decoder,
+        max_dec_len,
+        max_ngram_size,
+        max_draft_tokens,
+        threshold,
+    )
+    return bind(hybrid_call(input_ids, input_ids_len, pre_ids, min_ngram_size, step), impl)
 
 
 @Op
@@ -96,18 +210,38 @@ def prompt_lookup(
     out: tuple[Tensor, Tensor] | None = None,
     impl: str | None = None,
 ) -> Callable[[], tuple[torch.Tensor, torch.Tensor]]:
-    """Up to `k` drafts for each row of `tokens`, and how many: the rule of vLLM and Hugging Face.
+    """Drafts up to `k` tokens per row, by the rule of vLLM and Hugging Face.
 
-    The drafts follow the first or last earlier occurrence of the row's last n tokens, for the
-    largest n from `min_n` to `max_n` that has one. Slots past a row's count hold `pad`.
+    Finds an earlier occurrence of the row's last n tokens, for the largest n that has one, and
+    drafts the tokens that followed it.
+
+    Args:
+        tokens: int32 or int64 [batch, width]. One history per row.
+        lengths: int32 [batch]. The tokens in each history.
+        min_n, max_n: The shortest and the longest pattern.
+        k: The most drafts per row.
+        match: Whether the "first" occurrence wins (Hugging Face) or the "last" (vLLM).
+        pad: What fills the slots past a row's count.
+        out: (drafts, counts) to write into. Default: new tensors.
+        impl: Default: "gpu_fused" on CUDA, and "cpu_tuned" on the CPU.
+
+    Returns:
+        drafts: [batch, k], of the dtype of `tokens`.
+        counts: int32 [batch]. The drafts in each row.
+
+    Example:
+        >>> tokens, lengths = torch.tensor([[1, 8, 9, 1]]), torch.tensor([4], dtype=torch.int32)
+        >>> drafts, counts = prompt_lookup(tokens, lengths, min_n=1, max_n=3, k=4)
+        >>> drafts.tolist(), counts.tolist()
+        ([[8, 9, 1, -1]], [3])
     """
-    call = describe_lookup(locals())
-    launch = bind(call, impl, LOOKUP_BACKENDS)
-    launch.result = outputs_of(call)
-    return launch
+    call = lookup_call(
+        tokens, lengths, min_n=min_n, max_n=max_n, k=k, match=match, pad=pad, out=out
+    )
+    return returning(outputs_of(call), bind(call, impl, LOOKUP_BACKENDS))
 
 
-# FastDeploy's.
+# FastDeploy's ops, by name.
 OPS: dict[str, Op[..., object]] = {
     "ngram_match": ngram_match,
     "ngram_match_split": ngram_match_split,

@@ -1,26 +1,25 @@
-"""An op's arguments, validated and laid out as kernels/ngram/problem.h declares them."""
+"""The arguments of FastDeploy's ops, validated and laid out as in kernels/ngram/problem.h."""
 
 import ctypes
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 
 from fairlap.common.arguments import as_int, as_tensor, common_device, refuse_overlap
+from fairlap.common.op import Tensor
+from fairlap.errors import unknown
 from fairlap.ngram.layout import INT32_MAX, Call, Column, Matrix, check_shapes, pattern_sizes
 
 UNLIMITED_THRESHOLD = 2**62  # more than any batch can spend
 
-OP_NAMES = ("ngram_match", "ngram_match_split", "hybrid_mtp_ngram")  # in the order of enum Op
-_MATRICES = ("input_ids", "token_ids_all", "pre_ids", "draft_tokens")
+# In the order of `enum class Op`.
+OpName = Literal["ngram_match", "ngram_match_split", "hybrid_mtp_ngram"]
+OP_NAMES: tuple[OpName, ...] = get_args(OpName)
 WRITTEN = ("draft_tokens", "seq_lens_this_time")
-_DTYPES = {
-    **dict.fromkeys(_MATRICES, torch.int64),
-    **dict.fromkeys(("input_ids_len", "prompt_lens", "step_idx", "max_dec_len"), torch.int64),
-    **dict.fromkeys(("draft_token_num", "seq_lens_this_time"), torch.int32),
-    **dict.fromkeys(("seq_lens_encoder", "seq_lens_decoder"), torch.int32),
-}
+_MATRICES = ("input_ids", "token_ids_all", "pre_ids", "draft_tokens")
+_INT32 = ("draft_token_num", "seq_lens_this_time", "seq_lens_encoder", "seq_lens_decoder")
 
 
 class Problem(ctypes.Structure):
@@ -57,38 +56,131 @@ class RoundTrip(ctypes.Structure):
     )
 
 
+class Step(NamedTuple):
+    """The arguments that all three ops take, not yet validated."""
+
+    step_idx: Tensor
+    draft_token_num: Tensor
+    draft_tokens: Tensor
+    seq_lens_this_time: Tensor
+    seq_lens_decoder: Tensor
+    max_dec_len: Tensor
+    max_ngram_size: int
+    max_draft_tokens: int
+    threshold: int | None
+
+
+def match_call(
+    token_ids_all: Tensor, prompt_lens: Tensor, seq_lens_encoder: Tensor, step: Step
+) -> Call:
+    call = _call(
+        "ngram_match",
+        step,
+        token_ids_all=token_ids_all,
+        prompt_lens=prompt_lens,
+        seq_lens_encoder=seq_lens_encoder,
+    )
+    problem, tensors = call.problem, call.tensors
+    problem.prompts = problem.generated = Matrix.of(tensors["token_ids_all"])
+    problem.prompt_lens = problem.generated_starts = Column.of(tensors["prompt_lens"])
+    problem.seq_lens_encoder = Column.of(tensors["seq_lens_encoder"])
+    return call
+
+
+def split_call(
+    input_ids: Tensor,
+    input_ids_len: Tensor,
+    token_ids_all: Tensor,
+    prompt_lens: Tensor,
+    seq_lens_encoder: Tensor,
+    step: Step,
+) -> Call:
+    call = _call(
+        "ngram_match_split",
+        step,
+        input_ids=input_ids,
+        input_ids_len=input_ids_len,
+        token_ids_all=token_ids_all,
+        prompt_lens=prompt_lens,
+        seq_lens_encoder=seq_lens_encoder,
+    )
+    problem, tensors = call.problem, call.tensors
+    problem.prompts = Matrix.of(tensors["input_ids"])
+    problem.prompt_lens = Column.of(tensors["input_ids_len"])
+    problem.generated = Matrix.of(tensors["token_ids_all"])
+    problem.generated_starts = Column.of(tensors["prompt_lens"])
+    problem.seq_lens_encoder = Column.of(tensors["seq_lens_encoder"])
+    return call
+
+
+def hybrid_call(
+    input_ids: Tensor, input_ids_len: Tensor, pre_ids: Tensor, min_ngram_size: int, step: Step
+) -> Call:
+    call = _call(
+        "hybrid_mtp_ngram",
+        step,
+        min_ngram_size,
+        input_ids=input_ids,
+        input_ids_len=input_ids_len,
+        pre_ids=pre_ids,
+    )
+    problem, tensors = call.problem, call.tensors
+    problem.prompts = Matrix.of(tensors["input_ids"])
+    problem.prompt_lens = Column.of(tensors["input_ids_len"])
+    problem.generated = Matrix.of(tensors["pre_ids"])
+    # The kernel loads the two columns that this op lacks, so they must point at valid memory.
+    problem.generated_starts = problem.prompt_lens
+    problem.seq_lens_encoder = problem.seq_lens_decoder
+    return call
+
+
 def describe(op: str, arguments: Mapping[str, Any]) -> Call:
+    """The call of `op`, for a caller that holds its arguments by name, as a plug-in does."""
+    step = Step(*(arguments[name] for name in Step._fields))
+    prompt = "input_ids", "input_ids_len"
+    tokens = "token_ids_all", "prompt_lens", "seq_lens_encoder"
+    match op:
+        case "ngram_match":
+            return match_call(**{name: arguments[name] for name in tokens}, step=step)
+        case "ngram_match_split":
+            return split_call(**{name: arguments[name] for name in (*prompt, *tokens)}, step=step)
+        case "hybrid_mtp_ngram":
+            own = *prompt, "pre_ids", "min_ngram_size"
+            return hybrid_call(**{name: arguments[name] for name in own}, step=step)
+    raise ValueError(unknown("op", op, OP_NAMES))
+
+
+def _call(op: OpName, step: Step, min_ngram_size: int = 1, **own_tensors: Tensor) -> Call:
+    """Validates every argument, and fills in the fields that the three ops share."""
+    given = own_tensors | {
+        "step_idx": step.step_idx,
+        "draft_token_num": step.draft_token_num,
+        "draft_tokens": step.draft_tokens,
+        "seq_lens_this_time": step.seq_lens_this_time,
+        "seq_lens_decoder": step.seq_lens_decoder,
+        "max_dec_len": step.max_dec_len,
+    }
     tensors = {
-        name: as_tensor(name, value, _DTYPES[name], written=name in WRITTEN)
-        for name, value in arguments.items()
-        if name in _DTYPES
+        name: as_tensor(
+            name, value, torch.int32 if name in _INT32 else torch.int64, written=name in WRITTEN
+        )
+        for name, value in given.items()
     }
     device = common_device(tensors)
     batch = check_shapes(tensors, _MATRICES)
     refuse_overlap(tensors, WRITTEN)
-
-    def first_of(*names: str) -> Matrix | Column:
-        name = next(name for name in names if name in tensors)
-        return (Matrix if name in _MATRICES else Column).of(tensors[name])
-
     shortest, longest = pattern_sizes(
-        min_ngram_size=arguments.get("min_ngram_size", 1),
-        max_ngram_size=arguments["max_ngram_size"],
+        min_ngram_size=min_ngram_size, max_ngram_size=step.max_ngram_size
     )
-    most_drafts = as_int("max_draft_tokens", arguments["max_draft_tokens"], least=0)
+    most_drafts = as_int("max_draft_tokens", step.max_draft_tokens, least=0)
     problem = Problem(
-        prompts=first_of("input_ids", "token_ids_all"),
-        prompt_lens=first_of("input_ids_len", "prompt_lens"),
-        generated=first_of("pre_ids", "token_ids_all"),
-        generated_starts=first_of("prompt_lens", "input_ids_len"),
-        step_idx=first_of("step_idx"),
-        draft_token_num=first_of("draft_token_num"),
-        draft_tokens=first_of("draft_tokens"),
-        seq_lens_this_time=first_of("seq_lens_this_time"),
-        seq_lens_encoder=first_of("seq_lens_encoder", "seq_lens_decoder"),
-        seq_lens_decoder=first_of("seq_lens_decoder"),
-        max_dec_len=first_of("max_dec_len"),
-        threshold=min(_threshold(op, arguments["threshold"]), UNLIMITED_THRESHOLD),
+        step_idx=Column.of(tensors["step_idx"]),
+        draft_token_num=Column.of(tensors["draft_token_num"]),
+        draft_tokens=Matrix.of(tensors["draft_tokens"]),
+        seq_lens_this_time=Column.of(tensors["seq_lens_this_time"]),
+        seq_lens_decoder=Column.of(tensors["seq_lens_decoder"]),
+        max_dec_len=Column.of(tensors["max_dec_len"]),
+        threshold=min(_threshold(op, step.threshold), UNLIMITED_THRESHOLD),
         batch=batch,
         max_ngram_size=longest,
         min_ngram_size=shortest,
@@ -98,7 +190,7 @@ def describe(op: str, arguments: Mapping[str, Any]) -> Call:
     return Call(problem, tensors, device)
 
 
-def _threshold(op: str, given: Any) -> int:
+def _threshold(op: OpName, given: int | None) -> int:
     if given is not None:
         return as_int("threshold", given, least=0)
     variable, default = (

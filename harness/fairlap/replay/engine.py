@@ -7,10 +7,9 @@ import numpy as np
 import torch
 
 from fairlap.benchmarks.ngram.trace import Request
-from fairlap.errors import FairlapError
+from fairlap.errors import FairlapError, WrongResult
 from fairlap.measure.timing.device import Stage
 from fairlap.measure.timing.host import Stopwatch
-from fairlap.measure.verify import WrongResult
 from fairlap.ngram.backends import BACKENDS
 from fairlap.ngram.layout import MAX_ROW_TOKENS
 from fairlap.replay.drafters import BudgetDrafter, LookupDrafter, Setting

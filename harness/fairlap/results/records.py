@@ -10,6 +10,7 @@ READ_FLOOR, EMPTY_LAUNCH = "read_floor", "empty_launch"
 
 Status = Literal["ok", "wrong", "skipped", "error"]
 StopReason = Literal["interval width", "time budget", "round limit"]
+Covers = Literal["compute", "transfers", "both"]  # what an implementation's time includes
 TimerName = Literal["cold", "warm", "wall"]
 AxisValue = int | float | str | bool | None
 Rounds = list[list[float]]  # microseconds: the samples of each round

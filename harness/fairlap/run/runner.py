@@ -1,24 +1,27 @@
 """For each case: prepare, verify, time, verify again, record."""
 
 import resource
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 
-from fairlap.errors import Skipped, one_line, without_folders
+from fairlap.errors import Missing, Skipped, WrongResult, one_line
 from fairlap.family import Case, Implementation
 from fairlap.jit import Library, build_all
-from fairlap.measure.isolation import Guard, unguarded
+from fairlap.measure.isolation import NO_CULPRIT, Guard, unguarded
 from fairlap.measure.timing.sampling import Series, sample_in_rounds
 from fairlap.measure.timing.telemetry import observe
 from fairlap.measure.timing.timers import Sample, Sampler, Timer, make_timers
-from fairlap.measure.verify import Originals, Subject, WrongResult
+from fairlap.measure.verify import Originals, Subject
 from fairlap.results.records import CaseRecord, Header, Measurement, Run, Telemetry, TimerName
 from fairlap.run.experiment import Experiment
+from fairlap.run.failure import Failure
 from fairlap.run.plan import Plan
 from fairlap.run.recording import record_run
 
@@ -27,16 +30,14 @@ Announce = Callable[[str, int], None]
 
 
 def execute(plan: Plan, folder: Path, announce: Announce = lambda step, done: None) -> Run:
-    """Measures in this process, where a debugger can see it and a crash ends it."""
+    """Measures without a child process, for a debugger. A crash ends the run."""
     return record_run(Bench(plan), folder, lambda step, done, _: announce(step, done))[0]
-
-
-class _Explained(Exception):
-    """An error whose text is the whole reason."""
 
 
 @dataclass
 class Bench:
+    """Measures the cases of a plan. `fairlap run` keeps it in a child process."""
+
     plan: Plan
     guard: Guard = unguarded
     _timers: Mapping[str, Timer] = field(default_factory=dict)
@@ -54,18 +55,16 @@ class Bench:
         self._timers = make_timers(self.plan.uses_gpu)
 
     def measure(
-        self, experiment: str, case: str, lost: Mapping[str, str] | None = None
+        self, experiment: str, case: str, lost: Mapping[str, Failure] | None = None
     ) -> CaseRecord:
-        """`lost` has a reason for each implementation not to be tried, or under "" for all."""
+        """`lost` says which implementations not to try, and why. NO_CULPRIT stands for all."""
         study, point = self._cases[experiment, case]
-        lost, excused = lost or {}, dict[str, Exception]()
+        lost, excused = lost or {}, {}
         for impl in self.plan.runnable(study):
             if errors := [e for one in impl.libraries(point.axes) if (e := self._unbuilt.get(one))]:
-                excused[impl.name] = Skipped(errors[0], missing="build")
-            elif impl.name in lost:
-                excused[impl.name] = _Explained(lost[impl.name])
-            elif "" in lost:
-                excused[impl.name] = _Explained(f"outside any implementation, {lost['']}")
+                excused[impl.name] = Failure.of(Skipped(errors[0], missing="build"))
+            elif failure := lost.get(impl.name) or lost.get(NO_CULPRIT):
+                excused[impl.name] = failure
         return measure_case(self.plan, study, point, self._timers, excused, self.guard)
 
     def peak_host_bytes(self) -> int:
@@ -77,7 +76,7 @@ def measure_case(
     experiment: Experiment,
     case: Case,
     timers: Mapping[str, Timer],
-    excused: Mapping[str, Exception] | None = None,
+    excused: Mapping[str, Failure] | None = None,
     guard: Guard = unguarded,
 ) -> CaseRecord:
     record = CaseRecord(
@@ -98,13 +97,25 @@ def measure_case(
         try:
             originals = Originals(experiment.family.generate(case.axes, record.seed, plan.data))
         except Exception as error:
-            fault = _Explained(f"in making the workload, {one_line(error)}")
+            fault = f"in making the workload, {one_line(error)}"
             for attempt in live:
                 attempt.fail(error if isinstance(error, Skipped) else fault)
         else:
             _time_together(live, originals, timers, plan, record)
     record.measurements = [one for attempt in attempts for one in attempt.measurements()]
+    for one in record.measurements:
+        if one.missing not in ("", *get_args(Missing), *experiment.family.data_kinds):
+            _explain_own_word(one.impl, one.missing)
     return record
+
+
+@cache  # once per implementation
+def _explain_own_word(impl: str, missing: str) -> None:
+    print(
+        f"fairlap: {impl} is skipped with missing={missing!r}, which counts as an optional "
+        "package, so `compare` will pass without it. To make it fail, leave `missing` out.",
+        file=sys.stderr,
+    )
 
 
 def _time_together(
@@ -139,13 +150,13 @@ def _guarded_sample(
 
 
 class _Attempt:
-    """One implementation's way through a case. A failure under any timer voids all its times."""
+    """One implementation in one case. A failure under any timer discards all its times."""
 
     def __init__(self, impl: Implementation, guard: Guard) -> None:
         self.impl = impl
         self._guarded = partial(guard, impl.name)
         self.series: dict[TimerName, Series] = {}
-        self.failure: dict[str, str] = {}
+        self.failure: Failure | None = None
         self._subject: Subject | None = None
 
     def prepare(self, originals: Originals, timers: Mapping[str, Timer]) -> None:
@@ -174,26 +185,12 @@ class _Attempt:
         except Exception as error:
             self.fail(error)
 
-    def fail(self, error: Exception) -> None:
-        # Only text is kept: an exception's traceback would hold the case's tensors alive.
-        self.series, self._subject = {}, None
-        reason = without_folders(str(error))
-        if isinstance(error, Skipped):
-            self.failure = {"status": "skipped", "reason": reason, "missing": error.missing}
-        elif isinstance(error, WrongResult):
-            self.failure = {"status": "wrong", "reason": reason}
-        else:
-            reason = reason if isinstance(error, _Explained) else one_line(error)
-            self.failure = {"status": "error", "reason": reason}
+    def fail(self, cause: Failure | Exception | str) -> None:
+        self.series, self._subject, self.failure = {}, None, Failure.of(cause)
 
     def measurements(self) -> list[Measurement]:
         if self.failure:
-            return [
-                msgspec.convert(
-                    {"impl": self.impl.name, "timer": timer, **self.failure}, Measurement
-                )
-                for timer in self.impl.timers
-            ]
+            return [self.failure.measurement(self.impl.name, timer) for timer in self.impl.timers]
         return [
             Measurement(
                 impl=self.impl.name,

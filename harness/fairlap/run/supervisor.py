@@ -1,7 +1,7 @@
-"""A bench in a child process, started again whenever an implementation takes it down.
+"""Keeps a Bench in a child process, and carries on when an implementation crashes or hangs it.
 
-All of a case's implementations share the one child, so their rounds interleave as they would
-without it. After a loss the whole case is measured again, without the culprit.
+All of a case's implementations share one child, so that their rounds interleave. After a crash the
+whole case is measured again in a new child, without the implementation that crashed.
 """
 
 import sys
@@ -9,12 +9,13 @@ from collections import Counter
 from typing import Any
 
 from fairlap.errors import FairlapError
-from fairlap.measure.isolation import Guard, Isolated, Lost
+from fairlap.measure.isolation import NO_CULPRIT, Guard, Isolated, Lost
 from fairlap.results.records import CaseRecord, Header
 from fairlap.results.sameness import differences
+from fairlap.run.failure import Failure
 from fairlap.run.request import RunRequest
 
-# After this many in a row, an implementation's other cases in the experiment are not waited for.
+# After this many hangs in a row, an implementation is left out of the rest of the experiment.
 MOST_HANGS = 3
 
 
@@ -37,7 +38,7 @@ class Supervisor:
 
     def measure(self, experiment: str, case: str) -> CaseRecord:
         lost = {
-            impl: f"not tried, after it hung in {MOST_HANGS} cases in a row"
+            impl: Failure("error", f"not tried, after it hung in {MOST_HANGS} cases in a row")
             for (place, impl), hangs in self._hangs.items()
             if place == experiment and hangs >= MOST_HANGS
         }
@@ -51,9 +52,11 @@ class Supervisor:
                 print(f"fairlap: {name} failed: {loss.reason}", file=sys.stderr, flush=True)
                 if loss.culprit in lost:
                     raise FairlapError(f"cannot go on: {loss.reason}.") from None
-                lost[loss.culprit] = loss.reason
+                place = "outside any implementation, " if loss.culprit == NO_CULPRIT else ""
+                lost[loss.culprit] = Failure("error", place + loss.reason)
                 self._hangs[experiment, loss.culprit] += loss.hung
-                self._restart()
+                self.header()  # checks that the new child runs the same code
+                self.set_up()
             else:
                 for one in record.measurements:
                     if one.impl not in lost:
@@ -65,12 +68,6 @@ class Supervisor:
 
     def close(self) -> None:
         self._child.close()
-
-    def _restart(self) -> None:
-        self._child.close()
-        self._child = Isolated(_make_bench, self._request)
-        self.header()
-        self.set_up()
 
     def _call(self, method: str, limit_s: float | None = None) -> Any:
         try:

@@ -1,6 +1,5 @@
-"""An op's arguments, validated."""
+"""Validates the arguments of the top-k ops."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -8,6 +7,7 @@ import numpy as np
 import torch
 
 from fairlap.common.arguments import as_int, as_tensor, common_device, refuse_overlap
+from fairlap.common.op import Tensor
 from fairlap.errors import unknown
 from fairlap.topk.padding import OutputPadding, as_pad
 
@@ -22,41 +22,42 @@ TieBreak = Literal["smaller_index", "larger_index"]
 
 @dataclass(frozen=True, kw_only=True)
 class Transform:
-    """What makes a call one of the transforms, whose one output is its values."""
+    """The extra arguments of a sparse-attention transform. Such a call outputs only values."""
 
     starts: torch.Tensor | None
     offsets: torch.Tensor | None
-    value_rows: torch.Tensor | None  # of the page table, which is the call's `values`
+    value_rows: torch.Tensor | None  # each row's row in the page table, which is `Call.values`
 
 
 @dataclass(frozen=True, kw_only=True)
 class Call:
     keys: torch.Tensor
-    values: torch.Tensor | None  # None for column indices, and for keys alone
+    values: torch.Tensor | None  # None if the call outputs column indices, or only keys
     lengths: torch.Tensor | None
-    k: int  # with `row_k`, the most that it may ask for
+    k: int  # with `row_k`, the upper bound on each row's k
     row_k: torch.Tensor | None
     largest: bool
     sorted: bool
     tie_break: TieBreak | None
-    outputs: tuple[torch.Tensor, ...]  # the keys, and then any values
-    pads: tuple[torch.Tensor, ...]  # one an output, or none
+    outputs: tuple[torch.Tensor, ...]  # the keys, then any values
+    pads: tuple[torch.Tensor, ...]  # one per output, or empty for no padding
     transform: Transform | None = None
 
 
 def describe(
-    keys: Any,
-    k: Any,
-    lengths: Any,
-    values: Any,
-    largest: Any,
-    sorted: Any,
-    tie_break: Any,
-    padding: Any,
-    out: Any,
+    keys: Tensor,
+    k: int | Tensor,
+    lengths: Tensor | None,
+    values: Tensor | None,
+    largest: bool,
+    sorted: bool,
+    tie_break: TieBreak | None,
+    padding: OutputPadding | None,
+    out: tuple[Tensor, Tensor] | Tensor | None,
     *,
     keys_only: bool,
 ) -> Call:
+    """The call of `batched_topk`, or with `keys_only` of `batched_topk_keys`."""
     keys = _keys("keys", keys, DTYPES)
     rows = len(keys)
     inputs = {"keys": keys}
@@ -96,27 +97,58 @@ def describe(
     )
 
 
-def describe_transform(arguments: Mapping[str, Any]) -> Call:
-    """`arguments` are those of either transform, by name."""
-    keys = _keys("input", arguments["input"], FLOATS)
-    rows, inputs = len(keys), {"input": keys}
-    if "src_page_table" in arguments:
-        table = _matrix("src_page_table", arguments["src_page_table"], (torch.int32,))
-        inputs["src_page_table"] = table
-        if arguments.get("row_to_batch") is None and len(table) < rows:
-            raise ValueError(
-                f"src_page_table has {len(table)} rows, but input has {rows}; pass row_to_batch"
-            )
-    else:
-        inputs["offsets"] = _column("offsets", arguments["offsets"], rows)
-    inputs["lengths"] = _column("lengths", arguments["lengths"], rows)
-    for name in ("row_starts", "row_to_batch"):
-        if arguments.get(name) is not None:
-            inputs[name] = _column(name, arguments[name], rows)
-    given = _given_outputs(arguments["out"], [torch.int32], rows)
-    slots = _slots(as_int("k", arguments["k"], least=0), given)
+def ragged_call(
+    input: Tensor,
+    offsets: Tensor,
+    lengths: Tensor,
+    k: int,
+    row_starts: Tensor | None,
+    out: Tensor | None,
+) -> Call:
+    keys = _keys("input", input, FLOATS)
+    inputs = {"input": keys, "offsets": _column("offsets", offsets, len(keys))}
+    return _transform_call(inputs, lengths, k, row_starts, out)
+
+
+def page_table_call(
+    input: Tensor,
+    src_page_table: Tensor,
+    lengths: Tensor,
+    k: int,
+    row_to_batch: Tensor | None,
+    row_starts: Tensor | None,
+    out: Tensor | None,
+) -> Call:
+    keys = _keys("input", input, FLOATS)
+    table = _matrix("src_page_table", src_page_table, (torch.int32,))
+    inputs = {"input": keys, "src_page_table": table}
+    if row_to_batch is not None:
+        inputs["row_to_batch"] = _column("row_to_batch", row_to_batch, len(keys))
+    elif len(table) < len(keys):
+        raise ValueError(
+            f"src_page_table has {len(table)} rows, but input has {len(keys)}; pass row_to_batch"
+        )
+    return _transform_call(inputs, lengths, k, row_starts, out)
+
+
+def _transform_call(
+    inputs: dict[str, torch.Tensor],
+    lengths: Tensor,
+    k: int,
+    row_starts: Tensor | None,
+    out: Tensor | None,
+) -> Call:
+    """`inputs` are the tensors that are validated so far, by argument name."""
+    keys = inputs["input"]
+    rows = len(keys)
+    inputs["lengths"] = _column("lengths", lengths, rows)
+    if row_starts is not None:
+        inputs["row_starts"] = _column("row_starts", row_starts, rows)
+    given = _given_outputs(out, [torch.int32], rows)
+    slots = _slots(as_int("k", k, least=0), given)
     device = common_device(inputs | given)
     refuse_overlap(inputs | given, tuple(given))
+    outputs = list(given.values()) or [torch.empty((rows, slots), dtype=torch.int32, device=device)]
     return Call(
         keys=keys,
         values=inputs.get("src_page_table"),
@@ -126,8 +158,7 @@ def describe_transform(arguments: Mapping[str, Any]) -> Call:
         largest=True,
         sorted=False,
         tie_break=None,
-        outputs=(*given.values(),)
-        or (torch.empty((rows, slots), dtype=torch.int32, device=device),),
+        outputs=tuple(outputs),
         pads=(as_pad("pad", -1, torch.int32),),
         transform=Transform(
             starts=inputs.get("row_starts"),
@@ -204,7 +235,7 @@ def _given_outputs(out: Any, dtypes: list[torch.dtype], rows: int) -> dict[str, 
 
 
 def _slots(k: Any, given: dict[str, torch.Tensor]) -> int:
-    """How many output slots a row may use. `k` is None where each row has its own."""
+    """How many output slots a row may use. `k` is None if each row has its own."""
     widths = {name: tensor.shape[1] for name, tensor in given.items()}
     if k is not None:
         slots = max(as_int("k", k), 0)

@@ -6,11 +6,13 @@ from typing import Any
 import torch
 
 from fairlap.common.paths import KERNELS
+from fairlap.errors import Unsupported
 from fairlap.jit import Library
+from fairlap.jit.dispatch import Backend
 from fairlap.launch import Launch, NativeLaunch
 from fairlap.topk.call import FLOATS, Call
 from fairlap.topk.problem import lay_out
-from fairlap.topk.variant import Unsupported, Variant
+from fairlap.topk.variant import Variant
 
 MAX_K = 2048
 
@@ -24,7 +26,7 @@ def why_not_native(variant: Variant) -> str | None:
 
 
 def native_library(variant: Variant) -> Library:
-    """One serves every shape, so a new width never waits for a build."""
+    """One library serves every shape, so a new width never waits for a build."""
     if reason := why_not_native(variant):
         raise Unsupported(reason)
     value = "Columns" if variant.indices else f"int{8 * variant.value_bytes}_t"
@@ -47,3 +49,6 @@ def bind_native(call: Call) -> Launch:
 def _entry(library: Library, device: torch.device) -> Any:
     NativeLaunch(library.entry("fairlap_topk_native_set_up", device), None, device)()
     return library.entry("fairlap_topk_native", device)
+
+
+NATIVE = Backend(("cuda",), bind_native, variant_library=native_library, why_not=why_not_native)

@@ -1,17 +1,14 @@
-"""The public ops. Each is a signature: the work is in call.py and backends.py."""
+"""The public ops. call.py validates a call, and backends.py runs it."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 
 from fairlap.common.op import Op, Tensor
-from fairlap.launch import NativeLaunch
+from fairlap.launch import returning
 from fairlap.topk.backends import bind
-from fairlap.topk.call import Call, TieBreak, describe, describe_transform
+from fairlap.topk.call import TieBreak, describe, page_table_call, ragged_call
 from fairlap.topk.padding import OutputPadding
-
-T = TypeVar("T")
 
 
 @Op
@@ -28,16 +25,40 @@ def batched_topk(
     out: tuple[Tensor, Tensor] | None = None,
     impl: str | None = None,
 ) -> Callable[[], tuple[torch.Tensor, torch.Tensor]]:
-    """The best `k` of the first `lengths` keys of each row, and their values or column indices.
+    """The best `k` keys of each row, with their column indices or values.
 
-    A row with fewer than `k` keys leaves the rest of its `k` slots untouched, or fills them with
-    `padding`.
+    A row with fewer than `k` keys fills its remaining slots with `padding`, in the same launch.
+    Without `padding` those slots are not written. docs/topk.md gives the limits.
+
+    Args:
+        keys: float32, float16, bfloat16, int32 or int64 [rows, width].
+        k: An int, or int32 [rows] for a k per row. The tensor form needs `out`.
+        lengths: int32 [rows]. The keys in each row. Default: full rows.
+        values: [rows, width], of any of the keys' dtypes. Default: int32 column indices.
+        largest: Whether the largest keys are the best, or the smallest.
+        sorted: Whether to write the best key first. Default: any order.
+        tie_break: "smaller_index" or "larger_index". Default: any of the tied keys.
+        padding: OutputPadding(key, value).
+        out: (keys_out, values_out) to write into, each with at least k columns.
+        impl: Default: "cpu" on the CPU. On CUDA, "native" if it applies, else "cub_fused".
+
+    Returns:
+        keys_out: [rows, k], of the dtype of `keys`.
+        values_out: [rows, k], of the dtype of `values`, or int32.
+
+    Example:
+        >>> keys = torch.tensor([[5.0, 1, 9, 7], [2, 8, 0, 0]])
+        >>> lengths = torch.tensor([4, 2], dtype=torch.int32)
+        >>> padding = OutputPadding(-torch.inf, -1)
+        >>> top, indices = batched_topk(keys, 3, lengths=lengths, sorted=True, padding=padding)
+        >>> top.tolist(), indices.tolist()
+        ([[9.0, 7.0, 5.0], [8.0, 2.0, -inf]], [[2, 3, 0], [1, 0, -1]])
     """
     call = describe(
         keys, k, lengths, values, largest, sorted, tie_break, padding, out, keys_only=False
     )
     keys_out, values_out = call.outputs
-    return _returning((keys_out, values_out), call, impl)
+    return returning((keys_out, values_out), bind(call, impl))
 
 
 @Op
@@ -52,9 +73,25 @@ def batched_topk_keys(
     out: Tensor | None = None,
     impl: str | None = None,
 ) -> Callable[[], torch.Tensor]:
-    """As `batched_topk`, for the keys alone."""
+    """The best `k` keys of each row, without indices.
+
+    Args:
+        keys: float32, float16, bfloat16, int32 or int64 [rows, width].
+        k: An int, or int32 [rows] for a k per row. The tensor form needs `out`.
+        lengths: int32 [rows]. The keys in each row. Default: full rows.
+        padding: OutputPadding(key).
+        out: A tensor to write into, with at least k columns.
+        largest, sorted, impl: As in `batched_topk`.
+
+    Returns:
+        [rows, k], of the dtype of `keys`.
+
+    Example:
+        >>> batched_topk_keys(torch.tensor([[5, 1, 9, 7]]), 2, largest=False, sorted=True).tolist()
+        [[1, 5]]
+    """
     call = describe(keys, k, lengths, None, largest, sorted, None, padding, out, keys_only=True)
-    return _returning(call.outputs[0], call, impl)
+    return returning(call.outputs[0], bind(call, impl))
 
 
 @Op
@@ -68,12 +105,31 @@ def top_k_ragged_transform(
     out: Tensor | None = None,
     impl: str | None = None,
 ) -> Callable[[], torch.Tensor]:
-    """For the largest `k` scores in each row's window: the index within it, plus `offsets`.
+    """Sparse attention's top-k over a ragged KV cache: the best indices, plus each row's offset.
 
-    Row i's window is `lengths[i]` long, from `row_starts[i]`. Slots that it cannot fill hold -1.
+    Row i selects from its window, `input[i, row_starts[i] : row_starts[i] + lengths[i]]`, and
+    indices count from the window's start.
+
+    Args:
+        input: float32, float16 or bfloat16 [rows, width]. The scores; the largest are selected.
+        offsets: int32 [rows]. Added to each selected index.
+        lengths: int32 [rows]. The scores in each window.
+        k: The output slots per row.
+        row_starts: int32 [rows]. Default: zeros.
+        out: int32 [rows, at least k] to write into. Default: a new tensor.
+        impl: As in `batched_topk`.
+
+    Returns:
+        int32 [rows, k], in any order. Slots that a short window cannot fill hold -1.
+
+    Example:
+        >>> scores = torch.tensor([[1.0, 7, 3, 9]])
+        >>> offsets, lengths = torch.tensor([[100], [3]], dtype=torch.int32)
+        >>> top_k_ragged_transform(scores, offsets, lengths, 1).tolist()
+        [[101]]
     """
-    call = describe_transform(locals())
-    return _returning(call.outputs[0], call, impl)
+    call = ragged_call(input, offsets, lengths, k, row_starts, out)
+    return returning(call.outputs[0], bind(call, impl))
 
 
 @Op
@@ -88,19 +144,29 @@ def top_k_page_table_transform(
     out: Tensor | None = None,
     impl: str | None = None,
 ) -> Callable[[], torch.Tensor]:
-    """As `top_k_ragged_transform`, but `src_page_table[row_to_batch[i], row_starts[i] + index]`."""
-    call = describe_transform(locals())
-    return _returning(call.outputs[0], call, impl)
+    """Sparse attention's top-k over a paged KV cache: the page-table entries of the best scores.
 
+    Row i selects from its window, as in `top_k_ragged_transform`. For an index within the window
+    it writes `src_page_table[row_to_batch[i], row_starts[i] + index]`.
 
-def _returning(result: T, call: Call, impl: str | None) -> Callable[[], T]:
-    launch = bind(call, impl)
-    if isinstance(launch, NativeLaunch):
-        launch.result = result
-        return launch
+    Args:
+        input: float32, float16 or bfloat16 [rows, width]. The scores; the largest are selected.
+        src_page_table: int32 [batch, entries], with one entry per score.
+        lengths: int32 [rows]. The scores in each window.
+        k: The output slots per row.
+        row_to_batch: int32 [rows]. Each row's row in the table. Default: its own number.
+        row_starts: int32 [rows]. Default: zeros.
+        out: int32 [rows, at least k] to write into. Default: a new tensor.
+        impl: As in `batched_topk`.
 
-    def run() -> T:
-        launch()
-        return result
+    Returns:
+        int32 [rows, k], in any order. Slots that a short window cannot fill hold -1.
 
-    return run
+    Example:
+        >>> scores, lengths = torch.tensor([[1.0, 7, 3, 9]]), torch.tensor([3], dtype=torch.int32)
+        >>> pages = torch.tensor([[40, 41, 42, 43]], dtype=torch.int32)
+        >>> top_k_page_table_transform(scores, pages, lengths, 1).tolist()
+        [[41]]
+    """
+    call = page_table_call(input, src_page_table, lengths, k, row_to_batch, row_starts, out)
+    return returning(call.outputs[0], bind(call, impl))

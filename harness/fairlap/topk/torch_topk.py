@@ -4,16 +4,20 @@ import math
 
 import torch
 
+from fairlap.jit.dispatch import Backend
 from fairlap.launch import Launch
 from fairlap.topk.call import Call
-from fairlap.topk.variant import Unsupported
+from fairlap.topk.variant import Variant
+
+
+def _why_not(variant: Variant) -> str | None:
+    if variant.transform:
+        return "torch_topk has no transforms"
+    return "torch_topk has no tie_break" if variant.tie_break else None
 
 
 def bind_torch_topk(call: Call) -> Launch:
-    if call.transform:
-        raise Unsupported("torch_topk has no transforms")
-    if call.tie_break:
-        raise Unsupported("torch_topk has no tie_break")
+    TORCH_TOPK.refuse_unsupported(Variant.of(call))
     keys, device = call.keys, call.keys.device
     count = min(call.k, keys.shape[1])
     columns = torch.arange(keys.shape[1], dtype=torch.int32, device=device)
@@ -56,12 +60,16 @@ def _worst_key(dtype: torch.dtype, largest: bool) -> float:
 
 
 def _select(masked: torch.Tensor, count: int, call: Call) -> tuple[torch.Tensor, torch.Tensor]:
-    """A short row's own keys must come before its masked ones, even where they are equal.
+    """Selects so that a short row's own keys come before masked ones of equal value.
 
-    On CUDA an unsorted topk writes the ties last, in column order. No other form promises that.
+    Unsorted torch.topk on CUDA does that, because it writes ties last and in column order. Its
+    other forms do not, so those take a stable sort.
     """
     if masked.is_cuda and not call.sorted and call.row_k is None:
         top, index = masked.topk(count, largest=call.largest, sorted=False)
     else:
         top, index = masked.sort(descending=call.largest, stable=True)
     return top[:, :count], index[:, :count]
+
+
+TORCH_TOPK = Backend(("cpu", "cuda"), bind_torch_topk, why_not=_why_not)

@@ -1,15 +1,16 @@
-"""Which instantiation of CUB a call needs, and whether CUB has one for it."""
+"""The compile-time properties of a top-k call, and what CUB makes of them."""
 
 from dataclasses import dataclass
 
 import torch
 
+from fairlap.errors import Unsupported
 from fairlap.topk.call import INT32_MAX, MAX_WIDTH, Call, TieBreak
 
-# Each is a static bound at which CUB changes its tile, or from 8192 its backend.
+# The static bounds on the width at which CUB changes its tile size or, at 8192, its backend.
 WIDTH_BUCKETS = (256, 1024, 2048, 4096, 8191, 8192, 16384, MAX_WIDTH)
 _SMALLEST_SORT = 32
-# CUB's largest tile of one item type that fits a block's static shared memory.
+# CUB's largest tile of keys or values that fits a block's static shared memory.
 _TILE_BYTES = 32 << 10
 _CLUSTERS_FROM = (9, 0)
 # In C++17, nvcc 13.0 trips CUB's assertion about backends on every determinism requirement.
@@ -23,10 +24,6 @@ CUDA_TYPES = {
 }
 
 
-class Unsupported(ValueError):
-    """The call is valid, but this implementation or this GPU cannot make it."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Variant:
     key: torch.dtype
@@ -38,6 +35,8 @@ class Variant:
     largest: bool
     sorted: bool
     tie_break: TieBreak | None
+    padded: bool = True
+    device: torch.device | None = None  # None for the current GPU
 
     @classmethod
     def of(cls, call: Call) -> "Variant":
@@ -53,6 +52,8 @@ class Variant:
             largest=call.largest,
             sorted=call.sorted,
             tie_break=call.tie_break,
+            padded=bool(call.pads),
+            device=call.keys.device,
         )
 
     @property
@@ -62,9 +63,10 @@ class Variant:
 
     def defines(self, capability: tuple[int, int]) -> tuple[str, ...]:
         """The macros of kernels/topk/cub_variant.cuh."""
-        self._refuse_unsupported(capability)
+        if reason := self.why_not_cub(capability):
+            raise Unsupported(reason)
         width = next(bucket for bucket in WIDTH_BUCKETS if self.width <= bucket)
-        # Only the sort's tile depends on k's bound, and it is no larger than the width's.
+        # CUB uses the bound on k only to size its sort, so other calls share one build.
         bounds_sort = self.sorted and self.k <= min(width, self.block_items)
         sort_tile = max(1 << max(self.k - 1, 0).bit_length(), _SMALLEST_SORT)
         macros = {
@@ -81,13 +83,14 @@ class Variant:
         defines = tuple(f"TOPK_{name}={value}" for name, value in macros.items())
         return (*defines, _NO_BACKEND_ASSERTION) if self.tie_break else defines
 
-    def _refuse_unsupported(self, capability: tuple[int, int]) -> None:
+    def why_not_cub(self, capability: tuple[int, int]) -> str | None:
         limit = f"{self.block_items:,} items of these dtypes"
         if self.sorted and min(self.k, self.width) > self.block_items:
-            raise Unsupported(f"k is {self.k:,}, but CUB sorts at most {limit}; use sorted=False")
+            return f"k is {self.k:,}, but CUB sorts at most {limit}; use sorted=False"
         if capability < _CLUSTERS_FROM:
             needs = "needs SM90 or later, and this GPU is SM{}{}".format(*capability)
             if self.tie_break:
-                raise Unsupported(f"tie_break {needs}")
+                return f"tie_break {needs}"
             if self.width > self.block_items:
-                raise Unsupported(f"a row of more than {limit} {needs}")
+                return f"a row of more than {limit} {needs}"
+        return None

@@ -12,13 +12,13 @@ from fairlap.family import DataKind, Family, Implementation, Inputs
 from fairlap.floors import EMPTY_LAUNCH, READ_FLOOR
 from fairlap.jit import Library
 from fairlap.launch import Launch
-from fairlap.ngram.backends import BACKENDS, COPY_ONLY, LOOKUP_BACKENDS, Backend
+from fairlap.ngram.backends import BACKENDS, COPY_ONLY, LOOKUP_BACKENDS, NgramBackend
 from fairlap.ngram.lookup import describe_lookup
 from fairlap.ngram.problem import describe
 
 
 def _implementation(
-    name: str, summary: str, backend: Backend | None = None, **traits: Any
+    name: str, summary: str, backend: NgramBackend | None = None, **traits: Any
 ) -> Implementation:
     chosen, for_lookup = backend or BACKENDS[name], LOOKUP_BACKENDS.get(name)
 
@@ -30,9 +30,9 @@ def _implementation(
         out = inputs["drafts"], inputs["counts"]
         return for_lookup.bind(describe_lookup(inputs | {"out": out}))
 
-    def libraries(axes: Axes) -> tuple[Library, ...]:
+    def libraries(axes: Axes) -> list[Library]:
         used = for_lookup if axes.op == "prompt_lookup" else chosen
-        return used.libraries if used else ()
+        return used.libraries_for(None) if used else []
 
     return Implementation(
         name=name,

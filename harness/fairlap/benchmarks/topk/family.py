@@ -1,12 +1,12 @@
 """The top-k family, as the harness sees it."""
 
-from functools import partial
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
-from fairlap.benchmarks.topk.axes import Axes
-from fairlap.benchmarks.topk.flashinfer import FLASHINFER, bind_flashinfer, flashinfer_library
+from fairlap.benchmarks.topk.axes import Axes, TransformName
+from fairlap.benchmarks.topk.flashinfer import FLASHINFER, FLASHINFER_BACKEND
 from fairlap.benchmarks.topk.scores import read_scores
 from fairlap.benchmarks.topk.trials import edge_cases, random_case
 from fairlap.benchmarks.topk.workloads import cases_for_files, footprint, generate
@@ -14,69 +14,90 @@ from fairlap.errors import Skipped
 from fairlap.family import DataKind, Family, Implementation, Inputs
 from fairlap.floors import EMPTY_LAUNCH, READ_FLOOR
 from fairlap.jit import Library
+from fairlap.jit.dispatch import Backend
 from fairlap.launch import Launch
-from fairlap.topk.backends import CPU_LIBRARY, bind, cub_library, cub_pads
-from fairlap.topk.call import describe, describe_transform
-from fairlap.topk.native import native_library
-from fairlap.topk.variant import Unsupported, Variant
+from fairlap.topk.backends import BACKENDS
+from fairlap.topk.call import Call, describe, page_table_call, ragged_call
+from fairlap.topk.cub import cub_pads
+from fairlap.topk.variant import Variant
 
 
-def _prepare(name: str, inputs: Inputs) -> Launch:
-    if name == "torch_topk" and inputs["keys"].isnan().any():
-        raise Skipped("torch.topk orders NaNs differently")
-    if "transform" in inputs:
-        call = describe_transform(inputs | {"input": inputs["keys"], "out": inputs["values_out"]})
-    else:
-        call = describe(
-            **{
-                key: inputs[key]
-                for key in ("keys", "k", "lengths", "largest", "sorted", "tie_break")
-            },
-            values=None,
-            padding=None if name == "cub_unpadded" else inputs["padding"],
-            out=(inputs["keys_out"], inputs["values_out"]),
-            keys_only=False,
-        )
-    try:
-        return bind_flashinfer(call) if name == "flashinfer" else bind(call, name)
-    except Unsupported as error:
-        raise Skipped(str(error)) from None
+def _call(inputs: Inputs, padded: bool) -> Call:
+    keys, lengths, k, out = (inputs[name] for name in ("keys", "lengths", "k", "values_out"))
+    transform: TransformName | None = inputs.get("transform")
+    match transform:
+        case "ragged":
+            return ragged_call(keys, inputs["offsets"], lengths, k, inputs.get("row_starts"), out)
+        case "page_table":
+            table, batches = inputs["src_page_table"], inputs.get("row_to_batch")
+            return page_table_call(keys, table, lengths, k, batches, inputs.get("row_starts"), out)
+        case None:
+            return describe(
+                keys,
+                k,
+                lengths,
+                values=None,
+                largest=inputs["largest"],
+                sorted=inputs["sorted"],
+                tie_break=inputs["tie_break"],
+                padding=inputs["padding"] if padded else None,
+                out=(inputs["keys_out"], out),
+                keys_only=False,
+            )
 
 
-def _gpu_libraries(name: str, axes: Axes) -> list[Library]:
-    """None for a case that will be skipped."""
-    if axes.width is None:
-        return []
-    variant = Variant(
+def _variant(axes: Axes, padded: bool) -> Variant:
+    return Variant(
         key=getattr(torch, axes.dtype),
         indices=axes.transform != "page_table",
         transform=axes.transform is not None,
-        width=axes.width,
+        width=axes.width or 0,
         k=axes.k,
         largest=axes.largest,
         sorted=axes.sorted,
         tie_break=axes.tie_break,
+        padded=padded,
     )
-    try:
-        if name == "native":
-            return [native_library(variant)]
-        if name == "flashinfer":
-            return [flashinfer_library(variant.key)] if axes.transform else []
-        return [cub_library(name, variant)]
-    except (Unsupported, Skipped):
-        return []
 
 
 def _implementation(
-    name: str, summary: str, device: Literal["cpu", "cuda"] = "cuda", **traits: Any
+    name: str,
+    summary: str,
+    backend: Backend[Call, Variant] | None = None,
+    *,
+    padded: bool = True,
+    why_skip: Callable[[Inputs], str | None] = lambda inputs: None,
+    **traits: Any,
 ) -> Implementation:
+    """`why_skip` is for input values on which the backend would differ from the oracle."""
+    chosen = backend or BACKENDS[name]
+
+    def prepare(inputs: Inputs) -> Launch:
+        call = _call(inputs, padded)
+        if reason := why_skip(inputs) or chosen.why_not(Variant.of(call)):
+            raise Skipped(reason)
+        return chosen.bind(call)
+
+    def libraries(axes: Axes) -> list[Library]:
+        if axes.width is None:  # the case lacks its scores file, and will be skipped
+            return list(chosen.libraries)
+        try:
+            return chosen.libraries_for(_variant(axes, padded))
+        except Skipped:  # a peer that is not installed
+            return []
+
     return Implementation(
-        name=name, summary=summary, prepare=partial(_prepare, name), device=device, **traits
+        name=name,
+        summary=summary,
+        prepare=prepare,
+        device=chosen.device,
+        libraries=libraries,
+        **traits,
     )
 
 
-def _compiled(name: str, summary: str, **traits: Any) -> Implementation:
-    return _implementation(name, summary, libraries=partial(_gpu_libraries, name), **traits)
+def _has_nans(inputs: Inputs) -> str | None:
+    return "torch.topk orders NaNs differently" if inputs["keys"].isnan().any() else None
 
 
 TOPK = Family(
@@ -95,36 +116,42 @@ TOPK = Family(
     edge_cases=edge_cases,
     random_case=random_case,
     implementations=(
-        _compiled(
+        _implementation(
             "native", "Radix selection in registers, after one filtering read of a long row."
         ),
-        _compiled(
+        _implementation(
             "cub_fused",
             "CUB with OutputPadding, in one launch. This is fairlap's mechanism for the contract "
             "of the CCCL proposal, and not the upstream patch.",
         ),
-        _compiled(
+        _implementation(
             "cub_tail_kernel", "Stock CUB, then a dependent launch that fills only the tails."
         ),
-        _compiled("cub_prefill", "One launch that fills both outputs with pads, then stock CUB."),
-        _implementation("torch_topk", "Mask, torch.topk, pad.", peer=True),
+        _implementation(
+            "cub_prefill", "One launch that fills both outputs with pads, then stock CUB."
+        ),
+        _implementation("torch_topk", "Mask, torch.topk, pad.", why_skip=_has_nans, peer=True),
         _implementation(
             "cpu",
             "A threshold filter and quickselect in C++, with rows shared among threads.",
-            "cpu",
-            libraries=lambda axes: [CPU_LIBRARY],
         ),
-        _compiled(
+        _implementation(
             "cub_upstream", "The OutputPadding of a CCCL that has its own.", runs_if=cub_pads
         ),
-        _compiled(
+        _implementation(
             "flashinfer",
             "FlashInfer's own kernels for the two transforms.",
+            FLASHINFER_BACKEND,
             peer=True,
             on_request=True,
             version=FLASHINFER.version,
         ),
-        _compiled("cub_unpadded", "Stock CUB, which leaves the tails unwritten.", reference=True),
+        _implementation(
+            "cub_unpadded",
+            "Stock CUB, which leaves the tails unwritten.",
+            padded=False,
+            reference=True,
+        ),
         READ_FLOOR,
         EMPTY_LAUNCH,
     ),

@@ -1,0 +1,82 @@
+"""The backends that are built on cub::DeviceBatchedTopK. They differ in how they pad."""
+
+from dataclasses import dataclass
+
+import torch
+
+from fairlap.common.paths import KERNELS
+from fairlap.jit import Library
+from fairlap.jit.cccl import chosen_cccl
+from fairlap.jit.dispatch import Backend
+from fairlap.launch import Launch, NativeLaunch
+from fairlap.topk.call import Call
+from fairlap.topk.problem import lay_out
+from fairlap.topk.variant import Variant
+
+
+def cub_pads() -> bool:
+    """Whether the chosen CCCL has an OutputPadding of its own."""
+    return chosen_cccl().mentions("cub/device/device_batched_topk.cuh", "OutputPadding")
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    name: str  # its entry point is fairlap_topk_<name>
+    source: str  # in kernels/topk
+
+
+_UNPADDED = _Kernel("cub_unpadded", "cub_stock.cu")
+
+
+@dataclass(frozen=True)
+class _Padding:
+    """One way to pad CUB's output."""
+
+    kernel: _Kernel
+    transform: _Kernel | None = None
+    needs_upstream_padding: bool = False
+
+    def why_not(self, variant: Variant) -> str | None:
+        if variant.transform and not self.transform:
+            return f"{self.kernel.name} has no transforms"
+        if variant.padded and self.kernel is _UNPADDED:
+            return "cub_unpadded does not pad; remove padding, or choose another impl"
+        if reason := variant.why_not_cub(torch.cuda.get_device_capability(variant.device)):
+            return reason
+        if variant.padded and self.needs_upstream_padding and not cub_pads():
+            return "this CCCL has no OutputPadding of its own; give one with --cccl"
+        return None
+
+    def library(self, variant: Variant) -> Library:
+        defines = variant.defines(torch.cuda.get_device_capability(variant.device))
+        return Library(KERNELS / "topk" / self._kernel_for(variant).source, defines)
+
+    def bind(self, call: Call) -> Launch:
+        variant, device, problem = Variant.of(call), call.keys.device, lay_out(call)
+        name = self._kernel_for(variant).name
+        entry = self.library(variant).entry(f"fairlap_topk_{name}", device)
+        NativeLaunch(entry, problem, device)()  # with no scratch, it only sets scratch_bytes
+        # Each call gets its own scratch, so that streams and graphs can run concurrently.
+        scratch = torch.empty(max(problem.scratch_bytes, 1), dtype=torch.uint8, device=device)
+        problem.scratch = scratch.data_ptr()
+        return NativeLaunch(entry, problem, device, keep=call, scratch=scratch)
+
+    def _kernel_for(self, variant: Variant) -> _Kernel:
+        if variant.transform and self.transform:
+            return self.transform
+        return self.kernel if variant.padded else _UNPADDED
+
+
+CUB_BACKENDS: dict[str, Backend[Call, Variant]] = {
+    way.kernel.name: Backend(("cuda",), way.bind, variant_library=way.library, why_not=way.why_not)
+    for way in (
+        _Padding(
+            _Kernel("cub_fused", "cub_fused.cu"),
+            transform=_Kernel("cub_transform", "cub_transform.cu"),
+        ),
+        _Padding(_Kernel("cub_tail_kernel", "cub_stock.cu")),
+        _Padding(_Kernel("cub_prefill", "cub_stock.cu")),
+        _Padding(_UNPADDED),
+        _Padding(_Kernel("cub_upstream", "cub_upstream.cu"), needs_upstream_padding=True),
+    )
+}
