@@ -50,7 +50,7 @@ FAMILIES = [
         implementations=(
             Implementation(
                 name="cub_block",
-                summary="A block a row, with cub::BlockReduce.",
+                summary="One block per row, with cub::BlockReduce.",
                 prepare=with_cuda,
                 device="cuda",
                 libraries=lambda axes: [KERNEL],

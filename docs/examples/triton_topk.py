@@ -1,4 +1,4 @@
-"""Adds a Triton kernel to the built-in top-k family: a program a row, which takes k maxima."""
+"""Adds a Triton kernel to the built-in top-k family: one program per row takes k maxima."""
 
 import torch
 import triton

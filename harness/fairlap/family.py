@@ -15,26 +15,26 @@ from fairlap.launch import DeviceType, Launch
 from fairlap.results.records import Covers, TimerName
 
 Tensors = Mapping[str, torch.Tensor]
-Check = Callable[[Tensors], str | None]  # given the outputs, says what is wrong with them
+Check = Callable[[Tensors], str | None]  # takes the outputs; returns what is wrong, or None
 Data = Mapping[str, Mapping[str, Any]]  # kind -> file name -> what was read from the file
 AxesT = TypeVar("AxesT", bound=msgspec.Struct)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
-    """One case's data, on the host, and how to tell a right answer."""
+    """One case's tensors and arguments, on the host, and the check of its outputs."""
 
-    inputs: Tensors  # must come through a call unchanged
-    outputs: Tensors  # as they are on entry: poison, or the state that the op updates
+    inputs: Tensors  # a call must leave these unchanged
+    outputs: Tensors  # their values before the call: poison, or state that the op updates
     params: Mapping[str, Any]  # the arguments that are not tensors
     check: Check
-    # By name, for the references that do part of the job. Any other must write nothing.
+    # Checks for references that do part of the job, by name. Other references must write nothing.
     reference_checks: Mapping[str, Check] = field(default_factory=dict)
-    # By name, for the peers whose outputs have a form of their own.
+    # Checks for peers whose outputs have a different form, by name.
     peer_checks: Mapping[str, Check] = field(default_factory=dict)
-    valid_bytes: int  # the input without padding: what read_floor reads
-    needed_bytes: int  # what even a perfect implementation reads; 0 where there is no work
-    idempotent: bool = True  # a second call on the first one's outputs repeats it
+    valid_bytes: int  # the input's size without padding; read_floor reads this much
+    needed_bytes: int  # the least that any implementation must read; 0 if there is no work
+    idempotent: bool = True  # False if a second call on the same outputs gives another result
 
     def __post_init__(self) -> None:
         for name, tensor in {**self.inputs, **self.outputs}.items():
@@ -58,14 +58,14 @@ class Implementation:
     prepare: Callable[[Inputs], Launch]  # untimed; the launch that it returns is timed
     device: DeviceType  # where its tensors are
     covers: Covers = "compute"  # what its time includes
-    # What it needs for a case's axes. All are built in parallel before the run.
+    # The libraries that it needs for a case's axes. They are built in parallel before the run.
     libraries: Callable[[Any], Iterable[Library]] = lambda axes: ()
-    reference: bool = False  # does not do the whole job, so it is in no speedup
-    peer: bool = False  # another project's code: compared, but it never fails the gate
+    reference: bool = False  # it does only part of the job, so it appears in no speedup
+    peer: bool = False  # another project's code; its slowdowns never fail the regression gate
     on_request: bool = False  # runs only where an experiment or --only names it
-    # Of code that is not fairlap's, for the run's provenance. None where it is absent.
+    # The version of a peer's code, which the run records. None if the peer is not installed.
     version: Callable[[], str | None] = lambda: None
-    # For one that only some machines have. Where it is false, it is as if `on_request`.
+    # Whether this machine has the implementation. If not, it behaves as `on_request`.
     runs_if: Callable[[], bool] | None = None
 
     def __post_init__(self) -> None:
@@ -97,9 +97,10 @@ class Trial:
     """An input for `fairlap check`."""
 
     workload: Callable[[], Workload]
-    # Simpler inputs, the boldest cut first. The first that still fails is cut down in its turn.
+    # Smaller inputs to try if this one fails, smallest first. Shrinking continues from the first
+    # one that fails too.
     smaller: Callable[[], Iterable["Trial"]] = tuple
-    axes: Any = None  # if given, the implementation's libraries for them are built beforehand
+    axes: Any = None  # if given, the libraries for these axes are built before the trial
 
 
 @dataclass(frozen=True)
@@ -115,17 +116,17 @@ class Family(Generic[AxesT]):
     name: str
     summary: str
     axes: type[AxesT]  # its fields are the axes, and its types validate experiments
-    generate: Callable[[AxesT, int, Data], Workload]  # with a seed; Skipped for want of a file
-    # The bytes of a workload's tensors, without making them, so that a run can refuse in time.
+    generate: Callable[[AxesT, int, Data], Workload]  # (axes, seed, data); may raise Skipped
+    # Estimates a workload's bytes, so that a case that is too large is refused before the run.
     footprint: Callable[[AxesT], int] = lambda axes: 0
-    implementations: tuple[Implementation, ...]
-    # Weakest first: a baseline is itself compared only with those before it.
+    implementations: tuple[Implementation, ...]  # the report features the first
+    # The names of the baselines, weakest first. Each is compared only with those before it.
     baselines: tuple[str, ...] = ()
     data_kinds: Mapping[str, DataKind[AxesT]] = field(default_factory=dict)
-    # For cases whose number or shape depends on the user's files.
+    # Replaces a case with others, where their number or shape depends on the user's files.
     expand: Callable[[Case, Data], Iterable[Case]] = lambda case, data: (case,)
-    units: Mapping[str, str] = field(default_factory=dict)  # of axes
-    # By name, each with the keys of an experiment file but `family`.
+    units: Mapping[str, str] = field(default_factory=dict)  # by axis, for the labels of figures
+    # Experiments by name. Each has the keys of an experiment file, without `family`.
     experiments: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     guests: tuple[str, ...] = ()  # a plug-in's implementations, which join every shipped experiment
     # For `fairlap check`. A family with neither is checked on its experiments' cases.

@@ -1,4 +1,4 @@
-"""The two floors that any family can show beside its kernels."""
+"""Two lower bounds that any family can show beside its kernels: a launch, and a plain read."""
 
 import torch
 
@@ -9,7 +9,7 @@ from fairlap.results import records
 
 
 def _prepare_read(inputs: Inputs) -> Launch:
-    # Packed end to end, so that no layout of the same bytes could be read faster.
+    # Pack the bytes end to end, which is the fastest layout to read.
     tensors = [value for value in inputs.values() if isinstance(value, torch.Tensor)]
     packed = torch.cat([tensor.reshape(-1).view(torch.uint8) for tensor in tensors])
     return streaming_read(packed[: inputs.valid_bytes])

@@ -1,4 +1,4 @@
-"""A prepared call: everything is bound, and calling it does the work."""
+"""A launch is a prepared call: a function of no arguments that does the op's work."""
 
 import ctypes
 from collections.abc import Callable
@@ -17,16 +17,16 @@ def current_stream(device_index: int) -> int:
 
 
 def raise_for(error: bytes | None) -> None:
-    """Raises what a C entry point returned."""
+    """Raises the error message that a C entry point returned, if it returned one."""
     if error:
         raise RuntimeError(error.decode())
 
 
 class NativeLaunch:
-    """A C entry point bound to its arguments. The wall timer calls it with no Python between.
+    """A C entry point bound to its arguments. The wall timer calls it directly from C++.
 
-    `keep` holds whatever `arguments` points to. `scratch` is device memory that the caller never
-    sees, and so cannot guard against reuse while another stream is working in it.
+    `keep` keeps alive whatever `arguments` points to. `scratch` is private device memory. The
+    launch records each stream that uses it, so that torch does not reuse it too early.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class NativeLaunch:
         self._last_stream = None if scratch is None else current_stream(device.index)
 
     def __call__(self) -> Any:
-        # Each Python call here costs a twentieth of a launch, so the common path makes none.
+        # Each Python function call would add 5% to the launch cost, so the usual path has none.
         index, stream = self._device_index, None
         if index is not None:
             if index != torch._C._cuda_getDevice():
@@ -63,7 +63,7 @@ class NativeLaunch:
         return self.result
 
     def parts(self) -> dict[str, float]:
-        """How the last call's time divides, in microseconds, where the entry point reports it."""
+        """The last call's time in microseconds by phase, if the entry point reports that."""
         return {}
 
 

@@ -1,5 +1,6 @@
 """--cccl, on trees made from the installed headers."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -53,6 +54,21 @@ def test_a_checkout_is_built_against_and_named(checkout, tmp_path, monkeypatch):
     monkeypatch.delenv("FAIRLAP_CCCL")
     with pytest.raises(FairlapError, match=r"mine\.cuh"):
         build_all([good])
+
+
+def test_an_untested_cccl_that_does_not_build_says_so(checkout, tmp_path, monkeypatch):
+    header = checkout / "libcudacxx/include/cuda/std/__cccl/version.h"
+    header.write_text(re.sub(r"(define CCCL_VERSION) \d+", r"\1 9009000", header.read_text()))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    (tmp_path / "bad.cu").write_text("#error renamed")
+    (error,) = build_all([Library(tmp_path / "bad.cu")]).values()
+    assert re.fullmatch(
+        r"CCCL 9\.9\.0 is untested \(.* 3\.6\), and bad\.cu does not .*renamed", error
+    )
+
+
+def test_the_installed_cccl_is_the_tested_one():
+    assert cccl().is_tested
 
 
 def test_an_include_folder_will_do(monkeypatch):

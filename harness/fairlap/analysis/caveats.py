@@ -8,7 +8,7 @@ import pandas as pd
 from fairlap.results.records import CaseRecord, Run, Status, Telemetry
 
 _NAMED_CASES = 3
-_NOISY_WIDTH = {"cold": 0.1, "warm": 0.1, "wall": 0.5}  # of an interval, over its median
+_NOISY_WIDTH = {"cold": 0.1, "warm": 0.1, "wall": 0.5}  # an interval's width over its median
 
 
 def has_failures(run: Run) -> bool:
@@ -25,7 +25,7 @@ def incompleteness(run: Run) -> str | None:
 
 
 def gaps(run: Run) -> list[str]:
-    """What the run lacks, a sentence each, the gravest first."""
+    """What the run lacks, as sentences, the most serious first."""
     found = [
         *_not_measured(run, "wrong", "WRONG, so not timed"),
         *_not_measured(run, "error", "ERROR"),
@@ -46,7 +46,7 @@ def gaps(run: Run) -> list[str]:
 
 
 def disturbances(run: Run, times: pd.DataFrame) -> list[str]:
-    """What may have bent its times."""
+    """What may have distorted the run's times, as sentences."""
     return [
         *_disturbed(run, "Another process used the GPU", lambda seen: seen.other_processes > 0),
         *_disturbed(run, "The GPU was throttled", lambda seen: bool(seen.throttled_by)),

@@ -10,8 +10,8 @@ from scipy.special import stdtrit
 from fairlap.results.records import Rounds
 
 FALSE_ALARMS_PER_RUN = 0.01
-_TRIMMED_SHARE = 0.1  # more would hide a second mode among 7 rounds, and cold times can have one
-_MEDIAN_ERROR = 1.2  # a median's standard error, over that of the trimmed mean
+_TRIMMED_SHARE = 0.1  # cold times can be bimodal, and more trimming would hide that in 7 rounds
+_MEDIAN_ERROR = 1.2  # the ratio of a median's standard error to the trimmed mean's
 
 Verdict = Literal["slower", "faster", "same", "undecided"]
 
@@ -26,9 +26,9 @@ class Allowance:
 
 SAME_CARD = {"cold": Allowance(0.03, 0.5), "warm": Allowance(0.025, 0.05)}
 OTHER_CARD = {"cold": Allowance(0.05, 0.5), "warm": Allowance(0.05, 0.05)}
-# How much of such an input stays in L2 between calls differs from card to card.
+# For an input about the size of L2, the share that stays cached differs from GPU to GPU.
 OTHER_CARD_NEAR_L2 = Allowance(0.25, 0.05)
-PEER = Allowance(0.1, 0.5)  # it may allocate inside the call, and so moves with the allocator
+PEER = Allowance(0.1, 0.5)  # a peer may allocate in the call, which makes its time vary
 HOST = Allowance(1.0, 1.0)  # on a shared machine, a busy neighbour can nearly halve a core
 
 
@@ -42,10 +42,10 @@ def allowance_for(timer: str, *, peer: bool, same_card: bool, near_l2: bool = Fa
 
 @dataclass(frozen=True)
 class Timing:
-    """A median, and how well one run knows it.
+    """A median time, with its standard error.
 
-    A bootstrap over 7 rounds has no tail as far out as hundreds of comparisons need. So the error
-    is Yuen's, from the winsorised logarithms of the rounds' medians, and goes with Student's t.
+    Hundreds of comparisons need extreme quantiles, which a bootstrap over 7 rounds cannot give. So
+    this uses Yuen's error, from the winsorised logarithms of the rounds' medians, with Student's t.
     """
 
     us: float
@@ -72,7 +72,11 @@ class Timing:
 
 @dataclass(frozen=True)
 class Change:
-    """New over base. The interval is ratio ×/÷ spread, and drift explains up to ×/÷ margin."""
+    """The ratio new ÷ base.
+
+    Its interval runs from ratio ÷ spread to ratio × spread. A factor of up to `margin`, either way,
+    is normal drift between runs.
+    """
 
     ratio: float
     spread: float
@@ -88,7 +92,7 @@ class Change:
 
     @property
     def direction(self) -> int:
-        """1 for surely up, -1 for surely down, and otherwise 0."""
+        """1 if the whole interval is above the margin, -1 if below it, and otherwise 0."""
         return (self.low > self.margin) - (self.high < 1 / self.margin)
 
     def verdict(self, *, up: Verdict = "slower", down: Verdict = "faster") -> Verdict:

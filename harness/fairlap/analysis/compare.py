@@ -37,7 +37,7 @@ class SpeedupChange:
 
 @dataclass(frozen=True)
 class Gap:
-    """An implementation in a case, without a time on both sides."""
+    """An implementation that has a time for a case in at most one of the two runs."""
 
     kind: GapKind
     experiment: str

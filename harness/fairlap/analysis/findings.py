@@ -10,8 +10,8 @@ from fairlap.results.records import FamilyInfo
 _WHOLE_INPUT = 0.9  # the share of its input that a case must need, to have a bandwidth
 
 
-def lead_of(family: FamilyInfo, times: pd.DataFrame) -> str | None:
-    """The implementation that a run is about: the first with a speedup, or else with a time."""
+def featured_impl(family: FamilyInfo, times: pd.DataFrame) -> str | None:
+    """The implementation to feature: the first that has a speedup, or else a time."""
     timed = set(times.loc[times["status"] == "ok", "impl"])
     compared = [impl for impl, baseline in fair_pairs(family) if {impl, baseline} <= timed]
     alone = [i.name for i in family.implementations if i.name in timed and not i.reference]
@@ -19,7 +19,7 @@ def lead_of(family: FamilyInfo, times: pd.DataFrame) -> str | None:
 
 
 def whole_reads(times: pd.DataFrame) -> pd.DataFrame:
-    """Cold times, with a column an implementation, for the inputs that must be read to the end."""
+    """Cold times, one column per implementation, of the inputs that must be read in full."""
     whole = times["needed_bytes"] >= _WHOLE_INPUT * times["valid_bytes"].clip(lower=1)
     cold = times[whole & (times["timer"] == "cold") & (times["status"] == "ok")]
     table = cold.drop_duplicates(["input", "impl"]).pivot(
@@ -30,7 +30,7 @@ def whole_reads(times: pd.DataFrame) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class BreakEven:
-    """In bytes that a case must read. A win is an interval above 1."""
+    """The sizes, in needed bytes, at which a speedup's whole interval is above 1."""
 
     first_win: int | None
     always_from: int | None  # None where the largest case is no win

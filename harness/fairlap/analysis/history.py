@@ -1,4 +1,4 @@
-"""Many runs on one model of GPU: each speedup's course, the steps in it, and slow drift."""
+"""Follows each speedup across many runs on one GPU model, and finds steps and slow drift."""
 
 import math
 import statistics
@@ -24,7 +24,7 @@ from fairlap.results.records import Header, Run
 
 @dataclass
 class Track:
-    """One implementation under one timer on one input, by the number of the run."""
+    """The times of one implementation, timer and input, keyed by the run's position in history."""
 
     key: Key
     family: str
@@ -70,7 +70,7 @@ class History:
 
 
 def histories(runs: Sequence[Run], pinned: Run | None) -> list[History]:
-    """One for each model of GPU. Only `pinned`'s own is not pinned to its first run."""
+    """One history per GPU model, pinned to `pinned` or else to the model's first run."""
     if pinned and pinned.header not in [run.header for run in runs]:
         runs = [*runs, pinned]
     by_model: dict[str, list[Run]] = defaultdict(list)
@@ -146,7 +146,7 @@ _Move = tuple[Key, int, int, float]
 
 
 def _trends(tracks: list[Track], pinned: int) -> Iterator[_Move]:
-    """Drift too small for any two runs to show: an implementation's mean time keeps rising."""
+    """Finds implementations whose mean time keeps rising, by steps too small to show alone."""
     groups: dict[tuple[str, str, str], list[Track]] = defaultdict(list)
     for track in tracks:
         groups[track.family, track.key.impl, track.key.timer].append(track)
@@ -190,7 +190,7 @@ def _group(moves: list[_Move]) -> list[Shift]:
 def _speedups(
     tracks: dict[tuple[Key, str | None], Track], headers: list[Header], pinned: int
 ) -> pd.DataFrame:
-    """Each case is taken relative to its own anchor, so that a run of fewer cases is no step."""
+    """Normalises each case separately, so that a run with fewer cases does not look like a step."""
     pairs = {family.name: list(fair_pairs(family)) for one in headers for family in one.families}
     rows = []
     for (key, data), own in tracks.items():

@@ -24,7 +24,7 @@ class Interval:
 
 @dataclass(frozen=True)
 class Estimate(Interval):
-    """A time, with what a ratio of two needs."""
+    """A time and its interval, with the resamples that a ratio of two times needs."""
 
     rounds: int
     resolution: float
@@ -56,7 +56,7 @@ def _resampled_rounds(count: int) -> np.ndarray:
 
 
 def _percentiles(values: np.ndarray, rounds: int) -> tuple[float, float]:
-    # The tails are moved out by Student's t. Left at 2.5%, 7 rounds would cover under 90%.
+    # Widen the tails by Student's t. With plain 2.5% tails, 7 rounds give under 90% coverage.
     freedom = max(rounds - 1, 1)
     tail = ndtr(np.sqrt(rounds / freedom) * stdtrit(freedom, (1 - CONFIDENCE) / 2))
     low, high = np.quantile(values, [tail, 1 - tail])

@@ -1,4 +1,4 @@
-"""A run's measurements by name, for setting one run against another."""
+"""A run's measurements by name, for comparing one run with another."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class Series:
         return Timing.of(self.measurement.rounds, self.measurement.resolution_us)
 
     def is_gated(self, on_gpu: bool) -> bool:
-        """Host times drift too far to fail a GPU's gate. Without a GPU they are all there is."""
+        """Whether a slowdown fails the regression gate. Host times count only in CPU-only runs."""
         ours = not (self.impl.reference or self.impl.peer)
         return ours and (self.measurement.timer in SAME_CARD or not on_gpu)
 
@@ -42,7 +42,7 @@ def index(run: Run) -> dict[Key, Series]:
 
 
 def model(header: Header) -> str:
-    """What a run's times are a property of: its GPU, or its CPU where it used none."""
+    """The model of the run's GPU, or of its CPU if it used no GPU."""
     return header.provenance.gpu.name if header.provenance.gpu else header.provenance.cpu.model
 
 
@@ -52,6 +52,6 @@ def on_same_card(a: Header, b: Header) -> bool:
 
 
 def is_near_l2(case: CaseRecord, header: Header) -> bool:
-    """Whether its input is neither sure to stay in the cache nor sure not to."""
+    """Whether the input is close enough to L2's size that it may or may not stay cached."""
     gpu = header.provenance.gpu
     return gpu is not None and gpu.l2_bytes / 2 <= case.valid_bytes <= 1.5 * gpu.l2_bytes

@@ -36,7 +36,7 @@ def time_table(run: Run) -> pd.DataFrame:
 
 
 def part_table(run: Run) -> pd.DataFrame:
-    """A row per part, for the implementations that say how their time divides."""
+    """A row per part, for the implementations that report their time by phase."""
     rows = []
     for case in run.cases:
         for one in case.measurements:
@@ -56,13 +56,13 @@ def fair_pairs(family: FamilyInfo) -> Iterator[tuple[str, str]]:
         for baseline in family.baselines:
             if baseline == impl.name:
                 break
-            # Code whose tensors are already on the host is spared the baseline's copies.
+            # Do not compare CPU code with a round trip, whose time includes copies it never needs.
             if impl.device == "cuda" or device[baseline] == "cpu":
                 yield impl.name, baseline
 
 
 def speedup_table(run: Run) -> pd.DataFrame:
-    """A row per case, fair pair and timer that both sides have, and were right under."""
+    """A row per case, fair pair and timer, where both sides have a verified time."""
     pairs = {family.name: list(fair_pairs(family)) for family in run.header.families}
     rows = []
     for case in run.cases:
@@ -83,7 +83,7 @@ def speedup_table(run: Run) -> pd.DataFrame:
 
 
 def distinct(speedups: pd.DataFrame) -> pd.DataFrame:
-    """Without the cases that have no work to do, or that repeat an earlier one's input."""
+    """Drops the cases that have no work to do, or that repeat an earlier case's input."""
     return speedups[speedups["has_work"]].drop_duplicates(["input", *_PAIR])
 
 

@@ -1,4 +1,4 @@
-"""Another project's package, found without importing it."""
+"""Finds a peer's files, without importing its package."""
 
 import hashlib
 import importlib.metadata
@@ -17,7 +17,7 @@ class Peer:
     package: str
     distribution: str
     release: str  # the one that fairlap was written against
-    files: str  # a pattern for those that it uses, from the package's folder
+    files: str  # a glob of the files that fairlap uses, relative to the package's folder
     settings: tuple[str, ...] = ()  # environment variables that change what it runs
 
     @property
@@ -25,7 +25,7 @@ class Peer:
         return f"FAIRLAP_{self.package.upper()}"
 
     def folder(self) -> Path:
-        """In the unpacked wheel that `variable` names, or else where it is installed."""
+        """The package's folder: in the unpacked wheel that $`variable` names, else installed."""
         spec = importlib.util.find_spec(self.package)
         folder = Path(spec.origin).parent if spec and spec.origin else None
         if wheel := os.environ.get(self.variable):
@@ -42,7 +42,7 @@ class Peer:
         return _digest(self.folder(), self.files)
 
     def version(self) -> str | None:
-        """None where it is absent."""
+        """None if it is not installed."""
         try:
             home = str(self.folder().parent)
         except Skipped:

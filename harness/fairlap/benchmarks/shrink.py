@@ -1,4 +1,4 @@
-"""What the families' trials share in cutting a failing input down."""
+"""Helps the families' trials to shrink a failing input."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ _FINEST_CUT = 32
 
 
 def cuts(length: int) -> Iterator[slice]:
-    """Stretches to remove from a sequence: each half, then each quarter, and so on."""
+    """Slices to remove from a sequence: each half, then each quarter, and so on."""
     size = length
     while size > 1 and length // size < _FINEST_CUT:
         size = -(-size // 2)

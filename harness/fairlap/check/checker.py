@@ -1,4 +1,4 @@
-"""Tries implementations on their family's trials, and cuts a failing one down."""
+"""Tries implementations on their family's trials, and shrinks a failing input."""
 
 import re
 import traceback
@@ -17,13 +17,13 @@ from fairlap.family import Family, Implementation, Trial, Workload
 from fairlap.jit import Library, build_all
 from fairlap.measure.isolation import Guard, unguarded
 from fairlap.measure.timing.device import why_no_gpu
-from fairlap.measure.timing.telemetry import current_card
+from fairlap.measure.timing.telemetry import current_gpu_id
 from fairlap.measure.verify import Originals, Subject
 from fairlap.run.experiment import load_experiments
 from fairlap.run.plugins import load_catalog
 from fairlap.run.request import CheckRequest
 
-_MOST_CUTS_TRIED = 2000
+_MOST_SHRINK_ATTEMPTS = 2000
 
 
 class Checker:
@@ -33,7 +33,7 @@ class Checker:
         self._unbuilt: dict[Library, str | None] = {}
 
     def targets(self) -> list[tuple[str, str]]:
-        """(family, implementation). With none named: the plug-ins', or else all that do the job."""
+        """(family, implementation). Default: the plug-ins' if there are any, else all built-in."""
         request, families = self._request, list(self._families.values())
         if request.family:
             families = [self._families[resolve("family", request.family, self._families)]]
@@ -50,7 +50,7 @@ class Checker:
         ]
 
     def card(self) -> str | None:
-        return None if why_no_gpu() else current_card()
+        return None if why_no_gpu() else current_gpu_id()
 
     def build(self, family: str, name: str) -> None:
         impl = self._implementation(family, name)
@@ -66,7 +66,7 @@ class Checker:
                 outcome.skipped[str(reason)] += 1
                 continue
             if failure:
-                outcome.failure = self._cut_down(impl, trial, failure)
+                outcome.failure = self._shrink(impl, trial, failure)
                 break
             outcome.passed += 1
         return outcome
@@ -118,16 +118,16 @@ class Checker:
             return Failure(case, one_line(error), f"{traceback.format_exc()}{show(workload)}")
         return None
 
-    def _cut_down(self, impl: Implementation, trial: Trial, failure: Failure) -> Failure:
+    def _shrink(self, impl: Implementation, trial: Trial, failure: Failure) -> Failure:
         candidates = iter(trial.smaller())
-        for _ in range(_MOST_CUTS_TRIED):
+        for _ in range(_MOST_SHRINK_ATTEMPTS):
             if (candidate := next(candidates, None)) is None:
                 break
             try:
                 again = self._try(impl, failure.case, candidate)
             except Skipped:
                 continue
-            # A wrong answer must not turn into an exception, which would be another fault.
+            # Keep shrinking towards the same fault: a wrong answer must not become an exception.
             if again and again.is_wrong_answer == failure.is_wrong_answer:
                 failure, candidates = again, iter(candidate.smaller())
         return failure
@@ -136,7 +136,7 @@ class Checker:
 def _call(impl: Implementation, workload: Workload) -> None:
     subject = Subject(impl, Originals(workload))
     instance = subject.new_instance()
-    # A second call meets whatever the first left in the launch's own memory.
+    # Call it again, to catch a dependence on what the first call left in its scratch.
     instance.reset()
     instance.launch()
     subject.verify()

@@ -32,7 +32,7 @@ def _tensors(tensors: Tensors) -> Iterator[str]:
 
 
 def _row(row: torch.Tensor) -> str:
-    """A long run of one value is written once, with its length."""
+    """A value that repeats many times is written once, with its count."""
     values = row.float().numpy() if row.dtype == torch.bfloat16 else row.numpy()
     items = []
     for text, run in groupby(map(str, values)):

@@ -9,7 +9,7 @@ class Failure:
     case: str
     fault: str
     shown: str  # the input, with the output or a traceback
-    is_wrong_answer: bool = False  # and not an exception or a crash
+    is_wrong_answer: bool = False  # False for an exception or a crash
 
 
 @dataclass

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fairlap.check.outcome import Failure, Outcome
 from fairlap.errors import FairlapError
-from fairlap.measure.gpu_lock import turn_on
+from fairlap.measure.gpu_lock import gpu_lock
 from fairlap.measure.isolation import NO_CULPRIT, Guard, Isolated, Lost
 from fairlap.run.request import CheckRequest
 
@@ -25,7 +25,7 @@ def _outcomes(request: CheckRequest, limit_s: float) -> Iterator[tuple[str, str,
     child = Isolated(_make_checker, request)
     try:
         targets = child.call("targets", limit_s=limit_s)
-        with turn_on(child.call("card")):
+        with gpu_lock(child.call("card")):
             for family, impl in targets:
                 child.call("build", family, impl)
                 try:

@@ -1,4 +1,4 @@
-"""Arguments, printing and exit codes. Imports wait for the command that needs them."""
+"""Arguments, printing and exit codes. Commands import lazily, to keep --help fast."""
 
 import errno
 import sys

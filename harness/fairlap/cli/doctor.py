@@ -1,4 +1,4 @@
-"""`fairlap doctor`: each thing that a run needs, tried for real."""
+"""`fairlap doctor`: tries each thing that a run needs."""
 
 import shutil
 import tempfile
@@ -10,15 +10,15 @@ import torch
 
 from fairlap.errors import FairlapError, one_line
 from fairlap.jit.cache import BuildError, build, cache_folder
-from fairlap.jit.cccl import INSTALL_CUDA, chosen_cccl, own_tree
+from fairlap.jit.cccl import INSTALL_CUDA, TESTED_VERSION, chosen_cccl, own_tree
+from fairlap.jit.driver import TOOLKIT_MAJOR, UPGRADE_DRIVER
 from fairlap.jit.toolchain import cuda_compiler, host_compiler
-from fairlap.measure.gpu_lock import turn_on
+from fairlap.measure.gpu_lock import gpu_lock
 from fairlap.measure.timing.device import DEVICE_LIBRARY, empty_launch, why_no_gpu
 from fairlap.measure.timing.host import CLOCK_LIBRARY
-from fairlap.measure.timing.telemetry import current_card, observe
+from fairlap.measure.timing.telemetry import current_gpu_id, observe
 from fairlap.results.records import Telemetry
 
-_LEAST_DRIVER_CUDA = 13
 _LEAST_CAPABILITY = (8, 0)
 _LEAST_CACHE_BYTES = 1 << 30  # every shipped kernel, and the compilers' temporary files
 
@@ -26,7 +26,7 @@ _LEAST_CACHE_BYTES = 1 << 30  # every shipped kernel, and the compilers' tempora
 @dataclass(frozen=True)
 class Finding:
     part: str
-    state: str  # "ok", "FAULT", or "untried" where something that it needs is at fault
+    state: str  # "ok", "FAULT", or "untried" if something that it needs has a fault
     detail: str
 
 
@@ -76,9 +76,10 @@ def _host_compiler() -> str:
 def _cccl() -> str:
     headers = chosen_cccl()
     if not headers.mentions("cub/device/device_batched_topk.cuh", "DeviceBatchedTopK"):
-        remedy = "Give --cccl a newer tree." if own_tree() else f"{INSTALL_CUDA} --upgrade"
+        remedy = "Give --cccl a newer tree." if own_tree() else INSTALL_CUDA
         raise FairlapError(f"{headers} has no cub::DeviceBatchedTopK. {remedy}")
-    return str(headers)
+    untested = "" if headers.is_tested else f", untested: fairlap is tested with {TESTED_VERSION}"
+    return f"{headers}{untested}"
 
 
 def _nvcc() -> str:
@@ -100,8 +101,8 @@ def _driver() -> str:
             f"no NVIDIA driver answers ({error}). Install driver 580 or later. In a container, "
             "pass the GPU in, as with `docker run --gpus all`."
         ) from None
-    if cuda < _LEAST_DRIVER_CUDA:
-        raise FairlapError(f"{version} is for CUDA {cuda}. Install driver 580 or later.")
+    if cuda < TOOLKIT_MAJOR:
+        raise FairlapError(f"{version} is for CUDA {cuda}. {UPGRADE_DRIVER}")
     return f"{version}, for CUDA {cuda}"
 
 
@@ -119,7 +120,7 @@ def _gpu() -> str:
     if capability < _LEAST_CAPABILITY:
         raise FairlapError(f"{described} is too old. Choose one of SM80 or later with --device.")
     seen = Telemetry()
-    with turn_on(current_card()):
+    with gpu_lock(current_gpu_id()):
         try:
             empty_launch(torch.device("cuda", 0))()
             torch.cuda.synchronize()

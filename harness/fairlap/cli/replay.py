@@ -12,12 +12,12 @@ from fairlap.run.request import Setup
 
 
 def replay_command(
-    trace: Annotated[Path, Argument(metavar="TRACE", help="JSON Lines, one request a line.")],
+    trace: Annotated[Path, Argument(metavar="TRACE", help="JSON Lines, one request per line.")],
     tokenizer: Annotated[
         str | None, Option(metavar="NAME", help="For prompt and completion as text.")
     ] = None,
     n: Annotated[str, Option("--n", metavar="N,...", help="The longest pattern.")] = "2,3,5",
-    k: Annotated[str, Option("--k", metavar="K,...", help="Drafts asked for a row.")] = "2,5,10",
+    k: Annotated[str, Option("--k", metavar="K,...", help="Drafts requested per row.")] = "2,5,10",
     threshold: Annotated[
         str | None, Option(metavar="TOKENS,...", help="The budget of a step. Default: 128,none.")
     ] = None,

@@ -78,10 +78,10 @@ def run_command(
         seed=seed,
         note=note,
     )
-    # A scheduler's warning is taken as Ctrl-C is.
+    # Treat a scheduler's SIGTERM as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with closing(Supervisor(request, timeout)) as bench:
-        # These load while the child does.
+        # Import these while the child is starting.
         from fairlap.analysis.caveats import has_failures
         from fairlap.cli import terminal
         from fairlap.run.recording import record_run

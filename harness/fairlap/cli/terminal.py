@@ -28,7 +28,7 @@ _UNWRAPPED = 10_000
 
 @contextmanager
 def progress() -> Iterator[Progress]:
-    """A bar on a terminal, and a line a step in a log."""
+    """A progress bar on a terminal, or one line per step in a log."""
     console = Console(stderr=True, markup=False, highlight=False, emoji=False)
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     step = TextColumn("{task.description}", markup=False)

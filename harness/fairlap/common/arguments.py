@@ -14,7 +14,7 @@ def as_tensor(name: str, value: Any, *dtypes: torch.dtype, written: bool = False
     """A torch view of any DLPack tensor, never a copy."""
     if not isinstance(value, torch.Tensor):
         value = _from_dlpack(name, value, written)
-    # Detached, so that the memory outlives a caller's `value.data = other`.
+    # Detach, so that we keep the memory alive even if the caller rebinds `value.data`.
     tensor: torch.Tensor = value.detach()
     if tensor.dtype not in dtypes:
         raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
@@ -41,7 +41,7 @@ def _from_dlpack(name: str, value: Any, written: bool) -> torch.Tensor:
 
 
 def as_int(name: str, value: Any, *, least: int | None = None) -> int:
-    # Not a scalar tensor: reading one would synchronise.
+    # A scalar tensor is refused, because reading it would synchronise.
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be an int, not {type(value).__name__}")
     number = int(value)
@@ -59,7 +59,7 @@ def common_device(tensors: Mapping[str, torch.Tensor]) -> torch.device:
 
 
 def refuse_overlap(tensors: Mapping[str, torch.Tensor], written: tuple[str, ...]) -> None:
-    """No element of a written tensor may be another's, or its own twice. Interleaving is fine."""
+    """Refuses a written tensor that shares an element with any tensor, itself included."""
     spans = {
         name: (tensor.data_ptr(), tensor.data_ptr() + span_bytes(tensor))
         for name, tensor in tensors.items()
@@ -78,7 +78,7 @@ def refuse_overlap(tensors: Mapping[str, torch.Tensor], written: tuple[str, ...]
 
 
 def span_bytes(tensor: torch.Tensor) -> int:
-    """From a tensor's first byte to its last, gaps included."""
+    """The bytes from a tensor's first element to its last, including gaps between rows."""
     if tensor.is_contiguous():
         return tensor.nbytes
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
@@ -86,7 +86,7 @@ def span_bytes(tensor: torch.Tensor) -> int:
 
 
 def _addresses(tensor: torch.Tensor) -> np.ndarray:
-    """An array with the tensor's addresses, for NumPy to reason about and never to read."""
+    """A NumPy array over the tensor's addresses, for np.shares_memory. It must never be read."""
     layout = {
         "data": (tensor.data_ptr(), True),
         "shape": tuple(tensor.shape),

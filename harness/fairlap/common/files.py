@@ -10,7 +10,7 @@ def refuse_unusable(path: Path, limit_bytes: int) -> None:
         size = path.stat().st_size
     except OSError as error:
         raise FairlapError(f"{path}: {error.strerror}. Check the path.") from None
-    # A pipe has no size to check, and is empty by the time that it is hashed.
+    # A pipe has no size to check, and could not be read a second time for its hash.
     if not path.is_file():
         raise FairlapError(f"{path}: a folder or a pipe. Give a regular file.")
     if size > limit_bytes:

@@ -1,4 +1,4 @@
-"""The commit that a folder is a checkout of."""
+"""Asks git which commit a folder has checked out."""
 
 import shutil
 import subprocess
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def commit_of(folder: Path) -> str | None:
-    """It ends in "-dirty" where the checkout has changes."""
+    """The commit's hash, with "-dirty" appended if the checkout has changes."""
     if not (folder / ".git").exists() or not shutil.which("git"):
         return None
     describe = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]

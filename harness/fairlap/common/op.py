@@ -1,4 +1,4 @@
-"""A public op, made from the function that prepares it."""
+"""The decorator that turns a function which prepares a launch into a public op."""
 
 import functools
 from collections.abc import Callable

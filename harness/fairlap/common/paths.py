@@ -3,7 +3,7 @@
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel holds the two data folders inside the package, and a checkout at its top.
+# kernels/ and experiments/ are inside the package in a wheel, and at the top of a checkout.
 CHECKOUT = None if (PACKAGE / "kernels").is_dir() else PACKAGE.parents[1]
 KERNELS = (CHECKOUT or PACKAGE) / "kernels"
 EXPERIMENTS = (CHECKOUT or PACKAGE) / "experiments"

@@ -1,4 +1,4 @@
-"""Names and values as people type them."""
+"""Reads names in any letter case, and sizes such as 128K."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -21,7 +21,7 @@ def folded(name: str) -> str:
 
 
 def find(name: str, known: Iterable[str]) -> str | None:
-    """The known name that `name` spells, in any letter case."""
+    """The known name that equals `name`, ignoring letter case."""
     names = list(known)
     return name if name in names else next((n for n in names if folded(n) == folded(name)), None)
 
@@ -34,7 +34,7 @@ def resolve(kind: str, name: str, known: Iterable[str]) -> str:
 
 
 def respelt(table: Mapping[str, T], known: Iterable[str]) -> dict[str, T]:
-    """`table`, with the keys that spell a known name replaced by it."""
+    """A copy of `table` in which each key that matches a known name is spelt as that name."""
     names, result = list(known), dict[str, T]()
     for key, value in table.items():
         name = find(key, names) or key
@@ -55,7 +55,7 @@ def alternatives(annotation: Any) -> tuple[inspect.Type, ...]:
 
 
 def as_type(value: Any, annotation: Any) -> Any:
-    """`value` as the type means it: "128K" is a number, and "Float32" a choice."""
+    """Converts `value` to the annotated type: "128K" to 131072, "Float32" to "float32"."""
     kinds = alternatives(annotation)
     choices = [c for kind in kinds if isinstance(kind, inspect.LiteralType) for c in kind.values]
     if isinstance(value, Decimal):  # a TOML float, with its digits as they were written

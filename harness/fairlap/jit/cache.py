@@ -1,4 +1,4 @@
-"""Source and compiler -> a shared library on disk, built at most once."""
+"""Compiles a source into a shared library, and keeps it in the build cache."""
 
 import hashlib
 import os
@@ -62,7 +62,7 @@ def build(source: Path, compiler: Compiler, defines: tuple[str, ...] = ()) -> Pa
 
 
 def _intact_library(entry: Path) -> Path | None:
-    # A library is named after its own hash: loading a truncated one would kill the process.
+    # A library's file name is its hash. Check it, because loading a truncated one would crash.
     intact = (path for path in entry.glob("*.so") if path.stem == _sha256(path.read_bytes()))
     return next(intact, None)
 

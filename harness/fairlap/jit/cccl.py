@@ -12,7 +12,11 @@ from fairlap.common.git import commit_of
 from fairlap.common.paths import CCCL_VARIABLE
 from fairlap.errors import FairlapError
 
-INSTALL_CUDA = "Install it with: pip install 'cuda-cccl[minimal-cu13]'"
+TESTED_VERSION = "3.6"  # that of the cuda-cccl releases which pyproject.toml allows
+INSTALL_CUDA = (
+    "Install it with: pip install 'cuda-cccl>=1.2.1,<1.3' "
+    "'cuda-toolkit[crt,cudart,nvcc,nvvm]==13.*'"
+)
 _VERSION_HEADER = "cuda/std/__cccl/version.h"
 
 
@@ -27,6 +31,10 @@ class Cccl:
     def __str__(self) -> str:
         commit = f", commit {self.commit}" if self.commit else ""
         return f"{self.version} (headers {self.sha256[:12]}{commit})"
+
+    @property
+    def is_tested(self) -> bool:
+        return self.version.startswith(f"{TESTED_VERSION}.")
 
     def mentions(self, header: str, name: str) -> bool:
         path = self.include / header
@@ -60,7 +68,7 @@ def _read_tree(folder: Path) -> Cccl:
         digest = _digest([folder / "cub/cub", folder / "thrust/thrust", libcudacxx])
         others = folder / "thrust", libcudacxx
         return Cccl(folder / "cub", _version(libcudacxx), digest, others, commit_of(folder))
-    # As a toolkit and a CMake install nest it.
+    # The layouts of a CUDA toolkit and of a CMake install.
     for include in (folder / inner for inner in ("", "cccl", "include", "include/cccl")):
         if (include / _VERSION_HEADER).is_file() and (include / "cub").is_dir():
             return Cccl(include, _version(include), _digest([include]))

@@ -13,7 +13,8 @@ import torch
 
 from fairlap.errors import FairlapError
 from fairlap.jit.cache import BuildError, build
-from fairlap.jit.cccl import chosen_cccl, own_tree
+from fairlap.jit.cccl import TESTED_VERSION, chosen_cccl, own_tree
+from fairlap.jit.driver import refuse_old_driver
 from fairlap.jit.toolchain import Compiler, cuda_compiler, host_compiler
 from fairlap.launch import NativeLaunch
 
@@ -25,7 +26,7 @@ class Library:
     source: Path
     defines: tuple[str, ...] = ()  # NAME=value
     follows_cccl: bool = True  # False for the timers, which must not change with --cccl
-    # More for the compiler. They may hold paths, so no run records them.
+    # Extra compiler flags. They may hold paths, so runs do not record them.
     flags: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -45,7 +46,7 @@ class Library:
         return replace(compiler, command=(*compiler.command, *self.flags), fingerprint=fingerprint)
 
     def load(self, device: torch.device | None = None) -> ctypes.CDLL:
-        return _load(self.source, self.compiler(device), self.defines)
+        return _load(self, self.compiler(device))
 
     def entry(self, name: str, device: torch.device | None = None) -> Any:
         """The function `const char* name(void* arguments, void* stream)`: null, or an error."""
@@ -67,14 +68,34 @@ class Library:
         return NativeLaunch(self.entry(name, device), layout(*values), device, keep=tensors)
 
 
-# Once a process, so that a source edited during a run is not measured under its old hash.
+# Build once per process. Otherwise a source edited during a run would be measured under the
+# hash that the run recorded at its start.
 _build_once = cache(build)
 
 
-@cache
-def _load(source: Path, compiler: Compiler, defines: tuple[str, ...]) -> ctypes.CDLL:
+def _build(library: Library, compiler: Compiler) -> Path:
     try:
-        return ctypes.CDLL(str(_build_once(source, compiler, defines)))
+        return _build_once(library.source, compiler, library.defines)
+    except BuildError as error:
+        if not _uses_chosen_cccl(library) or chosen_cccl().is_tested:
+            raise
+        untested = (
+            f"CCCL {chosen_cccl().version} is untested (fairlap is tested with {TESTED_VERSION})"
+        )
+        raise BuildError(f"{untested}, and {error}") from None
+
+
+def _uses_chosen_cccl(library: Library) -> bool:
+    return library.follows_cccl and library.source.suffix == ".cu"
+
+
+@cache
+def _load(library: Library, compiler: Compiler) -> ctypes.CDLL:
+    source = library.source
+    if source.suffix == ".cu":
+        refuse_old_driver()
+    try:
+        return ctypes.CDLL(str(_build(library, compiler)))
     except OSError as error:
         raise FairlapError(
             f"{source.name} builds but does not load ({error}). Check that CXX is a C++ compiler."
@@ -82,7 +103,7 @@ def _load(source: Path, compiler: Compiler, defines: tuple[str, ...]) -> ctypes.
 
 
 def build_all(libraries: Iterable[Library]) -> dict[Library, str]:
-    """Fills the cache, one compiler a core.
+    """Fills the cache, with one compiler per core.
 
     Returns the first error of each library that the user's own CCCL cannot build. Any other
     failure is raised.
@@ -90,9 +111,9 @@ def build_all(libraries: Iterable[Library]) -> dict[Library, str]:
 
     def first_error(library: Library, compiler: Compiler) -> str | None:
         try:
-            _build_once(library.source, compiler, library.defines)
+            _build(library, compiler)
         except BuildError as error:
-            if not (own_tree() and library.follows_cccl and library.source.suffix == ".cu"):
+            if not (own_tree() and _uses_chosen_cccl(library)):
                 raise
             return error.first_error
         return None

@@ -18,7 +18,7 @@ class Compiler:
     command: tuple[str, ...]  # the program, and the flags that name paths on this machine
     flags: tuple[str, ...]
     version: str
-    # Whatever else decides the output: the CPU behind -march=native, the headers behind -I.
+    # What else affects the output: the CPU that -march=native means, and the included headers.
     fingerprint: str
 
 

@@ -54,7 +54,7 @@ class Arena:
         return hashlib.sha256(self.memory.numpy().data).hexdigest()
 
     def broken_guard(self) -> str | None:
-        """Says where a write out of bounds has landed, if one has."""
+        """Where an out-of-bounds write landed, or None."""
         edges = [0, *(edge for slot in self.slots.values() for edge in (slot.start, slot.stop))]
         for start, stop in zip(edges[::2], [*edges[1::2], len(self.memory)], strict=True):
             broken = (self.memory[start:stop] != _GUARD_VALUE).nonzero()
@@ -63,7 +63,7 @@ class Arena:
         return None
 
     def first_change(self, original: "Arena") -> str | None:
-        """Says where this arena first differs from the one that it was copied from."""
+        """Where this arena first differs from the one that it was copied from, or None."""
         words, original_words = self.memory.view(torch.int64), original.memory.view(torch.int64)
         if torch.equal(words, original_words):
             return None
@@ -81,7 +81,7 @@ class Arena:
 
 
 def _allocate_host(size: int) -> torch.Tensor:
-    # NumPy asks for huge pages and torch does not. The CPU baselines deserve them.
+    # NumPy asks for huge pages and torch does not. They make the CPU baselines faster.
     memory = torch.from_numpy(np.empty(size + _ALIGNMENT, np.uint8))
     skip = -memory.data_ptr() % _ALIGNMENT
     return memory[skip : skip + size]

@@ -1,4 +1,4 @@
-"""Runs on one GPU take turns."""
+"""A lock per GPU, so that two fairlap processes never measure on one GPU at once."""
 
 import fcntl
 import os
@@ -10,13 +10,13 @@ from pathlib import Path
 
 
 @contextmanager
-def turn_on(card: str | None) -> Iterator[None]:
-    """Waits until no other fairlap holds the card. The kernel frees a dead holder's lock."""
-    if card is None:
+def gpu_lock(gpu_id: str | None) -> Iterator[None]:
+    """Waits for the GPU's lock. The operating system releases it if its holder dies."""
+    if gpu_id is None:
         yield
         return
-    # A folder, because every user can lock one that another has made in /tmp.
-    lock = Path(tempfile.gettempdir(), f"fairlap-gpu-{card}")
+    # Lock a folder: unlike a file in /tmp, any user can open one that another user made.
+    lock = Path(tempfile.gettempdir(), f"fairlap-gpu-{gpu_id}")
     with suppress(FileExistsError):
         lock.mkdir()
         lock.chmod(0o755)

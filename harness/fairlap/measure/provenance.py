@@ -29,7 +29,7 @@ def collect_provenance(libraries: Collection[Library], gpu: bool) -> Provenance:
     for source in dict.fromkeys(library.source for library in libraries):
         for path, digest in source_hashes(source).items():
             name = str(path.relative_to(KERNELS)) if path.is_relative_to(KERNELS) else path.name
-            if hashes.setdefault(name, digest) != digest:  # two plug-ins' files of one name
+            if hashes.setdefault(name, digest) != digest:  # two plug-ins have a file of this name
                 hashes[f"{name} ({digest[:8]})"] = digest
     return Provenance(
         started=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -60,7 +60,7 @@ def cpu_model() -> str:
     return named[1] if named else platform.machine()
 
 
-@cache  # as loaded: an edit during the run does not reach it
+@cache  # once, because an edit during the run does not change the code that is loaded
 def _code_sha256() -> str:
     python = sorted(PACKAGE.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in python)).hexdigest()

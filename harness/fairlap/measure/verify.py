@@ -1,4 +1,4 @@
-"""No time without a proof: a timer can only get a launch that has just been seen to be right."""
+"""Verifies an implementation's outputs. A timer can only get a launch that has been verified."""
 
 import hashlib
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _HOST = torch.device("cpu")
 
 
 class Originals:
-    """A workload's tensors as generated, on each device that needs them. No launch sees these."""
+    """Untouched copies of a workload's tensors, on the host and the GPU. No launch sees them."""
 
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
@@ -33,20 +33,20 @@ class Originals:
 
 @dataclass(frozen=True)
 class Instance:
-    """A launch with outputs of its own."""
+    """A prepared launch, with its own copy of the outputs."""
 
     launch: Launch
     outputs: Arena
     on_entry: Arena
 
     def reset(self) -> None:
-        """Restores the poison and the in-place state. A broken guard stays broken."""
+        """Restores the outputs to their values on entry. Overwritten guard bytes stay so."""
         for name, tensor in self.outputs.tensors.items():
             tensor.copy_(self.on_entry.tensors[name])
 
 
 class Subject:
-    """One implementation on one workload. Its inputs are its own, so it cannot spoil another's."""
+    """One implementation on one workload, with a private copy of the inputs."""
 
     def __init__(self, implementation: Implementation, originals: Originals) -> None:
         self._implementation = implementation
@@ -66,7 +66,7 @@ class Subject:
     def new_instance(self, *, blind: bool = False) -> Instance:
         """Prepares a launch, runs it once, and checks the outputs. That also warms it up.
 
-        If `blind`, the inputs hold zeros while it is prepared, so no work can be done untimed.
+        If `blind`, the inputs hold zeros during prepare(), which exposes work done there untimed.
         """
         outputs = self._on_entry.copy_to(self.device)
         values = {**self._inputs.tensors, **outputs.tensors, **self._workload.params}
@@ -87,7 +87,7 @@ class Subject:
         return instance
 
     def verify(self) -> None:
-        """Checks what each instance's last call left behind, and that the inputs are intact."""
+        """Checks the outputs of each instance's last call, and that the inputs are unchanged."""
         for instance in self._instances:
             self._verify_outputs(instance)
         if change := self._inputs.first_change(self._original_inputs):

@@ -1,4 +1,4 @@
-"""pytest-benchmark does the statistics and the storage. The times are fairlap's timers'."""
+"""pytest-benchmark does the statistics and the storage. fairlap's timers supply the times."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -15,7 +15,7 @@ from fairlap.run.plan import Plan
 
 
 class SampledClock:
-    """Moves only by what a timer measures, so that device time is not mixed with Python's."""
+    """A clock that advances by each sample, so that pytest-benchmark never times Python."""
 
     def __init__(self) -> None:
         self._seconds = 0.0

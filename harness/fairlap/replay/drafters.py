@@ -1,4 +1,4 @@
-"""The two ops, each bound to a batch's rows on the host and mirroring them where it runs."""
+"""Binds each op to a batch whose rows are kept on the host and copied to the op's device."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

@@ -8,19 +8,19 @@ import torch
 
 from fairlap.benchmarks.ngram.trace import Request
 from fairlap.errors import FairlapError, WrongResult
-from fairlap.measure.timing.device import Stage
+from fairlap.measure.timing.device import DeviceTimer
 from fairlap.measure.timing.host import Stopwatch
 from fairlap.ngram.backends import BACKENDS
 from fairlap.ngram.layout import MAX_ROW_TOKENS
 from fairlap.replay.drafters import BudgetDrafter, LookupDrafter, Setting
 
 MAX_BATCH_TOKENS = 2**28
-_VERIFIED_EVERY = 64  # calls: the oracle costs far more than the op
+_VERIFIED_EVERY = 64  # calls; the oracle is far slower than the op
 
 
 @dataclass
 class Tally:
-    """A step is one request's part in one call of the op."""
+    """Totals over a replay. Each call of the op is one step for every request in the batch."""
 
     calls: int = 0
     time_us: float = 0.0
@@ -44,7 +44,7 @@ class Engine:
                 f"{self.batch:,} rows of {self._width:,} tokens are over the limit of "
                 f"{MAX_BATCH_TOKENS:,}. Lower --batch, or leave out the longest requests."
             )
-        self._stage = Stage() if BACKENDS[impl].device == "cuda" else None
+        self._device_timer = DeviceTimer() if BACKENDS[impl].device == "cuda" else None
 
     def replay(self, setting: Setting) -> Tally:
         batch = _Batch(self.batch, self._width, setting, self.impl)
@@ -55,7 +55,7 @@ class Engine:
             if not batch.live.any():
                 return tally
             tally.steps += int(batch.live.sum())
-            tally.time_us += batch.draft(self._stage)
+            tally.time_us += batch.draft(self._device_timer)
             drafts, counts = batch.drafter.found()
             if tally.calls % _VERIFIED_EVERY == 0 and not batch.is_right(drafts, counts):
                 raise WrongResult(f"{self.impl} differs from the oracle, at {setting}")
@@ -68,7 +68,7 @@ class Engine:
 
 
 class _Batch:
-    """The requests being decoded, a row each."""
+    """The requests being decoded, one per row."""
 
     def __init__(self, rows: int, width: int, setting: Setting, impl: str) -> None:
         self._tokens = np.zeros((rows, width), np.int64)
@@ -84,17 +84,17 @@ class _Batch:
         return np.less(self._steps, self._ends)
 
     def admit(self, row: int, request: Request) -> None:
-        # The whole recording, of which the op reads only as much as has been decoded.
+        # Store the whole recording. The op reads only the part that has been decoded.
         self._tokens[row, : sum(map(len, request))] = np.concatenate(request)
         self.drafter.tokens[row] = torch.from_numpy(self._tokens[row])
         self._prompt_lens[row], self._ends[row] = map(len, request)
         self._steps[row] = 1
 
-    def draft(self, stage: Stage | None) -> float:
-        """Returns its time, as the wall timer takes it."""
+    def draft(self, device_timer: DeviceTimer | None) -> float:
+        """Calls the op, and returns its wall time in microseconds."""
         self.drafter.move_to(self._prompt_lens, self._steps, self.live)
-        if stage:
-            stage.empty_l2()
+        if device_timer:
+            device_timer.empty_l2()
         return self._stopwatch.time_us()
 
     def is_right(self, drafts: np.ndarray, counts: np.ndarray) -> bool:
@@ -103,7 +103,7 @@ class _Batch:
         return np.array_equal(right_counts, counts) and not wrong.any()
 
     def accept(self, drafts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Moves each row on. Returns how many drafts it took, and how many tokens in all."""
+        """Advances each row. Returns its accepted drafts, and all the tokens that it gained."""
         left = self._ends - self._steps
         positions = (self._prompt_lens + self._steps)[:, None] + self._slots
         recorded = np.take_along_axis(self._tokens, positions % self._tokens.shape[1], axis=1)

@@ -13,15 +13,15 @@ _NEARLY = 0.95
 _MOST_PANELS = 4
 
 
-def _tokens_a_step(tally: Tally) -> float:
+def _tokens_per_step(tally: Tally) -> float:
     return tally.tokens / tally.steps
 
 
-def _drafts_a_step(tally: Tally) -> float:
+def _drafts_per_step(tally: Tally) -> float:
     return tally.drafted / tally.steps
 
 
-def _us_a_call(tally: Tally) -> float:
+def _us_per_call(tally: Tally) -> float:
     return tally.time_us / tally.calls
 
 
@@ -36,16 +36,16 @@ def replay_section(sweep: Sweep) -> Section:
             *(str(setting.n), str(setting.k), setting.budget),
             f"{tally.steps_with_a_draft / tally.steps:.1%}",
             f"{tally.accepted / tally.drafted:.1%}" if tally.drafted else "no drafts",
-            f"{_drafts_a_step(tally):.2f}",
-            f"{_tokens_a_step(tally):.2f}",
-            number(_us_a_call(tally)),
+            f"{_drafts_per_step(tally):.2f}",
+            f"{_tokens_per_step(tally):.2f}",
+            number(_us_per_call(tally)),
         ]
         for setting, tally in sweep.tallies.items()
     ]
     header = ["n", "k", "threshold", "steps with a draft", "acceptance"]
-    header += ["drafts a step", "tokens a step", "drafting µs a step"]
+    header += ["drafts per step", "tokens per step", "drafting µs per step"]
     notes = [
-        "Tokens a step is the most that decoding can be sped up by. The model must also score "
+        "Tokens per step is the most that decoding can be sped up by. The model must also score "
         "each draft, which is nearly free only while the batch leaves the GPU room.",
         "Acceptance is the share of drafted tokens that were kept.",
         f"Drafting time is the mean wall time of one call for the whole batch, by {sweep.impl} "
@@ -59,15 +59,15 @@ def replay_section(sweep: Sweep) -> Section:
 def _finding(sweep: Sweep) -> str:
     def described(setting: Setting) -> str:
         tally = sweep.tallies[setting]
-        tokens, drafts = _tokens_a_step(tally), _drafts_a_step(tally)
-        return f"{setting}: {tokens:.2f} tokens a step, for {drafts:.2f} drafts"
+        tokens, drafts = _tokens_per_step(tally), _drafts_per_step(tally)
+        return f"{setting}: {tokens:.2f} tokens per step, for {drafts:.2f} drafts"
 
-    gains = {setting: _tokens_a_step(tally) - 1 for setting, tally in sweep.tallies.items()}
+    gains = {setting: _tokens_per_step(tally) - 1 for setting, tally in sweep.tallies.items()}
     best = max(gains, key=gains.__getitem__)
     if not gains[best]:
         return "No setting gains a token on this trace."
     near = [setting for setting, gain in gains.items() if gain >= _NEARLY * gains[best]]
-    thrifty = min(near, key=lambda setting: _drafts_a_step(sweep.tallies[setting]))
+    thrifty = min(near, key=lambda setting: _drafts_per_step(sweep.tallies[setting]))
     cheaper = f" The cheapest way to {_NEARLY:.0%} of that gain is {described(thrifty)}."
     saves = sweep.tallies[thrifty].drafted < _NEARLY * sweep.tallies[best].drafted
     return f"The most gained is at {described(best)}.{cheaper if saves else ''}"
@@ -76,7 +76,7 @@ def _finding(sweep: Sweep) -> str:
 def _figure(sweep: Sweep) -> Figure:
     thresholds = list(dict.fromkeys(one.budget for one in sweep.tallies))[-_MOST_PANELS:]
     sizes = dict.fromkeys(one.n for one in sweep.tallies)
-    measures = {"tokens a step": _tokens_a_step, "drafting time a step (µs)": _us_a_call}
+    measures = {"tokens per step": _tokens_per_step, "drafting time per step (µs)": _us_per_call}
 
     def draw(canvas: Canvas) -> None:
         grid = canvas.subplots(2, len(thresholds), squeeze=False, sharex=True, sharey="row")
@@ -102,7 +102,7 @@ def _figure(sweep: Sweep) -> Figure:
             top.set_title(f"threshold {threshold}")
             bottom.set_xlabel("k (drafts asked for)")
         grid[0, 0].set_ylim(bottom=1)
-        grid[1, 0].set_ylim(0, 1.1 * max(map(_us_a_call, sweep.tallies.values())))
+        grid[1, 0].set_ylim(0, 1.1 * max(map(_us_per_call, sweep.tallies.values())))
         keys = grid[0, 0].get_legend_handles_labels()
         canvas.legend(*keys, loc="outside lower center", ncols=6, frameon=False)
 

@@ -1,4 +1,4 @@
-"""The flags of `fairlap replay` -> a tally for each setting."""
+"""Replays a trace once for each setting that the flags ask for."""
 
 import itertools
 from collections.abc import Sequence
@@ -12,10 +12,10 @@ from fairlap.benchmarks.ngram.axes import Threshold
 from fairlap.benchmarks.ngram.trace import read_requests
 from fairlap.common.spelling import as_type, folded, resolve
 from fairlap.errors import FairlapError
-from fairlap.measure.gpu_lock import turn_on
+from fairlap.measure.gpu_lock import gpu_lock
 from fairlap.measure.provenance import cpu_model
 from fairlap.measure.timing.device import why_no_gpu
-from fairlap.measure.timing.telemetry import current_card, describe_gpu
+from fairlap.measure.timing.telemetry import current_gpu_id, describe_gpu
 from fairlap.ngram.backends import BACKENDS, DEFAULTS, LOOKUP_BACKENDS
 from fairlap.ngram.lookup import Occurrence
 from fairlap.replay.drafters import Setting
@@ -81,7 +81,7 @@ def sweep(
         raise FairlapError(f"{impl} cannot run: {no_gpu}. Pass --impl cpu_tuned.")
     requests = read_requests(trace, load_tokenizer(tokenizer) if tokenizer else None)
     tallies: dict[Setting, Tally] = {}
-    with turn_on(current_card() if on_gpu else None):
+    with gpu_lock(current_gpu_id() if on_gpu else None):
         engine = Engine(requests, batch, impl)
         for one in settings:
             progress(str(one), len(tallies), len(settings))

@@ -1,4 +1,4 @@
-"""Text -> token ids, with an optional dependency."""
+"""Turns text into token ids, with the optional `tokenizers` package."""
 
 from pathlib import Path
 
@@ -22,7 +22,7 @@ def load_tokenizer(name: str) -> Encode:
             f"--tokenizer {name}: {one_line(error)}. Give a model on the Hugging Face Hub, such as "
             "openai-community/gpt2, or a tokenizer.json."
         ) from None
-    # Some files ask for these, which would change the recording.
+    # Some tokenizers enable these, and either would change the recorded requests.
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return lambda text: list(tokenizer.encode(text, add_special_tokens=False).ids)

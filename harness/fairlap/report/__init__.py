@@ -1,1 +1,1 @@
-"""Stored runs -> report.md, index.html and figures. It needs no torch, compiler or GPU."""
+"""Turns stored runs into pages, figures and exports. It needs no torch, compiler or GPU."""

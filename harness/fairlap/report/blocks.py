@@ -34,7 +34,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Figure:
-    stem: str  # of its two files, from the report's folder
+    stem: str  # the path of its SVG and PNG within the report, without a suffix
     description: str
     svg: bytes
     png: bytes

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fairlap.analysis.findings import lead_of
+from fairlap.analysis.findings import featured_impl
 from fairlap.analysis.tables import summarise
 from fairlap.report import tables
 from fairlap.report.blocks import Block, Paragraph, Section
@@ -16,12 +16,12 @@ _NAMED_CASES = 8
 
 
 def experiment_section(study: Study) -> Section:
-    info, lead = study.info, lead_of(study.family, study.times)
+    info, featured = study.info, featured_impl(study.family, study.times)
     blocks: list[Block] = [Paragraph(info.description)] if info.description else []
-    if facts := " ".join(_facts(study, lead)):
+    if facts := " ".join(_facts(study, featured)):
         blocks.append(Paragraph(facts))
     if len(study.timed):
-        blocks += _figures(study, lead)
+        blocks += _figures(study, featured)
     else:
         blocks.append(Paragraph("Nothing was timed. The top of this report says why."))
     blocks += [*tables.time_tables(study.times), *tables.speedup_tables(study.speedups)]
@@ -29,7 +29,7 @@ def experiment_section(study: Study) -> Section:
     return Section(info.title if info.title == info.name else f"{info.title} ({info.name})", blocks)
 
 
-def _facts(study: Study, lead: str | None) -> Iterator[str]:
+def _facts(study: Study, featured: str | None) -> Iterator[str]:
     if study.fixed:
         yield f"Fixed: {study.fixed}."
     if early := [
@@ -39,15 +39,15 @@ def _facts(study: Study, lead: str | None) -> Iterator[str]:
     ]:
         which = ", ".join(early) if len(early) <= _NAMED_CASES else f"{len(early)} of the cases"
         yield f"Only part of the input needs to be read in {which}."
-    ranges = summarise(study.speedups[study.speedups["impl"] == lead])
+    ranges = summarise(study.speedups[study.speedups["impl"] == featured])
     if spans := [
         f"{ratio_range(row['least'], row['most'])} over {row['baseline']} ({row['timer']})"
         for row in ranges.drop_duplicates("baseline").to_dict("records")
     ]:
-        yield f"Speedup of {lead}: {'; '.join(spans)}."
+        yield f"Speedup of {featured}: {'; '.join(spans)}."
 
 
-def _figures(study: Study, lead: str | None) -> Iterator[Block]:
+def _figures(study: Study, featured: str | None) -> Iterator[Block]:
     if study.info.overhead and (figure := overhead_figure(study, study.info.overhead)):
         yield figure
     swept = [study.values(axis) for axis in study.info.swept]
@@ -56,13 +56,13 @@ def _figures(study: Study, lead: str | None) -> Iterator[Block]:
     if numeric and len(swept) == 1 and sides[0] > 2 and min(swept[0].values()) > 0:
         yield sweep_figure(study, study.info.swept[0])
     elif (
-        lead
+        featured
         and numeric
         and len(swept) == 2
         and sides[0] * sides[1] == len(study.cases) > 4
         and max(sides) <= LARGEST_SIDE
     ):
-        yield heat_map(study, lead)
+        yield heat_map(study, featured)
     else:
         yield bar_figure(study)
         if study.timed["case"].nunique() > MOST_BARRED_CASES:

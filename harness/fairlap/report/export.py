@@ -36,7 +36,7 @@ def _as_text(cell: Any) -> Any:
 
 
 def to_pytest_benchmark(run: Run) -> str:
-    """One of its rounds is the median of one of ours, so both tools give the same median."""
+    """Exports each round's median as one round, so that both tools give the same median."""
     made = run.header.provenance
     benchmarks = []
     for key, series in index(run).items():

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pandas as pd
 
 from fairlap.analysis.caveats import gaps
-from fairlap.analysis.findings import break_even, lead_of, whole_reads
+from fairlap.analysis.findings import break_even, featured_impl, whole_reads
 from fairlap.analysis.tables import distinct
 from fairlap.report import tables
 from fairlap.report.blocks import Block, Bullets, Heading, Paragraph, Section
@@ -43,29 +43,29 @@ def findings_section(
 def _family_findings(
     family: FamilyInfo, times: pd.DataFrame, speedups: pd.DataFrame
 ) -> Iterator[Block]:
-    lead = lead_of(family, times)
-    own = distinct(speedups[speedups["impl"] == lead])
-    if lead is None or own.empty:
+    featured = featured_impl(family, times)
+    own = distinct(speedups[speedups["impl"] == featured])
+    if featured is None or own.empty:
         yield Paragraph(f"{family.name}: nothing was timed beside one of its baselines.")
         return
-    info = next(impl for impl in family.implementations if impl.name == lead)
-    yield Heading(f"{family.name}: {lead}")
+    info = next(impl for impl in family.implementations if impl.name == featured)
+    yield Heading(f"{family.name}: {featured}")
     yield Paragraph(info.summary)
-    table = tables.summary(family, own, f"Speedups of {lead}")
+    table = tables.summary(family, own, f"Speedups of {featured}")
     # Without the column that repeats its name, the means fit a narrow screen.
     yield replace(table, header=table.header[1:], rows=[row[1:] for row in table.rows], labels=2)
-    sentences = list(_losses(lead, own))
+    sentences = list(_losses(featured, own))
     if info.device == "cuda":
-        sentences += [*_break_evens(family, own), *_floor(lead, whole_reads(times))]
+        sentences += [*_break_evens(family, own), *_floor(featured, whole_reads(times))]
     yield Bullets(sentences)
-    others = tables.summary(family, speedups[speedups["impl"] != lead], "The other speedups")
-    folded = tables.losses(lead, own), replace(others, folded=True)
+    others = tables.summary(family, speedups[speedups["impl"] != featured], "The other speedups")
+    folded = tables.losses(featured, own), replace(others, folded=True)
     yield from (table for table in folded if table.rows)
 
 
-def _losses(lead: str, own: pd.DataFrame) -> Iterator[str]:
+def _losses(featured: str, own: pd.DataFrame) -> Iterator[str]:
     if not (own["ci_high"] < 1).any():
-        yield f"No baseline beats {lead} in any case."
+        yield f"No baseline beats {featured} in any case."
     for (baseline, timer), rows in own.groupby(["baseline", "timer"], sort=False):
         if len(lost := rows[rows["ci_high"] < 1]):
             worst = lost.iloc[lost["speedup"].argmin()]
@@ -96,18 +96,20 @@ def _break_evens(family: FamilyInfo, own: pd.DataFrame) -> Iterator[str]:
                 yield f"{start} starts to pay at {first} of needed input, {end}."
 
 
-def _floor(lead: str, reads: pd.DataFrame) -> Iterator[str]:
-    if lead not in reads or READ_FLOOR not in reads:
+def _floor(featured: str, reads: pd.DataFrame) -> Iterator[str]:
+    if featured not in reads or READ_FLOOR not in reads:
         return
-    if not len(reads := reads.dropna(subset=[lead, READ_FLOOR])):
+    if not len(reads := reads.dropna(subset=[featured, READ_FLOOR])):
         return
-    ratios, largest = reads[lead] / reads[READ_FLOOR], reads.iloc[-1]
-    own, floor = (number(largest["valid_bytes"] / largest[i] / 1000) for i in (lead, READ_FLOOR))
+    ratios, largest = reads[featured] / reads[READ_FLOOR], reads.iloc[-1]
+    own, floor = (
+        number(largest["valid_bytes"] / largest[i] / 1000) for i in (featured, READ_FLOOR)
+    )
     launch = ""
     if EMPTY_LAUNCH in reads:
         launch = f" An empty launch takes {number(reads[EMPTY_LAUNCH].median())} µs."
     yield (
-        f"Where the whole input must be read, {lead} takes "
+        f"Where the whole input must be read, {featured} takes "
         f"{number(statistics.geometric_mean(ratios))}× the time of {READ_FLOOR} in geometric mean "
         f"({ratio_range(ratios.min(), ratios.max())}, cold timer). On the largest, "
         f"{byte_size(largest['valid_bytes'])}, it reads {own} GB/s against {floor}.{launch}"
@@ -118,10 +120,10 @@ def bandwidth_sections(run: Run, times: pd.DataFrame) -> Iterator[Section]:
     figures: list[Block] = []
     for family in run.header.families:
         own = times[times["family"] == family.name]
-        lead, reads = lead_of(family, own), whole_reads(own)
+        featured, reads = featured_impl(family, own), whole_reads(own)
         reads = reads[reads["valid_bytes"] >= _LEAST_BANDWIDTH_BYTES]
-        if lead in reads and READ_FLOOR in reads and len(reads) > 1:
-            kernels = list(dict.fromkeys([str(lead), *family.baselines]))
+        if featured in reads and READ_FLOOR in reads and len(reads) > 1:
+            kernels = list(dict.fromkeys([str(featured), *family.baselines]))
             figures.append(bandwidth_figure(family, reads, kernels, hardware(run)))
     if figures:
         text = (

@@ -1,4 +1,4 @@
-"""Sections -> Markdown, and files."""
+"""Writes sections as Markdown and HTML."""
 
 import base64
 import re
@@ -9,11 +9,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 
 from fairlap.report.blocks import Figure, Section
 
-# An underscore inside a word is no markup, and names are full of them. GitHub links addresses.
+# Underscores inside a word are not markup, so they stay. URLs are escaped, or GitHub links them.
 _MARKUP = re.compile(
     r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|:(?=//)|(?<=www)\.", re.IGNORECASE
 )
-_MENTION_OR_EMOJI = re.compile(r"@(?=\w)|:(?=[a-z]\w*:)")  # which GitHub finds despite a backslash
+_MENTION_OR_EMOJI = re.compile(r"@(?=\w)|:(?=[a-z]\w*:)")  # a backslash does not stop these
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?=\s|$)")
 
 

@@ -1,4 +1,4 @@
-"""Data frames -> tables of text."""
+"""Formats data frames as tables of text."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, get_args
@@ -64,7 +64,7 @@ def time_tables(times: pd.DataFrame) -> Iterator[Table]:
     if len(shown):
         counts = shown.dropna(subset="launches").assign(timer=_LAUNCHES)
         yield _pivot(
-            "Time in µs, and launches a call",
+            "Time in µs, and launches per call",
             pd.concat([shown, counts]),
             ["case", "impl"],
             _timer,

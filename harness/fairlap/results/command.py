@@ -1,4 +1,4 @@
-"""The command line that makes a run again."""
+"""The command line that reproduces a run."""
 
 import shlex
 

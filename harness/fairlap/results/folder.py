@@ -1,4 +1,4 @@
-"""Writes and reads a run folder: run.json, and measurements.jsonl with a line a case."""
+"""Writes and reads a run folder: run.json, and measurements.jsonl with one line per case."""
 
 import fcntl
 import itertools
@@ -37,12 +37,12 @@ def claim_default_folder() -> Path:
 
 
 def refuse_used(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or not all(map(_is_litter, folder.iterdir()))):
+    if folder.exists() and (not folder.is_dir() or not all(map(_is_leftover, folder.iterdir()))):
         raise _in_use(folder)
 
 
-def _is_litter(path: Path) -> bool:
-    """What a run leaves that died before it had stored its header."""
+def _is_leftover(path: Path) -> bool:
+    """Whether it is a file left by a run that died before it stored its header."""
     return path.name == _STAGED_HEADER or (path.name == MEASUREMENTS and not path.stat().st_size)
 
 
@@ -59,7 +59,7 @@ def _in_use(folder: Path) -> FairlapError:
 
 
 class RunWriter:
-    """A folder's one writer, until it is closed. With no header, it goes on with the run there."""
+    """Locks a run folder and writes to it. Without `header`, it resumes the run there."""
 
     def __init__(self, folder: Path, header: Header | None = None) -> None:
         self._folder = folder
@@ -82,15 +82,15 @@ class RunWriter:
 
     def append(self, case: CaseRecord) -> None:
         if not self._ends_in_a_line:
-            self._mend_last_line()
+            self._repair_last_line()
         with (self._folder / MEASUREMENTS).open("ab") as file:
             file.write(msgspec.json.encode(case) + b"\n")
 
     def close(self) -> None:
         self._lock.close()
 
-    def _mend_last_line(self) -> None:
-        """As read_run sees it: a torn case goes, and a whole one gets its newline."""
+    def _repair_last_line(self) -> None:
+        """Removes a half-written last line, or adds the newline that a whole one lacks."""
         text = (self._folder / MEASUREMENTS).read_bytes()
         last = text.rpartition(b"\n")[2]
         try:

@@ -1,4 +1,4 @@
-"""The shards of a sweep -> one run."""
+"""Joins the shards of a sweep into one run."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,7 +21,7 @@ def merge(folders: Sequence[Path]) -> Run:
 
 
 def _read_shards(folders: Sequence[Path]) -> list[Run]:
-    """All of them, whole and in order."""
+    """Returns the shards in order, and refuses a set with one missing or incomplete."""
     # A shard that never began may have left an empty folder.
     begun = [folder for folder in folders if (folder / HEADER).exists() or not folder.is_dir()]
     folders = begun or folders
@@ -63,7 +63,7 @@ def _read_shards(folders: Sequence[Path]) -> list[Run]:
 def _merged_header(headers: Sequence[Header]) -> Header:
     first, origins = headers[0], [header.provenance for header in headers]
     made = replace(first.provenance, started=min(origin.started for origin in origins))
-    # With no one card to its name, a comparison gives the run the allowance for two.
+    # The shards used different GPUs. Record none, so that `compare` uses the cross-GPU tolerance.
     if made.gpu and len({origin.gpu and origin.gpu.card for origin in origins}) > 1:
         made.gpu = replace(made.gpu, card=None)
     return replace(

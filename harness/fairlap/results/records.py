@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 def share_of(cases: list[T], shard: tuple[int, int] | None) -> list[T]:
-    """Dealt in turn, because neighbouring cases cost about the same."""
+    """A shard's cases: every Nth, which balances the shards because neighbours cost alike."""
     number, count = shard or (1, 1)
     return cases[number - 1 :: count]
 
@@ -30,7 +30,7 @@ class Gpu(Struct, kw_only=True):
     multiprocessors: int
     memory_bytes: int
     l2_bytes: int
-    card: str | None = None  # a hash of its UUID, which tells whether two runs shared one
+    card: str | None = None  # a hash of its UUID, to tell whether two runs used the same GPU
     driver: str | None = None
     max_sm_clock_mhz: int | None = None
     memory_clock_mhz: int | None = None
@@ -69,9 +69,9 @@ class Provenance(Struct, kw_only=True):
 class Sampling(Struct, kw_only=True, frozen=True):
     min_rounds: int
     max_rounds: int
-    burst: int  # samples a round
-    budget_s: float  # a case
-    relative_width: float  # of an interval that is narrow enough
+    burst: int  # samples per round
+    budget_s: float  # per case
+    relative_width: float  # stop when every interval is this narrow, relative to its median
 
 
 class DataFile(Struct, kw_only=True):
@@ -112,7 +112,7 @@ class FamilyInfo(Struct, kw_only=True):
 
 
 class Overhead(Struct, frozen=True, forbid_unknown_fields=True):
-    """Asks the report to plot each time less that of `over`, along `axis`."""
+    """Asks the report to plot each time minus that of `over`, along `axis`."""
 
     axis: str
     over: str
@@ -140,8 +140,8 @@ class Header(Struct, kw_only=True):
     experiments: list[ExperimentInfo]
     elapsed_s: float | None = None  # set when the run ends, if it ran in one go
     peak_host_bytes: int | None = None
-    resumed: list[str] = []  # when
-    merged_from: list[Provenance] = []  # the shards', in order
+    resumed: list[str] = []  # the time of each resumption
+    merged_from: list[Provenance] = []  # each shard's provenance, in order
 
     @property
     def planned(self) -> list[tuple[str, str]]:
@@ -155,9 +155,9 @@ class Measurement(Struct, kw_only=True, omit_defaults=True):
     timer: TimerName
     status: Status
     reason: str = ""  # unless ok
-    missing: str = ""  # if skipped: "gpu", "support", "build", a peer, or a kind of data file
+    missing: str = ""  # if skipped: one of errors.Missing, or a plug-in's own word
     resolution_us: float = 0.0
-    launches: int | None = None  # a call, where the timer captures a graph
+    launches: int | None = None  # per call, for a timer that captures a graph
     rounds: Rounds = []  # only if ok
     parts: dict[str, Rounds] = {}
 

@@ -1,4 +1,4 @@
-"""Whether two runs' cases may stand in one run, as --resume and merge would put them."""
+"""Whether two runs were made alike, so that --resume or merge may combine their cases."""
 
 import msgspec
 

@@ -1,4 +1,4 @@
-"""An experiment file -> validated cases."""
+"""Reads an experiment file into validated cases."""
 
 import hashlib
 import itertools
@@ -43,7 +43,7 @@ class Experiment:
         return replace(self, cases=cases, swept=_varying(axes, [case.axes for case in cases]))
 
     def sha256(self) -> str:
-        """Of what it measures. A case's name leaves out the axes that are fixed."""
+        """Hashes all axes and the implementations. Case names omit the fixed axes."""
         return hashlib.sha256(repr((self.cases, self.implementations)).encode()).hexdigest()
 
 
@@ -172,7 +172,7 @@ def _parse(name: str, table: dict[str, Any], families: Families, overrides: Grid
     cases: dict[str, Case] = {}
     for point in points:
         label = _label({axis: getattr(point, axis) for axis in swept or given})
-        # An override can make one case of several.
+        # An override can make several cases identical.
         if label in cases and not overrides:
             raise FairlapError(f"the case {label} appears twice. Remove one.")
         cases[label] = Case(label, point)

@@ -1,4 +1,4 @@
-"""Whether an experiment's cases fit, worked out from their axes alone."""
+"""Estimates from the axes alone whether an experiment's cases fit in memory."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -49,7 +49,7 @@ class Plan:
 
     @property
     def cases(self) -> list[tuple[Experiment, Case]]:
-        """Those of this shard."""
+        """The cases of this shard."""
         cases = [(experiment, case) for experiment in self.experiments for case in experiment.cases]
         return records.share_of(cases, self.settings.shard)
 

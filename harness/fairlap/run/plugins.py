@@ -1,4 +1,4 @@
-"""A user's Python file -> more families, and more implementations of the built-in ones."""
+"""Loads plug-ins: Python files that add families, or implementations of existing ones."""
 
 import hashlib
 import importlib.util
@@ -60,7 +60,7 @@ def load_catalog(plugins: Sequence[Path] = ()) -> Catalog:
 
 
 def _sha256(modules: Sequence[ModuleType]) -> str:
-    """Of those that are the user's own, and of the Libraries that they define."""
+    """Hashes the modules that are the user's own, and the sources of their Libraries."""
     digests: dict[Path, str] = {}
     installed: list[str | Path] = [
         sysconfig.get_path("stdlib"),
@@ -85,11 +85,11 @@ def _import(path: Path, name: str) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path.resolve())
     if path.suffix != ".py" or spec is None or spec.loader is None:
         raise FairlapError(f"{path}: a plug-in is a .py file. It can name a .cu file in a Library.")
-    sys.path.append(str(path.resolve().parent))  # for the files beside it
+    sys.path.append(str(path.resolve().parent))  # so that it can import the files beside it
     # Triton and dataclasses look a module up by its name.
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
-        # Not the loader's own way: its cached bytecode can outlive a quick edit.
+        # Compile the source directly. The loader's cached bytecode can miss a quick edit.
         exec(compile(path.read_bytes(), path.resolve(), "exec"), vars(module))
     except (Exception, SystemExit) as error:
         raise FairlapError(f"{path}: {one_line(error)}") from None
@@ -124,7 +124,7 @@ def _is_list_of(kind: type, items: object) -> bool:
 
 
 def _extended(family: Family[Any], implementations: Sequence[Implementation]) -> Family[Any]:
-    """The newcomers lead the report, and the family's own best becomes one of their baselines."""
+    """Puts the new implementations first, and makes the family's own ones their baselines."""
     best = [
         impl.name
         for impl in reversed(family.implementations)

@@ -1,4 +1,4 @@
-"""Takes a bench through its cases, and stores each as it ends. It needs no torch."""
+"""Has a Bench measure each case, and stores the case as it ends. It needs no torch."""
 
 import shlex
 import time
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from fairlap.errors import FairlapError
-from fairlap.measure.gpu_lock import turn_on
+from fairlap.measure.gpu_lock import gpu_lock
 from fairlap.results.command import run_command
 from fairlap.results.folder import HEADER, RunWriter, claim_default_folder, read_run, refuse_used
 from fairlap.results.records import CaseRecord, Header, Run
@@ -39,8 +39,8 @@ def record_run(
         elif folder:
             refuse_used(folder)
 
-        # Builds are part of the turn: they would take cores from another run's CPU baselines.
-        held.enter_context(turn_on(header.provenance.gpu.card if header.provenance.gpu else None))
+        # Build under the lock too: compilers would take cores from another run's CPU baselines.
+        held.enter_context(gpu_lock(header.provenance.gpu.card if header.provenance.gpu else None))
         started = time.monotonic()
         progress("building kernels", len(run.cases) if run else 0, len(header.planned))
         bench.set_up()
@@ -48,7 +48,7 @@ def record_run(
             run.header.resumed.append(header.provenance.started)
             writer.write_header(run.header)
         else:
-            run = Run(bench.header(), [])  # again, for the clocks of a GPU that is awake
+            run = Run(bench.header(), [])  # ask again, to record the clocks of an active GPU
             folder = folder or claim_default_folder()
             writer = held.enter_context(closing(RunWriter(folder, run.header)))
 

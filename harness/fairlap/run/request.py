@@ -12,14 +12,14 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
-    """Whose kernels, built against what, on which GPU."""
+    """The plug-ins to load, the CCCL to build against, and the GPU to use."""
 
     plugins: list[Path] = field(default_factory=list)
     cccl: Path | None = None
     device: int | None = None
 
     def enter(self) -> None:
-        """Sets this process's environment. CUDA reads it once, so this comes first."""
+        """Sets this process's environment. Call it before CUDA is initialised."""
         if self.cccl:
             os.environ[CCCL_VARIABLE] = str(self.cccl)
         if self.device is None:

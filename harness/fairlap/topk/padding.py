@@ -10,14 +10,14 @@ import torch
 
 @dataclass(frozen=True)
 class OutputPadding:
-    """What fills the slots that a short row cannot. `value` is left out for keys alone."""
+    """The key and value that fill a short row's remaining slots. Omit `value` for keys only."""
 
     key: float
     value: float | None = None
 
 
 def as_pad(name: str, pad: object, dtype: torch.dtype) -> torch.Tensor:
-    """A scalar on the host. A float may be rounded, but not to zero or to infinity."""
+    """Converts a pad to a host scalar. A float may be rounded, but not to zero or infinity."""
     if isinstance(pad, np.generic):
         pad = pad.item()
     if isinstance(pad, bool) or not isinstance(pad, int | float):
@@ -28,7 +28,7 @@ def as_pad(name: str, pad: object, dtype: torch.dtype) -> torch.Tensor:
             return torch.tensor(int(pad), dtype=dtype, device="cpu")
         holds = f"whole numbers from {whole.min} to {whole.max}"
     else:
-        # By way of Decimal, which takes an int beyond any float to infinity.
+        # Go through Decimal, which turns a huge int into infinity where float() would raise.
         scalar = torch.tensor(float(Decimal(pad)), dtype=torch.float64, device="cpu").to(dtype)
         held = scalar.item()
         if math.isinf(held) == (abs(pad) == math.inf) and (held == 0) == (pad == 0):

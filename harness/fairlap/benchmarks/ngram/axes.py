@@ -12,16 +12,16 @@ Count = Annotated[int, Meta(ge=1, le=INT32_MAX)]
 Threshold = Annotated[int, Meta(ge=0, le=UNLIMITED_THRESHOLD)]
 # High is near the start and low near the end; input is the prompt and pre the generated tokens.
 Placement = Literal["high_input", "high_pre", "low_input", "low_pre", "none"]
-# Rows in which nearly every position agrees with some of the pattern.
+# Worst cases: rows in which nearly every position matches part of the pattern.
 Crowd = Literal["repeated", "period_two", "near_miss", "decoys"]
 
-# How far a planted occurrence, with its drafts, keeps from the end of the region that it is near.
+# The tokens between a planted occurrence, drafts included, and the nearer end of its region.
 MARGIN = 4
 
 
 class Axes(Struct, kw_only=True, frozen=True):
     batch: Count
-    seq_len: Count  # prompt tokens a row
+    seq_len: Count  # prompt tokens per row
     generated: Count = 20
     source: Literal["planted", "generated", "trace"] = "planted"
     hit: Literal[Placement, Crowd] | None = None  # only for planted rows

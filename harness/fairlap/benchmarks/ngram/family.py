@@ -68,7 +68,9 @@ NGRAM = Family(
         _implementation(
             "gpu_fused", "One launch and one pass for all n, rows split across blocks."
         ),
-        _implementation("gpu_two_phase", "The RFC's design: a block a row, then a budget kernel."),
+        _implementation(
+            "gpu_two_phase", "The RFC's design: one block per row, then a budget kernel."
+        ),
         _implementation(
             "gpu_two_phase_generic", "gpu_two_phase without specialisation.", on_request=True
         ),
@@ -76,7 +78,7 @@ NGRAM = Family(
             "gpu_two_phase_no_exit", "gpu_two_phase without early exit.", on_request=True
         ),
         _implementation("gpu_two_phase_plain", "gpu_two_phase with neither.", on_request=True),
-        _implementation("cpu_serial", "The production algorithm: one thread, a scan per n."),
+        _implementation("cpu_serial", "The production algorithm: one thread, one scan per n."),
         _implementation("cpu_tuned", "One pass, SIMD, and threads where they pay."),
         _implementation(
             "cpu_roundtrip",

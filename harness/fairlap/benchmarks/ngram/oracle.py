@@ -1,4 +1,4 @@
-"""The ops in NumPy, read straight off docs/ngram.md. It shares no code with the kernels."""
+"""The ops in NumPy, written from docs/ngram.md. It shares no code with the kernels."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Hit:
 class Answer:
     draft_tokens: np.ndarray
     seq_lens_this_time: np.ndarray
-    hits: dict[int, Hit | None]  # for each row that the budget lets search
+    hits: dict[int, Hit | None]  # for each row that had budget to search
     needed_tokens: int  # the fewest that any search must read to be sure of its answer
 
 
@@ -37,7 +37,7 @@ def solve(op: str, arguments: Mapping[str, Any], threshold: int) -> Answer:
     prompt_lens, input_lens = column("prompt_lens"), column("input_ids_len")
     max_dec_lens, draft_nums = column("max_dec_len"), column("draft_token_num")
 
-    spare = threshold - sum(e > 0 or d > 0 for e, d in zip(encoders, decoders, strict=True))
+    budget_left = threshold - sum(e > 0 or d > 0 for e, d in zip(encoders, decoders, strict=True))
     hits: dict[int, Hit | None] = {}
     needed = 0
     for row, own in enumerate(owns):
@@ -53,24 +53,24 @@ def solve(op: str, arguments: Mapping[str, Any], threshold: int) -> Answer:
         step = max(min(steps[row], len(generated) - lag), 0)
 
         if hybrid:
-            spare -= max(own, 0)
-            first, asked = own, arguments["max_draft_tokens"] - own + 1
+            budget_left -= max(own, 0)
+            first, requested = own, arguments["max_draft_tokens"] - own + 1
             if own <= 0:
                 continue
         elif encoders[row] > 0:
-            spare -= max(own, 0)
+            budget_left -= max(own, 0)
             continue
         elif decoders[row] == 0:
             lengths[row] = 0
             continue
         else:
-            first, asked = 1, draft_nums[row]
+            first, requested = 1, draft_nums[row]
             lengths[row] = 1
-        cap = min(asked, max_dec_lens[row] - step - 1, width - first)
+        cap = min(requested, max_dec_lens[row] - step - 1, width - first)
         if cap <= 0:
             continue
-        spare += hybrid
-        if spare <= 1:
+        budget_left += hybrid
+        if budget_left <= 1:
             continue
 
         regions = {"prompt": prompt, "history": generated[:step]}
@@ -82,10 +82,10 @@ def solve(op: str, arguments: Mapping[str, Any], threshold: int) -> Answer:
         elif sizes:
             needed += len(prompt) + step
         if hit:
-            granted = regions[hit.region][hit.start + hit.n :][: min(cap, spare)]
+            granted = regions[hit.region][hit.start + hit.n :][: min(cap, budget_left)]
             drafts[row, first : first + len(granted)] = granted
             lengths[row] = first + len(granted)
-            spare -= len(granted)
+            budget_left -= len(granted)
     return Answer(drafts, lengths, hits, needed)
 
 
@@ -136,7 +136,7 @@ def _search(prompt: np.ndarray, history: np.ndarray, known: np.ndarray, sizes: r
 
 
 def _occurrences(region: np.ndarray, pattern: np.ndarray) -> np.ndarray:
-    """The starts of those that a token follows."""
+    """The start of each occurrence of `pattern` that has a token after it."""
     starts = np.flatnonzero(region[: max(len(region) - len(pattern), 0)] == pattern[0])
     for offset in range(1, len(pattern)):
         if not len(starts):

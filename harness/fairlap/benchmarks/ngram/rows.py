@@ -20,7 +20,7 @@ _PHRASE_SHARE = 0.3
 
 
 def planted_hit(axes: Axes, history_len: int) -> Hit | None:
-    """Where `hit` puts the pattern: always with room for all its drafts to be filler."""
+    """Where `hit` plants the pattern. There is always room after it for all the drafts."""
     if axes.hit is None or not axes.hit.startswith(("high", "low")):
         return None
     n, in_prompt = axes.max_ngram_size, axes.hit.endswith("input")
@@ -30,7 +30,7 @@ def planted_hit(axes: Axes, history_len: int) -> Hit | None:
 
 
 def planted_rows(axes: Axes, hit: Hit | None, rng: np.random.Generator) -> np.ndarray:
-    """Filler, in which no token of the pattern occurs but where it is planted."""
+    """Random filler tokens. The pattern's tokens occur only where they are planted."""
     shape = axes.batch, axes.seq_len + axes.generated
     rows = rng.integers(FILLER_IDS.start, FILLER_IDS.stop, shape, np.int16).astype(np.int64)
     n = axes.max_ngram_size
@@ -42,15 +42,15 @@ def planted_rows(axes: Axes, hit: Hit | None, rng: np.random.Generator) -> np.nd
 
 
 def crowded_rows(axes: Axes) -> np.ndarray:
-    """The worst for a search that follows each hit, and with decoys for one that filters them."""
+    """Worst cases for a search that extends each candidate, or (decoys) that filters them."""
     row, n = np.full(axes.seq_len + axes.generated, _COMMON), axes.max_ngram_size
     if axes.hit == "period_two":
         row[::2] = _RARE
     elif axes.hit == "near_miss":
         row[-n] = _RARE
     elif axes.hit == "decoys":
-        # Every position agrees with the pattern but in its second token. Only the first is wrong
-        # at a decoy, so a search that knows of one learns nothing from the pattern's two ends.
+        # Every position matches the pattern except in its second token, and a decoy matches it
+        # except in its first. So a filter on the pattern's two ends rejects no position.
         row[1 - n] = _RARE
         decoys = np.arange(1, len(row) - 2 * n, max(_DECOY_SPACING, 2 * n))
         row[decoys - 1], row[decoys] = _OTHER, _RARE
@@ -65,7 +65,7 @@ def generated_rows(axes: Axes, rng: np.random.Generator) -> np.ndarray:
     phrases = _zipf(_VOCABULARY, (_PHRASES, _PHRASE_TOKENS), rng)
     quoting = np.flatnonzero(rng.random(cells, np.float32) < _PHRASE_SHARE)
     text[quoting] = phrases[_zipf(_PHRASES, quoting.shape, rng)]
-    # Rows are cut at an angle to the cells, so that they end at every place in a phrase.
+    # Rotate each row, so that rows end at every position within a phrase.
     stream = text.reshape(-1)[: axes.batch * width].reshape(axes.batch, width)
     rows = np.empty(stream.shape, np.int64)
     for row, shift in enumerate(rng.integers(_PHRASE_TOKENS, size=axes.batch)):

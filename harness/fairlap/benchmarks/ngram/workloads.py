@@ -1,4 +1,4 @@
-"""Axes and a seed -> an op's arguments, with the oracle's answer."""
+"""Generates an op's arguments from axes and a seed, with the oracle's answer."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args

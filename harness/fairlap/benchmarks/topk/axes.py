@@ -38,7 +38,7 @@ class Axes(Struct, kw_only=True, frozen=True):
         if sum(axis is not None for axis in (self.lengths, self.padded, self.scores)) > 1:
             raise ValueError("lengths, padded and scores each set the rows' lengths. Keep one")
         if self.scores is not None:
-            from_file = self.pattern is None  # which no experiment can write
+            from_file = self.pattern is None  # set only by cases_for_files: TOML has no None
             given = self.rows, self.width, self.dtype, self.pattern
             if not from_file and given != (None, None, "float32", "normal"):
                 raise ValueError("the file sets rows, width, dtype and pattern. Remove them")

@@ -108,7 +108,7 @@ TOPK = Family(
     footprint=footprint,
     data_kinds={"scores": DataKind[Axes](read_scores, lambda axes: axes.scores is not None)},
     expand=cases_for_files,
-    units={"width": "keys", "k": "items a row", "padded": "% of output slots"},
+    units={"width": "keys", "k": "items per row", "padded": "% of output slots"},
     baselines=(
         *("cpu", "torch_topk", "cub_prefill", "cub_tail_kernel", "cub_upstream"),
         *("flashinfer", "cub_fused"),

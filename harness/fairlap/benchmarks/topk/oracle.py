@@ -62,7 +62,7 @@ class Oracle:
             return dict(zip(starts, results, strict=True))
 
     def _ranks(self, keys: np.ndarray, count: np.ndarray, *, zeros_tie: bool = True) -> np.ndarray:
-        """Smaller for a better key, and as large as can be past each row's `count`."""
+        """Maps keys to integers, the best key to the smallest. Slots past `count` get the max."""
         ranks, last = keys, np.iinfo(keys.dtype).max
         if self._is_float:
             # From sign and magnitude. CUB's backends disagree on whether -0.0 ties with +0.0.
@@ -84,7 +84,7 @@ class Oracle:
     def _findings(
         self, rows: slice, keys: Output, indices: Output | None
     ) -> Iterator[tuple[np.ndarray, str]]:
-        """Each rule, with where it is broken. A rule may assume those before it."""
+        """For each rule, a mask of where it is broken and a message. Order matters."""
         valid = self._valid[rows]
         for name, output in (("keys_out", keys), ("values_out", indices)):
             if output:

@@ -17,7 +17,7 @@ from fairlap.benchmarks.topk.transforms import transform_workload
 from fairlap.benchmarks.topk.workloads import workload_of
 from fairlap.family import Trial
 
-# Each bucket of widths and each option is a build of CUB, so the trials share these few.
+# Each width bucket and each option needs its own build of CUB, so the trials use only these.
 _NARROW, _WIDE = 1000, 20_001
 _WIDTHS = ((1, 256), (257, 1024), (2049, 4096), (16_385, 70_000))
 _TRANSFORMS = get_args(TransformName)
@@ -85,7 +85,7 @@ def edge_cases() -> dict[str, Trial]:
     for width, k in ((_NARROW, 8), (_WIDE, 2048)):
         around = [0, 1, k - 1, k, k + 1, width - 1, width]
         specials = torch.tensor([math.inf, -math.inf, 0.0, -0.0, 1e-45, -1e-45])
-        # The better keys come last, and differ from the crowd in their last bit alone.
+        # The best keys come last, and differ from the rest only in their lowest bit.
         crowd = torch.ones(2, width)
         crowd[:, -k // 2 :] += torch.finfo(torch.float32).eps
         nans = normal(3, width).masked_fill(normal(3, width) > -2, math.nan)

@@ -1,4 +1,4 @@
-"""Axes and a seed -> the op's arguments, with the oracle's judgement."""
+"""Generates the op's arguments from axes and a seed, with the oracle's check."""
 
 import math
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from fairlap.topk.padding import OutputPadding
 
 _SET_BY_FILE = "pattern=normal", "dtype=float32", f"scores={EVERY_FILE}"
 _INDEX_BYTES = 4
-_OUTPUT_COPIES = 3  # one a timer
+_OUTPUT_COPIES = 3  # one per timer
 
 
 def cases_for_files(case: Case, data: Data) -> Iterator[Case]:
@@ -35,7 +35,7 @@ def cases_for_files(case: Case, data: Data) -> Iterator[Case]:
         shaped = replace(
             axes, scores=name, rows=rows, width=width, dtype=keys.dtype.name, pattern=None
         )
-        # Beside other cases, its name has the defaults of what the file sets.
+        # Drop the axes that the file sets from the name, where they appear with their defaults.
         kept = [part for part in case.name.split(" ") if part not in _SET_BY_FILE]
         yield Case(" ".join([f"scores={name}"] * (axes.scores == EVERY_FILE) + kept), shaped)
 

@@ -10,6 +10,7 @@ from cuda.bindings import driver
 
 from fairlap.common.paths import KERNELS
 from fairlap.jit import Library
+from fairlap.jit.driver import why_driver_is_too_old
 from fairlap.launch import Launch, NativeLaunch, current_stream, raise_for
 
 DEVICE_LIBRARY = Library(KERNELS / "timing/device.cu", follows_cccl=False)
@@ -31,7 +32,8 @@ def why_no_gpu() -> str | None:
     if torch.version.cuda is None:
         return f"no GPU: torch {torch.__version__} is built without CUDA"
     if not torch.cuda.is_available():
-        return "no GPU: torch sees no CUDA device"
+        # A torch for CUDA 13 sees no device under an older driver.
+        return f"no GPU: {why_driver_is_too_old() or 'torch sees no CUDA device'}".rstrip(".")
     return None
 
 
@@ -49,33 +51,37 @@ def streaming_read(data: torch.Tensor, found: torch.Tensor | None = None) -> Nat
 
 
 def count_nodes(graph: torch.cuda.CUDAGraph) -> int:
-    """The kernels, copies and memsets in a graph that was made with keep_graph."""
+    """Counts the kernels, copies and memsets in a graph that was made with keep_graph=True."""
     status, _, nodes = driver.cuGraphGetNodes(driver.CUgraph(graph.raw_cuda_graph()))
     if status != driver.CUresult.CUDA_SUCCESS:
         raise RuntimeError(f"cuGraphGetNodes: {status.name}")
     return int(nodes)
 
 
-class Stage:
-    """What the timers share on the current GPU: an L2 flush, and a gate for the stream."""
+class DeviceTimer:
+    """Measures device time on the current GPU, with CUDA events.
+
+    A blocking kernel holds the stream until the host has queued the events and the launch. That
+    keeps the host's launch cost out of the measured time.
+    """
 
     def __init__(self) -> None:
         self._index = torch.cuda.current_device()
         size = FLUSH_L2_MULTIPLE * torch.cuda.get_device_properties().L2_cache_size
-        # A read, because a memset leaves dirty lines whose write-back would be timed.
+        # Flush by reading. A memset would leave dirty lines, and their write-back would be timed.
         self.flush_l2 = streaming_read(torch.ones(size, dtype=torch.uint8, device="cuda"))
-        self._hold = DEVICE_LIBRARY.entry("fairlap_hold_stream")
-        self._gate_memory = torch.zeros(2, dtype=torch.int32, pin_memory=True)
-        self._gate = self._gate_memory.numpy()  # open, timed_out
+        self._blocking_kernel = DEVICE_LIBRARY.entry("fairlap_hold_stream")
+        self._flags_memory = torch.zeros(2, dtype=torch.int32, pin_memory=True)
+        self._flags = self._flags_memory.numpy()  # released, timed_out
         self._start = torch.cuda.Event(enable_timing=True)
         self._stop = torch.cuda.Event(enable_timing=True)
-        # Loading a module lazily behind a closed gate would wait for the gate.
+        # Load the kernel now: lazy loading would deadlock against the blocking kernel.
         self.flush_l2()
         self.resolution_us = self._event_tick_us()
 
     def device_time_us(self, launch: Launch, *, flush: bool) -> float:
-        """The time between two events around `launch`, all queued before any of it starts."""
-        with self._gate_closed():
+        """The device time of `launch`, after flushing L2 if `flush` is set."""
+        with self._stream_blocked():
             if flush:
                 self.flush_l2()
             self._start.record()
@@ -84,20 +90,20 @@ class Stage:
         return float(self._start.elapsed_time(self._stop)) * 1000
 
     def empty_l2(self) -> None:
-        """Leaves the GPU idle and its cache as a forward pass would, for a host timer."""
+        """Flushes L2 and waits, so that a host timer starts from an idle GPU and a cold cache."""
         self.flush_l2()
         torch.cuda.synchronize()
 
     @contextmanager
-    def _gate_closed(self) -> Iterator[None]:
-        self._gate[:] = 0
-        raise_for(self._hold(self._gate_memory.data_ptr(), current_stream(self._index)))
+    def _stream_blocked(self) -> Iterator[None]:
+        self._flags[:] = 0
+        raise_for(self._blocking_kernel(self._flags_memory.data_ptr(), current_stream(self._index)))
         try:
             yield
         finally:
-            self._gate[0] = 1
+            self._flags[0] = 1
             torch.cuda.synchronize()
-        if self._gate[1]:
+        if self._flags[1]:
             raise RuntimeError("the launch waits for the GPU, so it has no device time")
 
     def _event_tick_us(self) -> float:

@@ -48,7 +48,7 @@ class Stopwatch:
         if self._native is not None:
             raise_for(self._time_call(ctypes.byref(self._native), self._stream))
             return float(self._native.elapsed_us)
-        # A launch written in Python costs its callers that Python too.
+        # For a launch written in Python, the Python is part of the time.
         start = time.perf_counter_ns()
         self._launch()
         if self._wait:

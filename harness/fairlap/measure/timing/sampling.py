@@ -1,4 +1,4 @@
-"""Interleaves a case's series in rounds, so that drift falls on all of them alike."""
+"""Samples a case's implementations in interleaved rounds, so that drift affects all equally."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -13,10 +13,10 @@ from fairlap.results.records import Sampling, StopReason
 FULL = Sampling(min_rounds=7, max_rounds=31, burst=5, budget_s=0.75, relative_width=0.02)
 QUICK = Sampling(min_rounds=3, max_rounds=5, burst=3, budget_s=0.05, relative_width=0.02)
 
-# A call this long is sampled once a round: repeating it buys less than another round does.
+# A call this long gets one sample per round, because more rounds help more than more samples.
 _LONG_CALL_US = 1_000
-# And one this long outlasts whatever the series before it did to the caches.
-_NO_LEAD_IN_US = 20_000
+# A call this long needs no warm-up: the state of the caches barely changes its time.
+_NO_WARM_UP_US = 20_000
 
 
 @dataclass
@@ -29,16 +29,16 @@ class Series:
     failure: Exception | None = None
 
     def take_round(self, burst: int) -> None:
-        lead_in = self.sampler()
-        if lead_in.us >= _NO_LEAD_IN_US and self._was_as_slow():
-            self.rounds.append([lead_in])
+        warm_up = self.sampler()
+        if warm_up.us >= _NO_WARM_UP_US and self._was_as_slow():
+            self.rounds.append([warm_up])
         else:
-            count = 1 if lead_in.us >= _LONG_CALL_US else burst
+            count = 1 if warm_up.us >= _LONG_CALL_US else burst
             self.rounds.append([self.sampler() for _ in range(count)])
 
     def _was_as_slow(self) -> bool:
-        """Tells a slow call from a fast one whose lead-in met a stall."""
-        return not self.rounds or self.rounds[-1][0].us >= _NO_LEAD_IN_US
+        """Distinguishes a slow call from a fast one whose warm-up happened to stall."""
+        return not self.rounds or self.rounds[-1][0].us >= _NO_WARM_UP_US
 
     def is_settled(self, relative_width: float) -> bool:
         time = estimate(
@@ -50,7 +50,7 @@ class Series:
 def sample_in_rounds(
     series: Sequence[Series], sampling: Sampling, seed: int, after_round: Callable[[], None]
 ) -> StopReason:
-    """Gives every series that does not fail the same number of rounds, so that they pair up."""
+    """Gives every series the same number of rounds, so that ratios can pair them round by round."""
     order = np.random.default_rng(seed)
     deadline = time.monotonic() + sampling.budget_s
     for done in range(1, sampling.max_rounds + 1):

@@ -1,4 +1,4 @@
-"""What NVML says of the GPU. It only reads: fairlap never sets a clock."""
+"""Reads the GPU's clocks, throttling and other users from NVML. It never sets a clock."""
 
 import hashlib
 from functools import cache
@@ -9,7 +9,7 @@ import torch
 
 from fairlap.results.records import Gpu, Telemetry
 
-# Idling is left out: it is why a GPU with nothing to do slows down.
+# The "idle" reason is left out, because it is harmless.
 _THROTTLE_REASONS = {
     pynvml.nvmlClocksThrottleReasonSwPowerCap: "power cap",
     pynvml.nvmlClocksThrottleReasonHwSlowdown: "hardware slowdown",
@@ -27,8 +27,8 @@ def _handle() -> Any:
     return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties().uuid}")
 
 
-def current_card() -> str:
-    """Tells one GPU from another, and gives away no UUID."""
+def current_gpu_id() -> str:
+    """A hash of the GPU's UUID. It identifies the GPU without publishing the UUID."""
     return hashlib.sha256(str(torch.cuda.get_device_properties().uuid).encode()).hexdigest()[:12]
 
 
@@ -40,7 +40,7 @@ def describe_gpu() -> Gpu:
         multiprocessors=properties.multi_processor_count,
         memory_bytes=properties.total_memory,
         l2_bytes=properties.L2_cache_size,
-        card=current_card(),
+        card=current_gpu_id(),
     )
     try:
         handle = _handle()
@@ -55,12 +55,12 @@ def describe_gpu() -> Gpu:
 
 
 def observe(telemetry: Telemetry) -> None:
-    """Adds the GPU's state at this moment."""
+    """Adds the GPU's current state to `telemetry`."""
     try:
         handle = _handle()
         clock = pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)
         reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)
-        # Counted and not matched by pid, since a container sees the host's pids.
+        # Subtract this process. Its pid cannot be matched: in a container NVML gives host pids.
         others = len(pynvml.nvmlDeviceGetComputeRunningProcesses(handle)) - 1
     except pynvml.NVMLError:
         return

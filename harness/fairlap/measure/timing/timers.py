@@ -8,7 +8,7 @@ import torch
 
 from fairlap.jit import Library
 from fairlap.launch import NativeLaunch
-from fairlap.measure.timing.device import DEVICE_LIBRARY, Stage, count_nodes
+from fairlap.measure.timing.device import DEVICE_LIBRARY, DeviceTimer, count_nodes
 from fairlap.measure.timing.host import CLOCK_LIBRARY, Stopwatch, clock_resolution_us
 from fairlap.measure.verify import Subject
 
@@ -29,29 +29,29 @@ class Timer(Protocol):
     resolution_us: float
 
     def bind(self, subject: Subject) -> Sampler:
-        """A function that resets the outputs and times one call."""
+        """Returns a function that resets the outputs and times one call."""
 
 
 class ColdTimer:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
-        self.resolution_us = stage.resolution_us
+    def __init__(self, device_timer: DeviceTimer) -> None:
+        self._device_timer = device_timer
+        self.resolution_us = device_timer.resolution_us
 
     def bind(self, subject: Subject) -> Sampler:
         instance = subject.new_instance()
 
         def sample() -> Sample:
             instance.reset()
-            return Sample(self._stage.device_time_us(instance.launch, flush=True))
+            return Sample(self._device_timer.device_time_us(instance.launch, flush=True))
 
         return sample
 
 
 class WarmTimer:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
+    def __init__(self, device_timer: DeviceTimer) -> None:
+        self._device_timer = device_timer
         self._capture_stream = torch.cuda.Stream()
-        self.resolution_us = stage.resolution_us / CALLS_PER_GRAPH
+        self.resolution_us = device_timer.resolution_us / CALLS_PER_GRAPH
 
     def bind(self, subject: Subject) -> Sampler:
         count = 1 if subject.idempotent else CALLS_PER_GRAPH
@@ -71,27 +71,27 @@ class WarmTimer:
         def sample() -> Sample:
             for instance in instances:
                 instance.reset()
-            elapsed = self._stage.device_time_us(graph.replay, flush=False)
+            elapsed = self._device_timer.device_time_us(graph.replay, flush=False)
             return Sample(elapsed / CALLS_PER_GRAPH, launches=launches)
 
         return sample
 
 
 class WallTimer:
-    def __init__(self, stage: Stage | None) -> None:
-        self._stage = stage
+    def __init__(self, device_timer: DeviceTimer | None) -> None:
+        self._device_timer = device_timer
         self.resolution_us = clock_resolution_us()
 
     def bind(self, subject: Subject) -> Sampler:
         instance = subject.new_instance()
         launch = instance.launch
         stopwatch = Stopwatch(launch, subject.device)
-        stage = self._stage if subject.device.type == "cuda" else None
+        device_timer = self._device_timer if subject.device.type == "cuda" else None
 
         def sample() -> Sample:
             instance.reset()
-            if stage:
-                stage.empty_l2()
+            if device_timer:
+                device_timer.empty_l2()
             elapsed = stopwatch.time_us()
             return Sample(elapsed, launch.parts() if isinstance(launch, NativeLaunch) else {})
 
@@ -105,5 +105,9 @@ def timer_libraries(gpu: bool) -> list[Library]:
 def make_timers(gpu: bool) -> dict[str, Timer]:
     if not gpu:
         return {"wall": WallTimer(None)}
-    stage = Stage()
-    return {"cold": ColdTimer(stage), "warm": WarmTimer(stage), "wall": WallTimer(stage)}
+    device_timer = DeviceTimer()
+    return {
+        "cold": ColdTimer(device_timer),
+        "warm": WarmTimer(device_timer),
+        "wall": WallTimer(device_timer),
+    }

@@ -64,7 +64,7 @@ def make_figure(
         heading = (label(line, int(size[0] * 12)) for line in (title, *context.splitlines()))
         canvas.suptitle("\n".join(heading), fontsize=10)
         canvas.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-        canvas.set_layout_engine(None)  # laying out is most of the time, and once is enough
+        canvas.set_layout_engine(None)  # layout is slow, and the SVG has already done it
         canvas.savefig(pixels, format="tiff", dpi=_PNG_DPI)
     # A palette makes the file a third of the size.
     image = Image.open(pixels).convert("RGB")
@@ -92,7 +92,7 @@ def axis_label(family: FamilyInfo, axis: str) -> str:
 
 
 def styles_of(family: FamilyInfo) -> Styles:
-    """By place in the family, so that an implementation looks the same in every figure."""
+    """Assigns styles by position in the family, so that they are the same in every figure."""
     working = cycle(zip(COLOURS, MARKERS, strict=True))
     styles: dict[str, dict[str, Any]] = {}
     for impl in family.implementations:

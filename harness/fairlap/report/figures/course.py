@@ -1,4 +1,4 @@
-"""One implementation's speedups from run to run, with a panel a timer."""
+"""One implementation's speedups from run to run, with one panel per timer."""
 
 import pandas as pd
 from matplotlib.lines import Line2D

@@ -1,4 +1,4 @@
-"""An experiment that sweeps two numbers: the lead's time, and its speedups, in a grid."""
+"""An experiment that sweeps two numbers: one implementation's time and speedups, in a grid."""
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,11 @@ from fairlap.report.study import Study
 LARGEST_SIDE = 10
 
 
-def heat_map(study: Study, lead: str) -> Figure:
-    times = study.timed[study.timed["impl"] == lead]
+def heat_map(study: Study, impl: str) -> Figure:
+    times = study.timed[study.timed["impl"] == impl]
     timer = times["timer"].iloc[0]
-    own = study.speedups[(study.speedups["impl"] == lead) & study.speedups["has_work"]]
-    # The strongest baseline on each side of the bus, under the first timer that it has.
+    own = study.speedups[(study.speedups["impl"] == impl) & study.speedups["has_work"]]
+    # The strongest CPU baseline and the strongest GPU one, each under its first timer.
     device = {impl.name: impl.device for impl in study.family.implementations}
     strongest = {
         device[name]: name for name in study.family.baselines if name in set(own["baseline"])
@@ -26,7 +26,7 @@ def heat_map(study: Study, lead: str) -> Figure:
 
     def draw(canvas: Canvas) -> None:
         first, *others = canvas.subplots(1, 1 + len(ratios), squeeze=False)[0]
-        first.set_title(f"{lead} in µs\n{timer} timer")
+        first.set_title(f"{impl} in µs\n{timer} timer")
         cells = times[times["timer"] == timer].set_index("case")["median_us"]
         _draw_grid(first, study, cells, "Greys", Normalize(0, 2.5 * cells.max()), "")
         for panel, rows in zip(others, ratios, strict=True):

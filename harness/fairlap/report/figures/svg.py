@@ -1,4 +1,4 @@
-"""Matplotlib's SVG at under half its size, which keeps a report light enough to commit."""
+"""Shrinks Matplotlib's SVG to under half, which keeps a report small enough to commit."""
 
 import re
 
@@ -18,7 +18,7 @@ def compact(svg: bytes) -> bytes:
             return ""
         tag = re.sub(r"(\.\d\d)\d+", r"\1", tag)  # a hundredth of a point
         tag = re.sub(r' transform="rotate\(-0 [^"]*"', "", tag)
-        # Each of the few styles is said once.
+        # Replace repeated inline styles with CSS classes.
         if styles := [
             f"{name}:{value}".removeprefix("style:") for name, value in _PAINT.findall(tag)
         ]:

@@ -1,4 +1,4 @@
-"""An experiment's times, with a panel a timer: a sweep along a number, or bars."""
+"""An experiment's times, with one panel per timer: a sweep along a number, or bars."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ from fairlap.report.study import Study
 
 MOST_BARRED_CASES = 40
 _WIDEST_LINEAR_RANGE = 80
-_INCHES_A_BAR = 0.125
+_INCHES_PER_BAR = 0.125
 _BESIDE: dict[str, Any] = {
     "xytext": (5, 0),
     "textcoords": "offset points",
@@ -79,7 +79,7 @@ def bar_figure(study: Study) -> Figure:
         add_legend(canvas, styles, times["impl"])
 
     bars = max(len(set(times["impl"]) - references), 3) + 1
-    size = 4.4 + 2.2 * len(timers), 2.1 + _INCHES_A_BAR * bars * len(cases)
+    size = 4.4 + 2.2 * len(timers), 2.1 + _INCHES_PER_BAR * bars * len(cases)
     return make_figure((study.info.name,), study.info.title, study.context, size, draw)
 
 
@@ -96,7 +96,7 @@ def _layer(styles: Styles, impl: str) -> float:
 
 
 def _draw_bars(panel: Axes, times: pd.DataFrame, references: set[str], styles: Styles) -> None:
-    """Times too far apart for a linear axis are dots: on a log axis a bar's length is nothing."""
+    """Uses dots on a log axis if the range is wide, because a bar's length means nothing there."""
     is_reference = times["impl"].isin(references)
     working = times[~is_reference]
     linear = working["median_us"].max() < _WIDEST_LINEAR_RANGE * working["median_us"].min()
