@@ -12,10 +12,11 @@ BASELINE ?= results/h100
 NATIVE_SOURCES = $(shell find kernels tests docs -name '*.cpp' -o -name '*.cu' -o -name '*.cuh' -o -name '*.h')
 CLANG_FORMAT = $(PYTHON) -c 'import clang_format; clang_format.clang_format()'
 LINT_IMPORTS = $(PYTHON) -c 'from importlinter.cli import lint_imports_command as lint; lint()' --no-logo
+PYTEST = $(PYTHON) -m pytest -n auto --maxprocesses 8 --dist worksteal -p no:benchmark
 # Stock CUB's top-k is named too: racecheck crashes on a cluster launch that it was told to skip.
 SANITIZER = compute-sanitizer --error-exitcode 1 --kernel-name kns=fairlap --kernel-name kns=batched_topk
 
-.PHONY: bench regress microbench report test lint format sanitize
+.PHONY: bench regress microbench report test test-fast lint format sanitize
 
 bench: $(SETUP)
 	$(PYTHON) -m fairlap run --report $(ARGS)
@@ -33,14 +34,18 @@ report: $(SETUP)
 	$(PYTHON) -m fairlap report results/h100 $(ARGS)
 
 test: lint
-	$(PYTHON) -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-fast: lint
+	$(PYTEST) -m "not slow and not gpu" $(ARGS)
 
 lint: $(SETUP)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
 	$(LINT_IMPORTS)
-	$(CLANG_FORMAT) --dry-run --Werror $(NATIVE_SOURCES)
+	@echo clang-format
+	@$(CLANG_FORMAT) --dry-run --Werror $(NATIVE_SOURCES)
 
 format: $(SETUP)
 	$(PYTHON) -m ruff format .

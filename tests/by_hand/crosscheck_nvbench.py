@@ -11,7 +11,7 @@ import torch
 from cuda import bench
 
 from fairlap.benchmarks.catalog import FAMILIES
-from fairlap.measure.timing.device import Stage
+from fairlap.measure.timing.device import DeviceTimer
 from fairlap.measure.verify import Originals, Subject
 from fairlap.run.experiment import load_experiments
 
@@ -29,8 +29,8 @@ def prepare(name, impl_name):
     return Subject(impl, Originals(workload)).new_instance().launch
 
 
-def cold_us(launch, stage):
-    return statistics.median(stage.device_time_us(launch, flush=True) for _ in range(301))
+def cold_us(launch, device_timer):
+    return statistics.median(device_timer.device_time_us(launch, flush=True) for _ in range(301))
 
 
 def nvbench_us(launches):
@@ -53,7 +53,7 @@ def nvbench_us(launches):
 
 if __name__ == "__main__":
     launches = [prepare(*case) for case in CASES]
-    reading, writing = Stage(), Stage()
+    reading, writing = DeviceTimer(), DeviceTimer()
     # NVBench's flush: a memset of as many bytes as L2 holds.
     l2 = torch.empty(torch.cuda.get_device_properties().L2_cache_size // 4, device="cuda")
     writing.flush_l2 = l2.zero_().zero_

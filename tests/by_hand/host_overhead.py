@@ -1,6 +1,6 @@
 """The host time of a prepared call beside a bare launch's. docs/ngram.md has the result.
 
-PYTHONPATH=harness python tests/host_overhead.py
+PYTHONPATH=harness:tests/helpers python tests/by_hand/host_overhead.py
 """
 
 import ctypes
@@ -43,7 +43,7 @@ def lookup(width):
 if __name__ == "__main__":
     launches = {
         "an empty kernel": empty_launch(torch.device("cuda", 0)),
-        "prompt_lookup, a block a row": lookup(512),
+        "prompt_lookup, one block per row": lookup(512),
         "prompt_lookup, in waves": lookup(131072),
         "ngram_match": ngram_match.prepare(**to_tensors(decoding([[1, 2]], [[1]]), "cuda")),
     }

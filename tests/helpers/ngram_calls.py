@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 import torch
 
+from fairlap.benchmarks.ngram.batches import Batch, Row, random_row
 from fairlap.benchmarks.ngram.oracle import solve
+from fairlap.benchmarks.ngram.workloads import POISON
 from fairlap.ngram.backends import BACKENDS
 from fairlap.ngram.ops import OPS
+from fairlap.ngram.problem import WRITTEN
 
 INT32 = {"draft_token_num", "seq_lens_this_time", "seq_lens_encoder", "seq_lens_decoder"}
-OUTPUTS = ("draft_tokens", "seq_lens_this_time")
 IMPLS = [
     pytest.param(name, marks=[pytest.mark.gpu] if backend.device == "cuda" else [])
     for name, backend in BACKENDS.items()
@@ -29,58 +31,26 @@ def as_arguments(op, values):
     }
 
 
+def arguments_of(batch, **overrides):
+    return as_arguments(batch.op, batch.fastdeploy_arguments() | overrides)
+
+
 def decoding(prompts, histories, *, drafts=3, max_n=3, **overrides):
-    """An ngram_match call in which every row decodes. Rows may differ in length."""
-    batch = len(prompts)
-    width = max(len(p) + len(h) for p, h in zip(prompts, histories, strict=True))
-    tokens = np.full((batch, width), -1)
-    for row, (prompt, history) in enumerate(zip(prompts, histories, strict=True)):
-        tokens[row, : len(prompt) + len(history)] = np.concatenate([prompt, history])
-    values = {
-        "token_ids_all": tokens,
-        "prompt_lens": [len(prompt) for prompt in prompts],
-        "step_idx": [len(history) for history in histories],
-        "draft_token_num": [drafts] * batch,
-        "draft_tokens": np.full((batch, drafts + 1), -7),
-        "seq_lens_this_time": [-7] * batch,
-        "seq_lens_encoder": [0] * batch,
-        "seq_lens_decoder": [1] * batch,
-        "max_dec_len": [10**6] * batch,
-        "max_ngram_size": max_n,
-        "max_draft_tokens": drafts,
-    }
-    return as_arguments("ngram_match", values | overrides)
+    """An ngram_match call in which every row decodes, and both outputs hold poison."""
+    rows = [
+        Row(*parts, drafts=drafts, own=POISON) for parts in zip(prompts, histories, strict=True)
+    ]
+    return arguments_of(Batch(rows, max_n=max_n), **overrides)
 
 
 def random_call(op, rng, batch, width, vocabulary):
     """Ragged rows that prefill, idle and decode. Token 0 and negative tokens are among them."""
-
-    def tokens():
-        return rng.integers(vocabulary, size=(batch, width)) - 1
-
-    def some(low, high):
-        return rng.integers(low, high + 1, batch)
-
     drafts, max_n = int(rng.choice([1, 5, 40])), int(rng.choice([1, 2, 3, 5, 9, 50]))
-    prompt_lens = some(0, width)
-    values = {
-        "input_ids": tokens(),
-        "input_ids_len": some(0, width),
-        "token_ids_all": tokens(),
-        "pre_ids": tokens(),
-        "prompt_lens": prompt_lens,
-        "step_idx": some(0, width - prompt_lens),
-        "draft_token_num": some(0, drafts),
-        "draft_tokens": np.full((batch, drafts + 1), -7),
-        "seq_lens_this_time": some(0, min(drafts + 1, 4)),
-        "seq_lens_encoder": (rng.random(batch) < 0.1) * 3,
-        "seq_lens_decoder": (rng.random(batch) < 0.9) * 5,
-        "max_dec_len": np.where(rng.random(batch) < 0.2, some(0, width + 3), 10**6),
-        "max_ngram_size": max_n,
-        "min_ngram_size": int(rng.integers(1, min(max_n, 3) + 1)),
-        "max_draft_tokens": drafts,
-    }
-    return as_arguments(op, values)
+    token_ids, prompts = range(-1, vocabulary - 1), rng.integers(width + 1, size=batch)
+    rows = [random_row(rng, token_ids, most, width - most, drafts) for most in prompts]
+    drawn = Batch(rows, max_n=max_n, min_n=int(rng.integers(1, 4)), op=op, width=width)
+    # Other tokens than the prompt in token_ids_all, so that searching the wrong one shows.
+    return arguments_of(drawn, input_ids=rng.choice(token_ids, (batch, width)))
 
 
 def to_tensors(arguments, device):
@@ -98,7 +68,7 @@ def run(op, arguments, threshold, impl):
 
 def assert_answer(tensors, op, arguments, threshold):
     answer = solve(op, arguments, threshold)
-    for name in OUTPUTS:
+    for name in WRITTEN:
         np.testing.assert_array_equal(tensors[name].cpu(), getattr(answer, name), err_msg=name)
     return answer
 

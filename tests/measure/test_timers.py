@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fairlap.benchmarks.catalog import FAMILIES
-from fairlap.measure.timing.device import NEEDLE, Stage, streaming_read
+from fairlap.measure.timing.device import NEEDLE, DeviceTimer, streaming_read
 from fairlap.measure.timing.host import Stopwatch
 from fairlap.run.experiment import load_experiment
 from fairlap.run.plan import make_plan
@@ -53,7 +53,7 @@ def test_every_op_stays_right_under_every_timer(tmp_path):
 @pytest.mark.gpu
 def test_a_launch_that_synchronises_is_reported_and_does_not_hang():
     with pytest.raises(RuntimeError, match="waits for the GPU"):
-        Stage().device_time_us(torch.cuda.synchronize, flush=False)
+        DeviceTimer().device_time_us(torch.cuda.synchronize, flush=False)
 
 
 @pytest.mark.gpu

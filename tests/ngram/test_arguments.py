@@ -7,7 +7,8 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from fairlap.benchmarks.ngram.oracle import solve
 from fairlap.ngram import hybrid_mtp_ngram, ngram_match
-from ngram_calls import OUTPUTS, decoding, random_call, to_tensors
+from fairlap.ngram.problem import WRITTEN
+from ngram_calls import decoding, random_call, to_tensors
 
 
 def two_rows():
@@ -107,7 +108,7 @@ def test_a_bad_argument_is_named_and_nothing_is_written(name, value, message):
     with pytest.raises((TypeError, ValueError), match=message) as refused:
         ngram_match(**arguments | {name: value})
     assert name in str(refused.value)
-    assert all((arguments[output] == -7).all() for output in OUTPUTS)
+    assert all((arguments[output] == -7).all() for output in WRITTEN)
 
 
 def test_an_output_may_not_overlap_an_input():

@@ -8,10 +8,11 @@ import pytest
 import torch
 
 from fairlap.benchmarks.ngram.oracle import look_up
-from fairlap.measure.timing.device import Stage, count_nodes
+from fairlap.measure.timing.device import DeviceTimer, count_nodes
 from fairlap.ngram import ngram_match, prompt_lookup
 from fairlap.ngram.ops import OPS
-from ngram_calls import OUTPUTS, assert_answer, decoding, random_call, to_tensors
+from fairlap.ngram.problem import WRITTEN
+from ngram_calls import assert_answer, decoding, random_call, to_tensors
 
 pytestmark = pytest.mark.gpu
 gpu_impls = pytest.mark.parametrize("impl", ["gpu_fused", "gpu_two_phase"])
@@ -33,8 +34,10 @@ def test_a_call_never_waits_for_the_gpu(impl):
     arguments = call(0)
     ngram_match(**to_tensors(arguments, "cuda"), impl=impl)
     tensors = to_tensors(arguments, "cuda")
-    # The stage holds the stream during the call, and raises if the call waits for it.
-    Stage().device_time_us(lambda: ngram_match(**tensors, threshold=200, impl=impl), flush=False)
+    # DeviceTimer blocks the stream during the call, and raises if the call waits for it.
+    DeviceTimer().device_time_us(
+        lambda: ngram_match(**tensors, threshold=200, impl=impl), flush=False
+    )
     assert_answer(tensors, "ngram_match", arguments, 200)
 
 
@@ -46,7 +49,7 @@ def test_a_call_is_ordered_on_the_current_stream(impl):
     tensors["token_ids_all"].zero_()
     launch = ngram_match.prepare(**tensors, threshold=999, impl=impl)
     launch()
-    load({name: tensors[name] for name in OUTPUTS}, {name: arguments[name] for name in OUTPUTS})
+    load({name: tensors[name] for name in WRITTEN}, {name: arguments[name] for name in WRITTEN})
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(20_000_000)

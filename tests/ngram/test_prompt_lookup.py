@@ -1,4 +1,4 @@
-"""prompt_lookup's answers and arguments. tests/test_ngram_cuda.py has its streams and graphs."""
+"""prompt_lookup's answers and arguments. test_cuda.py has its streams and graphs."""
 
 import numpy as np
 import pytest

@@ -1,18 +1,21 @@
 """Every implementation gives the oracle's answer, and the oracle gives FastDeploy's."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from fairlap.benchmarks.ngram.oracle import solve
+from fairlap.benchmarks.ngram.trials import edge_batches
 from fairlap.ngram.backends import BACKENDS
 from fairlap.ngram.ops import OPS
+from fairlap.ngram.problem import WRITTEN
 from ngram_calls import (
     IMPLS,
     INT32,
-    OUTPUTS,
+    arguments_of,
     as_arguments,
     assert_answer,
     assert_matches_oracle,
@@ -23,12 +26,19 @@ from ngram_calls import (
 )
 
 every_impl = pytest.mark.parametrize("impl", IMPLS)
+EDGE_BATCHES = edge_batches()
 every_op = pytest.mark.parametrize("op", OPS)
 
 
 @pytest.fixture(scope="module")
-def vectors(test_data):
-    calls = list(map(json.loads, (test_data / "ngram_vectors.jsonl").read_text().splitlines()))
+def vectors():
+    """Random small calls, with the outputs of the loops of FastDeploy's CPU ops (Apache-2.0).
+
+    The loops were re-typed to run outside Paddle, and checked against two of FastDeploy's unit
+    tests. -7 marks a slot that the op left untouched.
+    """
+    lines = Path(__file__).with_name("ngram_vectors.jsonl").read_text().splitlines()
+    calls = list(map(json.loads, lines))
     assert len(calls) == 300
     return [(c["op"], as_arguments(c["op"], c["args"]), c["threshold"], c["expect"]) for c in calls]
 
@@ -36,44 +46,45 @@ def vectors(test_data):
 def test_oracle_gives_fastdeploys_outputs(vectors):
     for op, arguments, threshold, expected in vectors:
         answer = solve(op, arguments, threshold)
-        assert {name: getattr(answer, name).tolist() for name in OUTPUTS} == expected
+        assert {name: getattr(answer, name).tolist() for name in WRITTEN} == expected
 
 
 @every_impl
 def test_fastdeploys_outputs(vectors, impl):
     for op, arguments, threshold, expected in vectors:
         tensors = run(op, arguments, threshold, impl)
-        assert {name: tensors[name].tolist() for name in OUTPUTS} == expected
+        assert {name: tensors[name].tolist() for name in WRITTEN} == expected
 
 
 @every_impl
 @pytest.mark.parametrize(
-    ("prompt", "history", "drafts"),
+    ("case", "drafts"),
     [
-        pytest.param([2, 8, 1, 2, 9, 5], [1, 2], [9, 5], id="longest n wins"),
-        pytest.param([2, 8, 7, 6, 2, 9], [2], [8, 7, 6], id="leftmost wins"),
-        pytest.param([0, 2, 8], [2, 9, 2], [8], id="prompt beats history"),
-        pytest.param([2, 8], [1, 2, 9, 1, 2], [9, 1, 2], id="longer in history beats prompt"),
-        pytest.param([5, 2], [7, 2], [], id="an occurrence needs a token after it"),
-        pytest.param([2, 6, 1], [2, 9, 1, 2], [6, 1], id="nothing crosses between regions"),
-        pytest.param([], [7, 7, 7], [7], id="an occurrence may overlap the pattern"),
-        pytest.param([0, -3, 0], [0], [-3, 0], id="zero and negative tokens"),
-        pytest.param([2**32 + 5, 1, 5, 2], [5], [2], id="all 64 bits count"),
-        pytest.param([1, 2, 3], [], [], id="no history"),
+        ("longest-wins", [9, 5]),
+        ("leftmost-wins", [8, 7, 6]),
+        ("prompt-before-history", [8]),
+        ("longer-in-history", [9, 1, 2]),
+        ("no-token-after", []),
+        ("across-regions", [6, 1]),
+        ("overlapping", [7]),
+        ("zero-and-negative", [-3, 0]),
+        ("wide-tokens", [2]),
+        ("nothing-generated", []),
     ],
 )
-def test_search_rule(impl, prompt, history, drafts):
-    tensors = run("ngram_match", decoding([prompt], [history]), 128, impl)
-    assert tensors["draft_tokens"].tolist() == [[-7, *drafts] + [-7] * (3 - len(drafts))]
-    assert tensors["seq_lens_this_time"].tolist() == [1 + len(drafts)]
+def test_search_rule(impl, case, drafts):
+    """Answers worked out from docs/ngram.md, for the inputs that `fairlap check` tries."""
+    tensors = run("ngram_match", arguments_of(EDGE_BATCHES[case]), 128, impl)
+    assert tensors["draft_tokens"][0].tolist() == [-7, *drafts] + [-7] * (3 - len(drafts))
+    assert tensors["seq_lens_this_time"][0] == 1 + len(drafts)
 
 
 @every_impl
 @pytest.mark.parametrize(
     ("threshold", "lengths"), [(0, [1, 1]), (3, [1, 1]), (4, [3, 1]), (6, [4, 1]), (7, [4, 3])]
 )
-def test_a_spare_of_one_grants_nothing(impl, threshold, lengths):
-    arguments = decoding([[1, 2, 3, 4]] * 2, [[1]] * 2)
+def test_a_budget_of_one_grants_nothing(impl, threshold, lengths):
+    arguments = arguments_of(EDGE_BATCHES[f"threshold-{threshold}"])
     assert run("ngram_match", arguments, threshold, impl)["seq_lens_this_time"].tolist() == lengths
 
 
@@ -154,7 +165,7 @@ def test_strided_and_unaligned_tensors(impl, op):
 
     arguments["seq_lens_this_time"] = arguments["seq_lens_this_time"][:, None]
     assert_answer(tensors, op, arguments, 100)
-    for name in OUTPUTS:
+    for name in WRITTEN:
         tensors[name].fill_(99)
         assert (surroundings[name] == 99).all()
 

@@ -11,23 +11,25 @@ BIN_CAPACITY = 4096
 
 
 def gpu_budget(inputs):
-    """FastDeploy's GPU rule: a spare of 1 is granted, and a prefill row is counted once."""
+    """FastDeploy's GPU rule: a budget_left of 1 is granted, and a prefill row is counted once."""
     if inputs["op"] not in ("ngram_match", "ngram_match_split"):
         raise Skipped("it has the plain ops alone")
 
     def launch():
         arrays = {name: v.numpy() if torch.is_tensor(v) else v for name, v in inputs.items()}
-        wants = solve(inputs["op"], arrays, 10**9)
+        requested = solve(inputs["op"], arrays, 10**9)
         prefill = arrays["seq_lens_encoder"] > 0
-        spare = inputs["threshold"] - (prefill | (arrays["seq_lens_decoder"] > 0)).sum()
-        for row, length in enumerate(wants.seq_lens_this_time):
+        budget_left = inputs["threshold"] - (prefill | (arrays["seq_lens_decoder"] > 0)).sum()
+        for row, length in enumerate(requested.seq_lens_this_time):
             if prefill[row]:
-                spare -= length - 1
+                budget_left -= length - 1
                 continue
-            grant = max(min(length - 1, spare), 0)
-            arrays["draft_tokens"][row, 1 : 1 + grant] = wants.draft_tokens[row, 1 : 1 + grant]
-            arrays["seq_lens_this_time"][row] = min(length, 1 + grant)
-            spare -= grant
+            granted = max(min(length - 1, budget_left), 0)
+            arrays["draft_tokens"][row, 1 : 1 + granted] = requested.draft_tokens[
+                row, 1 : 1 + granted
+            ]
+            arrays["seq_lens_this_time"][row] = min(length, 1 + granted)
+            budget_left -= granted
 
     return launch
 

@@ -72,7 +72,7 @@ ROW = r"3 +3 +none +66\.7% +75\.0% +1\.33 +1\.67 +\d"
 def test_the_command_writes_a_table_and_a_figure(replay):
     code, out, _ = replay(IDS, "--n", "3,1", "--k", 3, "--threshold", "None,1")
     assert code == 0 and re.search(ROW, out) and "no drafts" in out
-    assert "1.67 tokens a step" in Path("reports/replay/report.md").read_text()
+    assert "1.67 tokens per step" in Path("reports/replay/report.md").read_text()
     assert {path.suffix for path in Path("reports/replay/figures").iterdir()} == {".png", ".svg"}
 
 

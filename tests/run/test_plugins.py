@@ -83,6 +83,7 @@ FAMILIES = [dataclasses.replace(
         (f"{HEAD}IMPLEMENTATIONS = {{'topk': [{IMPL.format('CPU')}]}}", "'cpu' is taken"),
         (f"{HEAD}IMPLEMENTATIONS = {{'topk': [{IMPL.format('a,b')}]}}", "needs a name of letters"),
         (HEAD + IMPL.format("a").replace("cpu", "gpu"), "unknown device 'gpu'"),
+        (HEAD + IMPL.format("a")[:-1] + ', covers="Compute")', "Did you mean 'compute'"),
         (ROW_MAX.replace('name="row_max"', 'name="topk"'), "'topk' is taken"),
         (ROW_MAX.replace("row_max_width", "topk_k"), "'topk_k' is taken"),
         (
@@ -113,6 +114,22 @@ def test_a_newcomers_mistake_is_named(cli, fake_timer, right, wrong, message):
     Path("p.py").write_text(ROW_MAX.replace(right, wrong))
     code, out, _ = cli("run", "row_max_width", "--plugin", "p.py", "--set", "width=3")
     assert code == 1 and re.search(message, out)
+
+
+@pytest.mark.parametrize(
+    ("missing", "code", "message"),
+    [
+        ("GPU", 1, r"missing='GPU'\): did you mean 'gpu'\? \(p.py:\d+\)"),
+        ("suport", 1, "did you mean 'support'"),
+        ("my_package", 0, "missing='my_package', which counts as an optional package"),
+    ],
+)
+def test_an_unknown_kind_of_skip_is_named(cli, fake_timer, missing, code, message):
+    skip = f"raise Skipped('why', missing={missing!r})  # "
+    text = ROW_MAX.replace("return lambda: torch", skip)
+    Path("p.py").write_text(f"from fairlap.errors import Skipped\n{text}")
+    found, out, err = cli("run", "row_max_width", "--plugin", "p.py", "--set", "width=3")
+    assert found == code and re.search(message, out + err)
 
 
 def test_work_done_in_prepare_fails_the_check(cli):

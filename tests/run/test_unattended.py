@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from fairlap.measure.gpu_lock import turn_on
+from fairlap.measure.gpu_lock import gpu_lock
 from fairlap.results.folder import read_run
 from processes import PLUGINS, fairlap, finish, start, wait_until
 
@@ -126,10 +126,10 @@ def test_a_turn_waits_for_the_one_before(capsys, tmp_path, monkeypatch):
     order = []
 
     def take(card):
-        with turn_on(card):
+        with gpu_lock(card):
             order.append(card)
 
-    with turn_on("a"):
+    with gpu_lock("a"):
         second = threading.Thread(target=take, args=["a"])
         second.start()
         wait_until(lambda: "waiting for another fairlap" in capsys.readouterr().err)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from fairlap.jit import library
-from fairlap.measure.timing.device import Stage, count_nodes
+from fairlap.measure.timing.device import DeviceTimer, count_nodes
 from fairlap.topk import OutputPadding, batched_topk
 from topk_calls import NARROW, WIDE, Trial, around, random_keys
 
@@ -34,8 +34,8 @@ def capture(call):
 def test_a_call_never_waits_for_the_gpu(impl, width):
     call = trial(width, impl=impl).run()
     call.poison()
-    # The stage holds the stream during the call, and raises if the call waits for it.
-    Stage().device_time_us(call.run, flush=False)
+    # DeviceTimer blocks the stream during the call, and raises if the call waits for it.
+    DeviceTimer().device_time_us(call.run, flush=False)
     call.check()
 
 

@@ -1,4 +1,4 @@
-"""The two sparse-attention transforms. tests/test_check.py runs their trials too."""
+"""The two sparse-attention transforms. tests/check runs their trials too."""
 
 import numpy as np
 import pytest

@@ -1,0 +1,106 @@
+"""Every ctypes struct, enum and limit that mirrors C++ agrees with the compiler."""
+
+import ctypes
+import importlib
+import pkgutil
+from typing import get_args
+
+import pytest
+import torch
+
+import fairlap
+from fairlap.common.paths import KERNELS
+from fairlap.jit.cache import build
+from fairlap.jit.toolchain import cuda_compiler
+from fairlap.measure.timing import device, host
+from fairlap.ngram import layout, lookup
+from fairlap.ngram import problem as ngram
+from fairlap.topk import native
+from fairlap.topk import problem as topk
+from fairlap.topk.call import DTYPES, TieBreak
+
+pytestmark = pytest.mark.slow
+
+SOURCES = [
+    *("ngram/lookup.h", "ngram/cpu_roundtrip.cu", "topk/problem.h", "topk/native/select.cuh"),
+    *("timing/device.cu", "timing/host_clock.cpp"),
+]
+STRUCTS = {
+    "ngram::Column<int32_t>": layout.Column,
+    "ngram::Matrix<int64_t>": layout.Matrix,
+    "ngram::Problem": ngram.Problem,
+    "ngram::RoundTrip": ngram.RoundTrip,
+    "ngram::Lookup<int32_t>": lookup.Lookup,
+    "ngram::Lookup<int64_t>": lookup.Lookup,
+    "topk::Rows": topk.Rows,
+    "topk::PerRow": topk.PerRow,
+    "topk::Counts": topk.Counts,
+    "topk::Transform": topk.Transform,
+    "topk::Problem": topk.Problem,
+    "timing::Read": device._Read,
+    "timing::Stopwatch": host._Stopwatch,
+}
+TIE_BREAKS = (None, *get_args(TieBreak))
+CONSTANTS = {
+    "ngram::Op::kMatch": ngram.OP_NAMES.index("ngram_match"),
+    "ngram::Op::kSplit": ngram.OP_NAMES.index("ngram_match_split"),
+    "ngram::Op::kHybrid": ngram.OP_NAMES.index("hybrid_mtp_ngram"),
+    **{
+        f"topk::KeyType::k{str(dtype).removeprefix('torch.').capitalize()}": value
+        for value, dtype in enumerate(DTYPES)
+    },
+    "topk::TieBreak::kAny": TIE_BREAKS.index(None),
+    "topk::TieBreak::kSmallerIndex": TIE_BREAKS.index("smaller_index"),
+    "topk::TieBreak::kLargerIndex": TIE_BREAKS.index("larger_index"),
+    "topk::native::kMaxK": native.MAX_K,
+    "(1 << ngram::kPositionBits) - 1": layout.MAX_ROW_TOKENS,
+}
+
+
+def as_python_has_them():
+    """By C++ expression."""
+    facts = dict(CONSTANTS)
+    for name, struct in STRUCTS.items():
+        facts[f"sizeof({name})"] = ctypes.sizeof(struct)
+        for field, kind in struct._fields_:
+            member = f"decltype({name}::{field})"
+            facts[f"offsetof({name}, {field})"] = getattr(struct, field).offset
+            facts[f"sizeof({member})"] = ctypes.sizeof(kind)
+            facts[f"std::is_pointer_v<{member}>"] = kind is ctypes.c_void_p
+            facts[f"std::is_floating_point_v<{member}>"] = kind is ctypes.c_double
+    return facts
+
+
+def test_the_compiler_agrees(tmp_path):
+    facts = as_python_has_them()
+    # A structured binding compiles only if it names every member, even one that hides in padding.
+    bindings = [
+        f"{{ auto [{', '.join(field for field, _ in struct._fields_)}] = {name}{{}}; }}"
+        for name, struct in STRUCTS.items()
+    ]
+    lines = [
+        *(f'#include "{KERNELS / source}"' for source in SOURCES),
+        'namespace fairlap { extern "C" void facts(int64_t* found) {',
+        *bindings,
+        *(f"*found++ = static_cast<int64_t>({expression});" for expression in facts),
+        "}}",
+    ]
+    (tmp_path / "layouts.cu").write_text("\n".join(lines))
+    found = torch.empty(len(facts), dtype=torch.int64)
+    library = ctypes.CDLL(str(build(tmp_path / "layouts.cu", cuda_compiler("sm_90"))))
+    library.facts(ctypes.c_void_p(found.data_ptr()))
+    assert dict(zip(facts, found.tolist(), strict=True)) == facts
+
+
+def test_no_struct_is_left_out():
+    for module in pkgutil.walk_packages(fairlap.__path__, "fairlap."):
+        if module.name != "fairlap.__main__":
+            importlib.import_module(module.name)
+    ours = {
+        struct
+        for struct in ctypes.Structure.__subclasses__()
+        if struct.__module__.startswith("fairlap.")
+        # The heartbeat never reaches C++, and Library.bind makes a plug-in's Arguments.
+        and struct.__name__ not in ("_Heartbeat", "Arguments")
+    }
+    assert ours == set(STRUCTS.values())
