@@ -36,6 +36,7 @@ def wheel(project):
     return wheel
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_file(project, wheel):
     expected = {
         f"{packaged}/{path.relative_to(project / folder)}"
@@ -47,6 +48,7 @@ def test_the_wheel_holds_every_file(project, wheel):
         assert {name for name in archive.namelist() if "dist-info" not in name} == expected
 
 
+@pytest.mark.slow
 def test_the_wheel_works_in_a_clean_environment_under_a_path_with_spaces(wheel, tmp_path):
     home = tmp_path / "a new place"
     subprocess.run([sys.executable, "-m", "venv", home / "my env"], check=True)

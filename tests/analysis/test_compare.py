@@ -225,6 +225,7 @@ NOISES = {
 
 @pytest.mark.parametrize("rounds", [7, 31])
 @pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.slow
 def test_at_most_one_run_in_a_hundred_raises_a_false_alarm(noise, rounds):
     """Between machines, every time has drifted by nearly the whole allowance, the wrong way."""
     draw = NOISES[noise](np.random.default_rng(rounds))

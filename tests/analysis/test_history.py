@@ -73,6 +73,7 @@ def test_machines_that_differ_at_random_show_nothing(seed):
     assert not (history.steps or history.drifts or history.standing)
 
 
+@pytest.mark.slow
 def test_the_command_keeps_gpu_models_apart_and_passes_over_a_damaged_run(cli):
     runs = [*course([1, 1.3]), make_run({"fast": 5}, gpu="A100/<b>", day=3), make_run(day=4)]
     for number, run in enumerate(runs):

@@ -18,6 +18,7 @@ FLAWED = "--plugin", PLUGINS / "flawed.py"
         if impl.runs_by_default and not impl.reference
     ],
 )
+@pytest.mark.slow
 def test_a_built_in_implementation_passes(cli, family, impl):
     code, out, _ = cli("check", impl, "--family", family, "--cases", 60)
     assert code == 0, out
@@ -36,6 +37,7 @@ def test_fastdeploys_gpu_budget_is_caught(cli):
     assert replayed(cli, out) == (1, out)
 
 
+@pytest.mark.slow
 def test_random_cases_catch_it_too_and_are_cut_down(cli):
     outs = [cli("check", "gpu_budget", *FLAWED, "--case", f"random-{n}")[1] for n in range(150)]
     failed = [out for out in outs if "FAILS" in out]
@@ -46,6 +48,7 @@ def test_random_cases_catch_it_too_and_are_cut_down(cli):
 
 
 @pytest.mark.parametrize("case", ["best-after-a-crowd-20001", "one-bin"])
+@pytest.mark.slow
 def test_a_top_k_that_drops_crowded_keys_is_caught(cli, case):
     code, out, _ = cli("check", "small_bins", *FLAWED, "--case", case)
     assert code == 1 and "Fault: row 0: the selected keys differ from the best at rank" in out
@@ -53,6 +56,7 @@ def test_a_top_k_that_drops_crowded_keys_is_caught(cli, case):
     assert len(out) < 3000 and replayed(cli, out) == (1, out)
 
 
+@pytest.mark.slow
 def test_without_a_name_it_checks_the_plug_ins(cli):
     code, out, _ = cli("check", *FLAWED)
     assert code == 1 and re.findall(r"^\w+ (\w+): ", out, re.MULTILINE) == [

@@ -119,6 +119,7 @@ def test_a_file_that_no_case_reads_is_not_credited(cli):
     assert read_run(Path("run")).header.settings.data == []
 
 
+@pytest.mark.slow
 def test_a_missing_compiler_exits_2_without_a_traceback(tmp_path):
     result = subprocess.run(
         [sys.executable, "-m", "fairlap", "run", "ngram_latency", "--only", "cpu_serial"],

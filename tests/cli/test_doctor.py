@@ -10,6 +10,7 @@ def line(out, part):
     return re.search(rf"^\w+ +{re.escape(part)}  .*", out, re.MULTILINE)[0]
 
 
+@pytest.mark.slow
 def test_a_sound_toolchain_and_an_old_driver(cli, monkeypatch):
     monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
     monkeypatch.setattr(pynvml, "nvmlSystemGetDriverVersion", lambda: "550.1")
@@ -31,6 +32,7 @@ def test_a_sound_toolchain_and_an_old_driver(cli, monkeypatch):
         ({"FAIRLAP_CCCL": "absent"}, "CCCL", "Give the top of a checkout"),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_has_its_remedy(env, part, remedy):
     code, out, err = fairlap("doctor", env=env)
     assert code == 1 and "Traceback" not in err

@@ -85,6 +85,7 @@ def test_a_missing_nvcc_names_the_remedy(monkeypatch):
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_100"])
+@pytest.mark.slow
 def test_the_cuda_sources_compile(architecture):
     # The first is a program, and the others need headers that fairlap does not install.
     apart = "example.cu", "cub_upstream.cu", "flashinfer.cu"

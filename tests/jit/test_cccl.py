@@ -36,6 +36,7 @@ def checkout(tmp_path, monkeypatch):
     return tree
 
 
+@pytest.mark.slow
 def test_a_checkout_is_built_against_and_named(checkout, tmp_path, monkeypatch):
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-C", checkout]
     for command in (["init", "-q"], ["commit", "-qm", "empty", "--allow-empty"]):
@@ -56,6 +57,7 @@ def test_a_checkout_is_built_against_and_named(checkout, tmp_path, monkeypatch):
         build_all([good])
 
 
+@pytest.mark.slow
 def test_an_untested_cccl_that_does_not_build_says_so(checkout, tmp_path, monkeypatch):
     header = checkout / "libcudacxx/include/cuda/std/__cccl/version.h"
     header.write_text(re.sub(r"(define CCCL_VERSION) \d+", r"\1 9009000", header.read_text()))
@@ -91,6 +93,7 @@ def test_cub_upstream_runs_where_the_tree_has_padding(checkout):
 
 
 @pytest.mark.gpu
+@pytest.mark.slow
 def test_what_a_tree_cannot_build_is_skipped(cli, checkout):
     (checkout / "cub" / TOP_K).write_text("#error not in this branch\n")
     assert cli("run", "topk_k", "--set", "k=8", "--quick", "--out", "run")[0] == 0

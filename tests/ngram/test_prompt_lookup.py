@@ -67,6 +67,7 @@ def test_the_rule(impl, history, length, max_n, k, match, drafts):
         (2100, 22_000, 20),
     ],
 )
+@pytest.mark.slow
 def test_random_calls(impl, dtype, match, batch, width, vocabulary):
     rng = np.random.default_rng([batch, width])
     tokens = rng.integers(-1, vocabulary, (batch, width), dtype)
@@ -79,6 +80,7 @@ def test_random_calls(impl, dtype, match, batch, width, vocabulary):
 @every_impl
 @every_form
 @pytest.mark.parametrize("width", [1200, 120_000])
+@pytest.mark.slow
 def test_a_match_at_every_position_near_both_ends(impl, dtype, match, width):
     starts = [*range(530), *range(width - 533, width - 5)]
     tokens = np.tile(np.arange(10, 10 + width, dtype=dtype), (len(starts), 1))
@@ -149,12 +151,14 @@ def assert_agrees_with_hugging_face(impl, tokens, lengths):
 
 
 @every_impl
+@pytest.mark.slow
 def test_it_is_hugging_faces_rule(impl):
     rng = np.random.default_rng(0)
     assert_agrees_with_hugging_face(impl, rng.integers(4, size=(300, 40)), rng.integers(1, 41, 300))
 
 
 @every_impl
+@pytest.mark.slow
 def test_it_is_hugging_faces_rule_on_text(impl, test_data):
     tokens = read_trace(test_data / "traces/summary.jsonl")[:120_000].reshape(40, 3000)
     assert_agrees_with_hugging_face(impl, tokens, np.random.default_rng(0).integers(1, 3000, 40))

@@ -115,6 +115,7 @@ def test_a_prefill_row_is_charged_twice_and_left_alone(impl):
         (3500, 20, 3, 2),
     ],
 )
+@pytest.mark.slow
 def test_random_calls(impl, op, batch, width, vocabulary, calls):
     rng = np.random.default_rng([batch, width])
     drafted = 0

@@ -1,6 +1,7 @@
 """The exports, the Makefile's gate and microbench, against the real tools."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -52,9 +53,12 @@ def test_github_action_benchmark_gets_only_times_that_were_verified(cli):
 def make(target, **variables):
     settings = (f"{name}={value}" for name, value in variables.items())
     command = ["make", target, f"PYTHON={sys.executable}", *settings]
-    return subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
+    # pytest-benchmark measures nothing if it finds itself under xdist.
+    env = {name: value for name, value in os.environ.items() if "XDIST" not in name}
+    return subprocess.run(command, cwd=CHECKOUT, env=env, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_make_regress_runs_and_compares(tmp_path):
     options = {"RUN": tmp_path / "new", "ARGS": "ngram_latency --quick --only cpu_serial"}
     assert "is not a run" in make("regress", BASELINE=tmp_path, **options).stderr
@@ -63,6 +67,7 @@ def test_make_regress_runs_and_compares(tmp_path):
     assert result.returncode and "cases missing" in result.stdout
 
 
+@pytest.mark.slow
 def test_microbench_saves_and_fails_on_a_slowdown(tmp_path):
     flags = f"--experiment ngram_latency -k cpu_serial --benchmark-storage={tmp_path}"
     assert make("microbench", ARGS=f"{flags} --benchmark-autosave").returncode == 0

@@ -136,6 +136,7 @@ def test_printing_never_narrows_an_interval(interval, text):
     assert with_interval(*interval) == text
 
 
+@pytest.mark.slow
 def test_the_committed_report_is_the_reference_runs_and_needs_no_torch(tmp_path):
     script = f"import sys; sys.path[:] = {sys.path!r}; sys.modules['torch'] = None\n"
     script += "from fairlap.cli import main; main()"

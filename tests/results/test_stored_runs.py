@@ -24,6 +24,7 @@ def holds(read, stored):
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.slow
 def test_a_run_of_each_version_opens_whole(cli, version):
     folder = FIXTURES / f"v{version}"
     stored = {

@@ -140,6 +140,7 @@ def test_work_done_in_prepare_fails_the_check(cli):
 
 
 @pytest.mark.parametrize("edited", ["helper.py", "kernel.cpp"])
+@pytest.mark.slow
 def test_what_a_plug_in_imports_or_binds_is_part_of_its_hash(tmp_path, edited):
     (tmp_path / "kernel.cpp").touch()
     (tmp_path / "helper.py").write_text(

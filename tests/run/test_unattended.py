@@ -13,6 +13,8 @@ from fairlap.measure.gpu_lock import gpu_lock
 from fairlap.results.folder import read_run
 from processes import PLUGINS, fairlap, finish, start, wait_until
 
+pytestmark = pytest.mark.slow
+
 RUN = "run", "sizes", "--plugin", "accidents.py", "--quick", "--out", "run"
 WAITING = *RUN, "--only", "good,wait"
 

@@ -143,6 +143,7 @@ def test_what_cub_cannot_do_is_refused_before_any_build(changes, gpu, message):
         variant(**changes).defines(gpu)
 
 
+@pytest.mark.slow
 def test_cub_builds_everything_up_to_those_limits():
     items = [(torch.float16, 0), (torch.float32, 4), (torch.int64, 8)]
     largest = [variant(key=key, value_bytes=size, indices=False) for key, size in items]

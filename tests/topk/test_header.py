@@ -34,6 +34,7 @@ def test_case(source, name, width):
     assert Library(source, (width,)).entry(f"test_{name}")(None, None) is None
 
 
+@pytest.mark.slow
 def test_the_cases_compile():
     with ThreadPoolExecutor() as pool:
         built = pool.map(lambda source: build(source, cuda_compiler("sm_90"), (ONE_BLOCK,)), CASES)
@@ -54,6 +55,7 @@ def nvcc(*arguments):
         ([r"-DPADS=0\,0.5"], "an integer output needs an integer pad"),
     ],
 )
+@pytest.mark.slow
 def test_a_misuse_gives_one_readable_error(defines, message, tmp_path):
     flags = f"-D{ONE_BLOCK}", *defines, "-arch=sm_90", "-ptx", "-o", tmp_path / "unused"
     result = nvcc(FOLDER / "misuse.cu", *flags)
@@ -70,6 +72,7 @@ def example(tmp_path_factory):
     return program, result
 
 
+@pytest.mark.slow
 def test_the_example_builds_with_one_line_and_no_warning(example):
     _, result = example
     assert (result.returncode, result.stdout) == (0, "")
