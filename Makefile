@@ -16,10 +16,13 @@ PYTEST = $(PYTHON) -m pytest -n auto --maxprocesses 8 --dist worksteal
 # Stock CUB's top-k is named too: racecheck crashes on a cluster launch that it was told to skip.
 SANITIZER = compute-sanitizer --error-exitcode 1 --kernel-name kns=fairlap --kernel-name kns=batched_topk
 
-.PHONY: bench regress microbench report test test-fast lint format sanitize
+.PHONY: bench peers regress microbench report test test-fast lint format sanitize
 
 bench: $(SETUP)
 	$(PYTHON) -m fairlap run --report $(ARGS)
+
+peers: $(SETUP)
+	$(PYTHON) -m fairlap peers
 
 regress: RUN := results/$(shell date -u +%Y%m%d-%H%M%S)
 regress: $(SETUP)

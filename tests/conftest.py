@@ -41,7 +41,9 @@ def no_gpu(monkeypatch):
 @pytest.fixture
 def fake_timer(monkeypatch, no_gpu):
     timer = FakeTimer()
-    monkeypatch.setattr("fairlap.run.runner.make_timers", lambda gpu: {"wall": timer})
+    timers = {"wall": timer, "call": FakeTimer(unprepared=True), "host": FakeTimer(unprepared=True)}
+    monkeypatch.setattr("fairlap.run.runner.make_timers", lambda gpu: timers)
+    monkeypatch.setattr("fairlap.run.runner.HostLoad", lambda: mock.Mock(share=lambda: 0.0))
     return timer
 
 

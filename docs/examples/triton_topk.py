@@ -45,7 +45,11 @@ def prepare(inputs: Inputs) -> Launch:
 IMPLEMENTATIONS = {
     "topk": [
         Implementation(
-            name="triton_maxima", summary="k maxima, in Triton.", prepare=prepare, device="cuda"
+            name="triton_maxima",
+            summary="k maxima, in Triton.",
+            prepare=prepare,
+            call=prepare,
+            device="cuda",
         )
     ]
 }

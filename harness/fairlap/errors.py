@@ -27,6 +27,7 @@ class WrongResult(Exception):
     """An implementation gave a wrong output, or wrote where it must not."""
 
     outputs: Mapping[str, Any] | None = None  # the tensors, if their values are what is wrong
+    workload: Any = None  # the Workload that those are wrong for
 
 
 class Skipped(Exception):

@@ -1,7 +1,8 @@
 """What a kernel family gives the harness: axes, workloads with an oracle, and implementations."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar, get_args
 
@@ -9,6 +10,7 @@ import msgspec
 import numpy as np
 import torch
 
+from fairlap.common.items import spell_items
 from fairlap.errors import unknown
 from fairlap.jit import Library
 from fairlap.launch import DeviceType, Launch
@@ -35,6 +37,13 @@ class Workload:
     valid_bytes: int  # the input's size without padding; read_floor reads this much
     needed_bytes: int  # the least that any implementation must read; 0 if there is no work
     idempotent: bool = True  # False if a second call on the same outputs gives another result
+    # A workload with the same shapes and params, and another answer. Its inputs replace these
+    # after timing, which exposes a launch that repeats a saved answer. Default: the next seed's.
+    changed: Callable[[], "Workload"] | None = None
+    # One right set of outputs, which `fairlap check` prints. `equal_to` supplies its own.
+    expected: Callable[[], Tensors] | None = None
+    # What a caller would know about the inputs without reading them, such as "full_rows".
+    known: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         for name, tensor in {**self.inputs, **self.outputs}.items():
@@ -45,10 +54,17 @@ class Workload:
 class Inputs(dict[str, Any]):
     """A workload's inputs, outputs and params by name, with the tensors on `device`."""
 
-    def __init__(self, values: Mapping[str, Any], device: torch.device, valid_bytes: int) -> None:
+    def __init__(
+        self,
+        values: Mapping[str, Any],
+        device: torch.device,
+        valid_bytes: int,
+        known: frozenset[str] = frozenset(),
+    ) -> None:
         super().__init__(values)
         self.device = device
         self.valid_bytes = valid_bytes
+        self.known = known
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,12 +72,15 @@ class Implementation:
     name: str
     summary: str
     prepare: Callable[[Inputs], Launch]  # untimed; the launch that it returns is timed
+    # For the `call` timer: returns a function that makes the public Python call, unprepared.
+    call: Callable[[Inputs], Launch] | None = None
     device: DeviceType  # where its tensors are
     covers: Covers = "compute"  # what its time includes
     # The libraries that it needs for a case's axes. They are built in parallel before the run.
     libraries: Callable[[Any], Iterable[Library]] = lambda axes: ()
     reference: bool = False  # it does only part of the job, so it appears in no speedup
     peer: bool = False  # another project's code; its slowdowns never fail the regression gate
+    backend: str = ""  # which of a peer's backends this is, for the labels in a report
     on_request: bool = False  # runs only where an experiment or --only names it
     # The version of a peer's code, which the run records. None if the peer is not installed.
     version: Callable[[], str | None] = lambda: None
@@ -83,7 +102,8 @@ class Implementation:
     @property
     def timers(self) -> tuple[TimerName, ...]:
         on_device = self.device == "cuda" and self.covers == "compute"
-        return ("cold", "warm", "wall") if on_device else ("wall",)
+        prepared: tuple[TimerName, ...] = ("cold", "warm", "wall") if on_device else ("wall",)
+        return (*prepared, "call") if self.call else prepared
 
 
 @dataclass(frozen=True)
@@ -138,19 +158,30 @@ class Family(Generic[AxesT]):
         if false_baselines := set(self.baselines) - doing_the_job:
             raise ValueError(f"a baseline must do the whole job: {sorted(false_baselines)}")
 
+    def workload(self, axes: AxesT, seed: int, data: Data) -> Workload:
+        workload = self.generate(axes, seed, data)
+        next_seed = partial(self.generate, axes, seed + 1, data)
+        return replace(workload, changed=workload.changed or next_seed)
+
 
 def equal_to(expected: Tensors) -> Check:
-    """A check for outputs that have one right answer."""
+    """A check for outputs that have one right answer. A NaN equals any NaN."""
+    return EqualTo(expected)
 
-    def check(outputs: Tensors) -> str | None:
-        for name, right in expected.items():
-            differing = (outputs[name] != right).nonzero()
+
+@dataclass(frozen=True)
+class EqualTo:
+    expected: Tensors
+
+    def __call__(self, outputs: Tensors) -> str | None:
+        for name, right in self.expected.items():
+            found = outputs[name]
+            differing = ((found != right) & ~(found.isnan() & right.isnan())).nonzero()
             if len(differing):
                 slot = tuple(differing[0].tolist())
+                found_text, right_text = (spell_items(one[slot])[0] for one in (found, right))
                 return (
-                    f"{name}{list(slot)} is {outputs[name][slot].item()}, not "
-                    f"{right[slot].item()} ({len(differing)} of {right.numel()} slots differ)"
+                    f"{name}{list(slot)} is {found_text}, not {right_text} "
+                    f"({len(differing)} of {right.numel()} slots differ)"
                 )
         return None
-
-    return check

@@ -78,3 +78,23 @@ def returning(result: T, launch: Launch) -> Callable[[], T]:
         return result
 
     return run
+
+
+class Allocating:
+    """A launch that returns new tensors, as `torch.topk` does, in place of writing its outputs.
+
+    The harness copies what `call` returns to the outputs of those names, outside the timed span.
+    """
+
+    def __init__(self, call: Callable[[], Any], *outputs: str) -> None:
+        self._call, self._outputs = call, outputs
+        self._returned: Any = ()
+
+    def __call__(self) -> None:
+        self._returned = self._call()
+
+    def results(self) -> dict[str, torch.Tensor]:
+        """The last call's tensors, by output."""
+        returned = self._returned
+        tensors = (returned,) if isinstance(returned, torch.Tensor) else returned
+        return dict(zip(self._outputs, tensors, strict=False))

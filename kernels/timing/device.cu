@@ -7,9 +7,9 @@
 
 namespace fairlap::timing {
 
-// These two are mirrored by harness/fairlap/timing/device.py.
-struct Gate {  // in pinned host memory
-  volatile int32_t open;
+// These two are mirrored by harness/fairlap/measure/timing/device.py.
+struct BlockingFlags {  // in pinned host memory
+  volatile int32_t released;
   volatile int32_t timed_out;
 };
 
@@ -30,12 +30,12 @@ constexpr int kLoadsInFlight = 4;
 __global__ void do_nothing() {}
 
 // Holds the stream until the host has queued what is to be timed.
-__global__ void hold_stream(Gate* gate) {
+__global__ void blocking_kernel(BlockingFlags* flags) {
   using Clock = cuda::std::chrono::system_clock;
   const auto deadline = Clock::now() + cuda::std::chrono::seconds(2);
-  while (!gate->open) {
+  while (!flags->released) {
     if (Clock::now() > deadline) {
-      gate->timed_out = 1;
+      flags->timed_out = 1;
       return;
     }
   }
@@ -78,8 +78,8 @@ const char* fairlap_read(const Read* read, cudaStream_t stream) {
   return nullptr;
 }
 
-const char* fairlap_hold_stream(Gate* gate, cudaStream_t stream) {
-  hold_stream<<<1, 1, 0, stream>>>(gate);
+const char* fairlap_hold_stream(BlockingFlags* flags, cudaStream_t stream) {
+  blocking_kernel<<<1, 1, 0, stream>>>(flags);
   FAIRLAP_TRY(cudaGetLastError());
   return nullptr;
 }

@@ -1,4 +1,6 @@
 // The wall timer's stopwatch. It lives in C++ so that no Python runs between its two readings.
+#include <omp.h>
+
 #include <algorithm>
 #include <chrono>
 
@@ -7,7 +9,7 @@ namespace fairlap::timing {
 using Clock = std::chrono::steady_clock;
 using Entry = const char* (*)(void* arguments, void* stream);
 
-// Mirrored by harness/fairlap/timing/host.py.
+// Mirrored by harness/fairlap/measure/timing/host.py.
 struct Stopwatch {
   Entry launch;
   void* arguments;
@@ -38,6 +40,14 @@ extern "C" const char* fairlap_clock_resolution(double* resolution_us, void* /*s
     smallest = std::min(smallest, next - start);
   }
   *resolution_us = microseconds(smallest);
+  return nullptr;
+}
+
+// Sets OpenMP's number of threads, and leaves the previous number in `threads`.
+extern "C" const char* fairlap_swap_threads(int* threads, void* /*stream*/) {
+  const int previous = omp_get_max_threads();
+  omp_set_num_threads(*threads);
+  *threads = previous;
   return nullptr;
 }
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from fairlap.cli.terminal import print_summary
 from fairlap.common.paths import CHECKOUT
 from fairlap.results.folder import read_run
 from fakes import doubler, doubling_experiment
@@ -56,13 +57,11 @@ def test_export(cli):
     assert out.startswith(
         "family,experiment,case,impl,timer,status,median_us,ci_low_us,ci_high_us,"
     )
-    assert [(row["impl"], row["timer"], row["status"], row["median_us"]) for row in rows[:4]] == [
-        ("gpu_fused", "cold", "skipped", ""),
-        ("gpu_fused", "warm", "skipped", ""),
-        ("gpu_fused", "wall", "skipped", ""),
+    assert [(row["impl"], row["timer"], row["status"], row["median_us"]) for row in rows[:5]] == [
+        *(("gpu_fused", timer, "skipped", "") for timer in ("cold", "warm", "wall", "call")),
         ("cpu_serial", "wall", "ok", "10.0"),
     ]
-    assert [row["threshold"] for row in rows[::4]] == ["16", "32", "64", "128", "256"]
+    assert [row["threshold"] for row in rows[::5]] == ["16", "32", "64", "128", "256"]
     assert cli("export", "run", "--out", "times.csv")[0] == 0
     assert Path("times.csv").read_text() == out
     assert cli("export", "run", "--out", "run/run.json")[0] == 2
@@ -145,3 +144,13 @@ def test_list(cli, what, shown, hidden):
     _, out, _ = cli("list", what)
     assert shown in out and hidden not in out
     assert shown in cli("list")[1]
+
+
+def test_a_long_run_ends_on_one_screen_unless_the_tables_are_asked_for(capsys):
+    run = read_run(CHECKOUT / "results/h100")
+    print_summary(run)
+    short = capsys.readouterr().out
+    assert len(short.splitlines()) <= 37 and "pass --tables" in short  # three paths follow
+    assert "Is 1,700× real? No" in short and "Does fusing the padding pay?" in short
+    print_summary(run, everything=True)
+    assert "topk_serving: µs" in capsys.readouterr().out

@@ -14,8 +14,11 @@ class FakeTimer:
 
     resolution_us = 0.01
 
+    def __init__(self, unprepared=False):
+        self._unprepared = unprepared
+
     def bind(self, subject):
-        instance = subject.new_instance()
+        instance = subject.new_instance(unprepared=self._unprepared)
 
         def sample():
             instance.reset()

@@ -6,6 +6,7 @@ import torch
 from fairlap.benchmarks.catalog import FAMILIES
 from fairlap.measure.timing.device import NEEDLE, DeviceTimer, streaming_read
 from fairlap.measure.timing.host import Stopwatch
+from fairlap.report.tables import TIMERS
 from fairlap.run.experiment import load_experiment
 from fairlap.run.plan import make_plan
 from fairlap.run.runner import execute
@@ -21,10 +22,11 @@ def measure(tmp_path, **options):
     return execute(plan, tmp_path / "run")
 
 
-def test_cpu_code_runs_under_the_wall_timer_alone(tmp_path):
+def test_cpu_code_runs_under_the_host_timers_alone(tmp_path):
     run = measure(tmp_path, only=["cpu_serial", "cpu_tuned"])
     measurements = [one for case in run.cases for one in case.measurements]
-    assert [(one.timer, one.status) for one in measurements] == [("wall", "ok")] * 6
+    assert [one.timer for one in measurements] == ["wall", "wall", "call"] * 3
+    assert not any(one.with_python for one in measurements)
     assert all(one.resolution_us > 0 and min(map(min, one.rounds)) > 0 for one in measurements)
 
 
@@ -41,7 +43,7 @@ def test_every_op_stays_right_under_every_timer(tmp_path):
     for case in run.cases:
         found = {(one.impl, one.timer): one for one in case.measurements}
         assert {(one.status, one.reason) for one in found.values()} == {("ok", "")}
-        assert [timer for impl, timer in found if impl == "gpu_fused"] == ["cold", "warm", "wall"]
+        assert [timer for impl, timer in found if impl == "gpu_fused"] == list(TIMERS[:4])
         for impl in ("cpu_roundtrip", "cpu_roundtrip_pinned"):
             trip = found[impl, "wall"]
             assert list(trip.parts) == ["to host", "compute", "to device"]

@@ -83,8 +83,7 @@ def test_the_findings_are_computed_from_the_run(tmp_path):
     for one in run.cases[0].measurements:
         if one.impl == "host":
             one.rounds = [[15.0]] * 15
-    findings = report_of(run, tmp_path).split("\n## ")[1]
-    assert findings.startswith("Findings")
+    findings = report_of(run, tmp_path).split("\n## Speedups over every baseline")[1]
     for expected in [
         "\n| old | cold | 3.00× | 3.00× | 3.00× | 0 of 3 |",
         "\n| host | wall | 4.46× | 0.500× | 13.3× | 1 of 3 |",

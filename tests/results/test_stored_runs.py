@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from fairlap.analysis.tables import speedup_table
 from fairlap.results.folder import read_run
 from fairlap.results.records import FORMAT_VERSION
 from stored import make_run, save
@@ -66,3 +67,12 @@ def test_a_newer_or_damaged_file_is_named(cli, folder, command, name, damage, me
     (folder / name).write_text(damage((folder / name).read_text()))
     code, _, err = cli(command, *[folder] * (2 if command == "compare" else 1))
     assert code == 2 and re.search(message, err)
+
+
+def test_version_1_is_told_which_times_held_python():
+    run = read_run(FIXTURES / "v1")
+    measurements = (one for case in run.cases for one in case.measurements)
+    assert {(one.impl, one.timer) for one in measurements if one.with_python} == {
+        ("torch_topk", "wall")
+    }
+    assert set(speedup_table(run).query("baseline == 'torch_topk'")["timer"]) == {"cold", "warm"}

@@ -76,6 +76,7 @@ def test_the_shipped_experiments():
         "ngram_extreme": 2,
         "ngram_hit_type": 5,
         "ngram_latency": 1,
+        "ngram_lookup_one_n": 7,
         "ngram_lookup_first": 14,
         "ngram_prompt_lookup": 14,
         "ngram_ragged": 4,

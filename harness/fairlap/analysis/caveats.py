@@ -1,18 +1,24 @@
 """What a reader must know before trusting a run: failures, gaps and disturbances."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import pandas as pd
 
+from fairlap.analysis.plausibility import screened
 from fairlap.results.records import CaseRecord, Run, Status, Telemetry
 
 _NAMED_CASES = 3
-_NOISY_WIDTH = {"cold": 0.1, "warm": 0.1, "wall": 0.5}  # an interval's width over its median
+_NOISY_WIDTH = {"cold": 0.1, "warm": 0.1, "wall": 0.5, "call": 0.5}  # an interval over its median
+_BUSY_HOST = 0.2  # the share of the cores that other processes used
 
 
 def has_failures(run: Run) -> bool:
-    return any(one.is_broken for case in run.cases for one in case.measurements)
+    return any(one.is_broken for case in screened(run).cases for one in case.measurements)
+
+
+def is_host_busy(case: CaseRecord) -> bool:
+    return (case.host_load or 0) >= _BUSY_HOST
 
 
 def is_disturbed(case: CaseRecord) -> bool:
@@ -28,6 +34,7 @@ def gaps(run: Run) -> list[str]:
     """What the run lacks, as sentences, the most serious first."""
     found = [
         *_not_measured(run, "wrong", "WRONG, so not timed"),
+        *_not_measured(screened(run), "impossible", "IMPOSSIBLE, so left out of every mean"),
         *_not_measured(run, "error", "ERROR"),
         *_not_measured(run, "skipped", "Skipped"),
     ]
@@ -52,8 +59,25 @@ def disturbances(run: Run, times: pd.DataFrame) -> list[str]:
         *_disturbed(run, "The GPU was throttled", lambda seen: bool(seen.throttled_by)),
         *_disturbed(run, "The SM clock moved", lambda seen: len(seen.sm_clocks_mhz) > 1),
         *_disturbed(run, "NVML gave no clocks", lambda seen: not seen.sm_clocks_mhz),
+        *_busy_host(run),
         *_noisy(times),
     ]
+
+
+def _busy_host(run: Run) -> Iterator[str]:
+    if busy := list(filter(is_host_busy, run.cases)):
+        yield (
+            f"The host was busy during {_name_cases(list(map(_name, busy)))}: other processes used "
+            f"up to {max(case.host_load or 0 for case in busy):.0%} of its cores. That slows CPU "
+            "code most, so do not quote speedups over it."
+        )
+    serial: dict[str, dict[str, None]] = defaultdict(dict)
+    for case in run.cases:
+        for one in case.measurements:
+            if 2 * one.serial_samples > sum(map(len, one.rounds)):
+                serial[one.impl][_name(case)] = None
+    for impl, cases in serial.items():
+        yield f"Threads slowed {impl} in {_name_cases(list(cases))}, so it was timed on one thread."
 
 
 def _noisy(times: pd.DataFrame) -> list[str]:
@@ -80,7 +104,7 @@ def _not_measured(run: Run, status: Status, heading: str) -> list[str]:
         for one in case.measurements:
             if one.status == status:
                 impls[one.reason][one.impl] = None
-                cases[one.reason][f"{case.experiment} ({case.case})"] = None
+                cases[one.reason][_name(case)] = None
     return [
         f"{heading}: {', '.join(impls[reason])} in {_name_cases(list(cases[reason]))}: {reason}."
         for reason in impls
@@ -88,12 +112,12 @@ def _not_measured(run: Run, status: Status, heading: str) -> list[str]:
 
 
 def _disturbed(run: Run, what: str, applies: Callable[[Telemetry], bool]) -> list[str]:
-    touched = [
-        f"{case.experiment} ({case.case})"
-        for case in run.cases
-        if case.telemetry and applies(case.telemetry)
-    ]
+    touched = [_name(case) for case in run.cases if case.telemetry and applies(case.telemetry)]
     return [f"{what} during {', '.join(touched)}."] if touched else []
+
+
+def _name(case: CaseRecord) -> str:
+    return f"{case.experiment} ({case.case})"
 
 
 def _name_cases(names: list[str]) -> str:

@@ -7,7 +7,7 @@ from typing import Literal
 from fairlap.analysis.caveats import is_disturbed
 from fairlap.analysis.change import Change, allowance_for, cause, speedup_change, time_change
 from fairlap.analysis.series import Key, Series, index, is_near_l2, model, on_same_card
-from fairlap.analysis.tables import fair_pairs
+from fairlap.analysis.tables import fair_pairs, same_kind
 from fairlap.errors import GATED_SKIPS, FairlapError
 from fairlap.results.records import Header, Run
 
@@ -178,7 +178,8 @@ def _speedups(
     pairs = {family.name: list(fair_pairs(family)) for family in header.families}
     for key, own in times.items():
         for impl, baseline in pairs[series[key].case.family]:
-            if impl == key.impl and (other := times.get(key._replace(impl=baseline))):
+            other = times.get(key._replace(impl=baseline)) if impl == key.impl else None
+            if other and same_kind(series[key].measurement, series[other.key].measurement):
                 yield SpeedupChange(
                     key,
                     baseline,

@@ -1,5 +1,6 @@
 """The few things that a reader should take from a run."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import pandas as pd
@@ -41,3 +42,16 @@ def break_even(speedups: pd.DataFrame) -> BreakEven:
     sizes, wins = speedups["needed_bytes"], speedups["ci_low"] > 1
     safe = sizes[sizes > max(sizes[~wins], default=-1)]
     return BreakEven(min(sizes[wins], default=None), min(safe, default=None), min(sizes))
+
+
+def gpu_peers(family: FamilyInfo) -> list[str]:
+    """The baselines that compute on the GPU."""
+    on_gpu = {i.name for i in family.implementations if (i.device, i.covers) == ("cuda", "compute")}
+    return [name for name in family.baselines if name in on_gpu]
+
+
+def over_fastest(speedups: pd.DataFrame, peers: Collection[str]) -> pd.DataFrame:
+    """For each case, implementation and timer, only the speedup over the fastest of `peers`."""
+    rows = speedups[speedups["baseline"].isin(peers) & speedups["has_work"]]
+    fastest = rows.groupby(["experiment", "case", "impl", "timer"], sort=False)["speedup"].idxmin()
+    return rows.loc[list(fastest)]

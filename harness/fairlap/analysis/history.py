@@ -17,6 +17,7 @@ from fairlap.analysis.change import (
     allowance_for,
     time_change,
 )
+from fairlap.analysis.plausibility import screened
 from fairlap.analysis.series import Key, index, is_near_l2, model, on_same_card
 from fairlap.analysis.tables import fair_pairs
 from fairlap.results.records import Header, Run
@@ -34,6 +35,7 @@ class Track:
     near_l2: bool
     timings: dict[int, Timing] = field(default_factory=dict)
     steps: dict[int, Change] = field(default_factory=dict)
+    with_python: bool = False
 
     def anchor(self, pinned: int) -> int:
         """The pinned run, or the nearest to it that has this track, later ones first."""
@@ -118,7 +120,7 @@ def _follow(runs: Sequence[Run], pinned: int) -> History:
         steps=_group(steps),
         drifts=_group(drifts),
         standing=_group(standing),
-        broken=sum(one.is_broken for case in runs[-1].cases for one in case.measurements),
+        broken=sum(one.is_broken for case in screened(runs[-1]).cases for one in case.measurements),
         unmatched=sum(one.gated and min(one.timings) == len(runs) - 1 for one in tracks.values()),
     )
 
@@ -137,6 +139,7 @@ def _tracks(runs: Sequence[Run]) -> dict[tuple[Key, str | None], Track]:
                     series.is_gated(on_gpu),
                     case.needed_bytes > 0,
                     is_near_l2(case, run.header),
+                    with_python=series.measurement.with_python,
                 )
                 tracks.setdefault((key, case.input_sha256), new).timings[number] = series.timing
     return tracks
@@ -197,6 +200,8 @@ def _speedups(
         for impl, baseline in pairs[own.family]:
             other = tracks.get((key._replace(impl=baseline), data))
             if impl != key.impl or not other or not own.has_work:
+                continue
+            if own.with_python != other.with_python:
                 continue
             shared = {n: timing for n, timing in own.timings.items() if n in other.timings}
             values = {n: other.timings[n].us / timing.us for n, timing in shared.items()}

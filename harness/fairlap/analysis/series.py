@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fairlap.analysis.change import SAME_CARD, Timing
+from fairlap.analysis.plausibility import screened
 from fairlap.results.records import CaseRecord, Header, ImplementationInfo, Measurement, Run
 
 
@@ -36,7 +37,7 @@ def index(run: Run) -> dict[Key, Series]:
         Key(case.experiment, case.case, one.impl, one.timer): Series(
             case, impls[case.family, one.impl], one
         )
-        for case in run.cases
+        for case in screened(run).cases
         for one in case.measurements
     }
 

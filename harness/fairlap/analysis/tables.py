@@ -1,38 +1,42 @@
 """A run's times and speedups, as data frames."""
 
 import statistics
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from fairlap.analysis.intervals import Estimate, estimate, speedup
-from fairlap.results.records import CaseRecord, FamilyInfo, Run
+from fairlap.analysis.caveats import is_host_busy
+from fairlap.analysis.intervals import estimate, speedup
+from fairlap.analysis.plausibility import screened
+from fairlap.results.records import CaseRecord, FamilyInfo, Measurement, Run
 
 _CASE = ["family", "experiment", "case", "input", "valid_bytes", "needed_bytes"]
+_CASE += ["own_data", "host_busy"]
+_FLAGS = {"own_data": bool, "host_busy": bool}
 _PAIR = ["impl", "baseline", "timer"]
 _TIME = ["median_us", "ci_low_us", "ci_high_us"]
 
 
 def _place(case: CaseRecord) -> list[object]:
     names = case.family, case.experiment, case.case
-    return [*names, case.input_sha256, case.valid_bytes, case.needed_bytes]
+    sizes = case.valid_bytes, case.needed_bytes
+    return [*names, case.input_sha256, *sizes, bool(case.data), is_host_busy(case)]
 
 
 def time_table(run: Run) -> pd.DataFrame:
     """A row per case, implementation and timer. Only `ok` rows have times."""
     rows = []
-    for case in run.cases:
+    for case in screened(run).cases:
         for one in case.measurements:
             times = [np.nan] * 3
             if one.status == "ok":
                 time = estimate(one.rounds, one.resolution_us)
                 times = [time.median, time.low, time.high]
-            outcome = [one.impl, one.timer, one.status, one.reason, one.launches]
+            outcome = [one.impl, one.timer, one.status, one.reason, one.launches, one.with_python]
             rows.append([*_place(case), *outcome, *times])
-    columns = [*_CASE, "impl", "timer", "status", "reason", "launches", *_TIME]
-    return pd.DataFrame(rows, columns=columns)
+    columns = [*_CASE, "impl", "timer", "status", "reason", "launches", "with_python", *_TIME]
+    return pd.DataFrame(rows, columns=columns).astype(_FLAGS)
 
 
 def part_table(run: Run) -> pd.DataFrame:
@@ -61,25 +65,32 @@ def fair_pairs(family: FamilyInfo) -> Iterator[tuple[str, str]]:
                 yield impl.name, baseline
 
 
+def same_kind(a: Measurement, b: Measurement) -> bool:
+    """Whether two times may be divided: the same timer, and Python in both or in neither."""
+    return (a.timer, a.with_python) == (b.timer, b.with_python)
+
+
 def speedup_table(run: Run) -> pd.DataFrame:
     """A row per case, fair pair and timer, where both sides have a verified time."""
-    pairs = {family.name: list(fair_pairs(family)) for family in run.header.families}
+    return ratio_table(run, {one.name: list(fair_pairs(one)) for one in run.header.families})
+
+
+def ratio_table(run: Run, pairs: Mapping[str, Sequence[tuple[str, str]]]) -> pd.DataFrame:
+    """The speedup table of any (implementation, baseline) pairs, given by family."""
     rows = []
-    for case in run.cases:
-        times: dict[str, dict[str, Estimate]] = defaultdict(dict)
-        for one in case.measurements:
-            if one.status == "ok":
-                times[one.impl][one.timer] = estimate(one.rounds, one.resolution_us)
+    for case in screened(run).cases:
+        timed = [one for one in case.measurements if one.status == "ok"]
+        times = {(one.impl, one.timer): estimate(one.rounds, one.resolution_us) for one in timed}
         place = [*_place(case), case.needed_bytes > 0]
-        for impl, baseline in pairs[case.family]:
-            for timer, time in times[impl].items():
-                if timer in times[baseline]:
-                    ratio = speedup(times[baseline][timer], time)
-                    rows.append(
-                        [*place, impl, baseline, timer, ratio.median, ratio.low, ratio.high]
-                    )
-    columns = [*_CASE, "has_work", *_PAIR, "speedup", "ci_low", "ci_high"]
-    return pd.DataFrame(rows, columns=columns).astype({"has_work": bool})
+        for impl, baseline in pairs.get(case.family, ()):
+            for own in (one for one in timed if one.impl == impl):
+                if any(one.impl == baseline and same_kind(own, one) for one in timed):
+                    ours, theirs = times[impl, own.timer], times[baseline, own.timer]
+                    ratio = speedup(theirs, ours)
+                    numbers = ratio.median, ratio.low, ratio.high, theirs.median - ours.median
+                    rows.append([*place, impl, baseline, own.timer, *numbers])
+    columns = [*_CASE, "has_work", *_PAIR, "speedup", "ci_low", "ci_high", "saved_us"]
+    return pd.DataFrame(rows, columns=columns).astype(_FLAGS | {"has_work": bool})
 
 
 def distinct(speedups: pd.DataFrame) -> pd.DataFrame:

@@ -1,12 +1,15 @@
-"""The built-in families. Nothing else in the core names one."""
+"""The built-in families, and the other projects' code that they are timed against."""
 
 from typing import Any
 
 from fairlap.benchmarks.ngram.family import NGRAM
+from fairlap.benchmarks.ngram.vllm import VLLM
 from fairlap.benchmarks.topk.family import TOPK
+from fairlap.benchmarks.topk.flashinfer import FLASHINFER
 from fairlap.family import Family, Implementation
 
 FAMILIES: dict[str, Family[Any]] = {family.name: family for family in (NGRAM, TOPK)}
+PEERS = (VLLM, FLASHINFER)  # what `fairlap peers` fetches
 
 
 def is_built_in(implementation: Implementation) -> bool:

@@ -111,7 +111,8 @@ class Checker:
             with self._guard(case):
                 _call(impl, workload)
         except WrongResult as error:
-            return Failure(case, str(error), show(workload, error.outputs), is_wrong_answer=True)
+            shown = show(error.workload or workload, error.outputs)
+            return Failure(case, str(error), shown, is_wrong_answer=True)
         except (Skipped, FairlapError):
             raise
         except Exception as error:
@@ -134,17 +135,23 @@ class Checker:
 
 
 def _call(impl: Implementation, workload: Workload) -> None:
-    subject = Subject(impl, Originals(workload))
-    instance = subject.new_instance()
+    originals = Originals(workload)
+    subject = Subject(impl, originals)
+    instances = [subject.new_instance()]
+    if impl.call:
+        instances.append(subject.new_instance(unprepared=True))
     # Call it again, to catch a dependence on what the first call left in its scratch.
-    instance.reset()
-    instance.launch()
+    for instance in instances:
+        instance.reset()
+        instance.launch()
     subject.verify()
     try:
-        subject.new_instance(blind=True)
+        instances.append(subject.new_instance(blind=True))
     except WrongResult as error:
         error.args = (f"its answer depends on what the inputs held during prepare(): {error}",)
         raise
+    if changed := originals.changed():
+        subject.verify_on(changed, [instance.launch for instance in instances])
 
 
 def _experiment_trials(family: Family[Any], seed: int) -> dict[str, Trial]:
@@ -157,5 +164,5 @@ def _experiment_trials(family: Family[Any], seed: int) -> dict[str, Trial]:
     ]
     cases.sort(key=lambda case: family.footprint(case[1]))
     return {
-        name: Trial(partial(family.generate, axes, seed, {}), axes=axes) for name, axes in cases
+        name: Trial(partial(family.workload, axes, seed, {}), axes=axes) for name, axes in cases
     }

@@ -5,7 +5,8 @@ from itertools import groupby
 
 import torch
 
-from fairlap.family import Tensors, Workload
+from fairlap.common.items import spell_items
+from fairlap.family import EqualTo, Tensors, Workload
 
 _MOST_ROWS = 8
 _MOST_ITEMS = 40
@@ -17,6 +18,10 @@ def show(workload: Workload, written: Tensors | None = None) -> str:
     lines += _tensors({**workload.inputs, **workload.outputs})
     if written:
         lines += "Output:", *_tensors(written)
+        if workload.expected:
+            lines += "One right output:", *_tensors(workload.expected())
+        elif isinstance(workload.check, EqualTo):
+            lines += "Expected output:", *_tensors(workload.check.expected)
     return "\n".join(lines)
 
 
@@ -33,9 +38,8 @@ def _tensors(tensors: Tensors) -> Iterator[str]:
 
 def _row(row: torch.Tensor) -> str:
     """A value that repeats many times is written once, with its count."""
-    values = row.float().numpy() if row.dtype == torch.bfloat16 else row.numpy()
     items = []
-    for text, run in groupby(map(str, values)):
+    for text, run in groupby(spell_items(row)):
         count = len(list(run))
         items += [f"{text} ×{count}"] if count >= _SHORTEST_RUN else [text] * count
     return f"[{', '.join(_cut(items, _MOST_ITEMS))}]"

@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from fairlap import __version__
-from fairlap.cli import replay, run, stored, tools
+from fairlap.cli import excerpts, replay, run, stored, tools
 from fairlap.cli.options import CANNOT_DO, print_error
 from fairlap.errors import FairlapError
 
@@ -21,12 +21,15 @@ app = typer.Typer(
 )
 app.command("run")(run.run_command)
 app.command("report")(stored.report_command)
+app.command("table")(excerpts.table_command)
+app.command("figure")(excerpts.figure_command)
 app.command("export")(stored.export_command)
 app.command("compare")(stored.compare_command)
 app.command("history")(stored.history_command)
 app.command("merge")(stored.merge_command)
 app.command("check")(tools.check_command)
 app.command("replay")(replay.replay_command)
+app.command("peers")(tools.peers_command)
 app.command("doctor")(tools.doctor_command)
 app.command("list")(tools.list_command)
 

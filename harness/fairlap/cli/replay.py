@@ -7,7 +7,6 @@ import typer
 from typer import Argument, Option
 
 from fairlap.cli import options
-from fairlap.errors import FairlapError
 from fairlap.run.request import Setup
 
 
@@ -38,13 +37,13 @@ def replay_command(
     from fairlap.ngram.backends import DEFAULTS
     from fairlap.replay.report import replay_section
     from fairlap.replay.sweep import settings_of, sweep
+    from fairlap.report.ownership import refuse_foreign
     from fairlap.report.render import write_pages
 
     threshold = threshold or ("none" if match else "128,none")
     sizes, drafts, thresholds = (options.split_names([text]) for text in (n, k, threshold))
     settings = settings_of(sizes, drafts, thresholds, match)
-    if out.is_file():
-        raise FairlapError(f"--out {out} is a file. Give a folder.")
+    refuse_foreign(out)
     if device is not None:
         impl = impl or DEFAULTS["cuda"]
     try:

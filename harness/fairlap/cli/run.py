@@ -58,6 +58,9 @@ def run_command(
     seed: options.Seed = 0,
     note: Annotated[str, Option(help="A line for the report, such as a data credit.")] = "",
     report: Annotated[bool, Option("--report", help="Render the report afterwards.")] = False,
+    tables: Annotated[
+        bool, Option("--tables", help="Print every table and warning, however many.")
+    ] = False,
 ) -> None:
     """Measure experiments, and store the run."""
     from fairlap.run.supervisor import Supervisor
@@ -92,7 +95,7 @@ def run_command(
         except KeyboardInterrupt as stop:
             options.print_error("interrupted.", stop)
             raise typer.Exit(options.INTERRUPTED) from None
-    terminal.print_summary(run)
+    terminal.print_summary(run, everything=tables)
     print(f"Run: {folder}")
     if report:
         render(run, folder, None)

@@ -1,5 +1,7 @@
 """The progress bar, and the tables that the commands print."""
 
+import math
+import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,9 +15,14 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsedColumn
 
 from fairlap.analysis.caveats import disturbances, gaps
+from fairlap.analysis.findings import featured_impl
 from fairlap.analysis.tables import speedup_table, time_table
 from fairlap.report import tables
+from fairlap.report.answers import answers
 from fairlap.report.blocks import Bullets, Paragraph, Section, Table
+from fairlap.report.findings import unpaired
+from fairlap.report.numbers import count
+from fairlap.report.peers import standings
 from fairlap.results.records import Run
 from fairlap.run.recording import Progress
 
@@ -24,11 +31,15 @@ if TYPE_CHECKING:  # these need torch, and comparing runs does not
     from fairlap.run.experiment import Experiment
 
 _UNWRAPPED = 10_000
+_LOGGED_STEPS = 10
+_SUMMARY_ROWS = 40
+_CLOSING_ROWS = 7  # blank lines, what was left out, and the paths of the run and its report
+_ROWS_AROUND_A_TABLE = 4
 
 
 @contextmanager
 def progress() -> Iterator[Progress]:
-    """A progress bar on a terminal, or one line per step in a log."""
+    """A progress bar on a terminal, or about ten lines in a log."""
     console = Console(stderr=True, markup=False, highlight=False, emoji=False)
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     step = TextColumn("{task.description}", markup=False)
@@ -46,21 +57,43 @@ def progress() -> Iterator[Progress]:
         def announce(description: str, done: int, cases: int) -> None:
             bar.update(task, description=description, completed=done, total=cases, visible=True)
             bar.refresh()
-            if not console.is_terminal:
+            if not console.is_terminal and done % math.ceil(max(cases, 1) / _LOGGED_STEPS) == 0:
                 print(f"[{done}/{cases}] {description}", file=sys.stderr, flush=True)
 
         yield announce
 
 
-def print_summary(run: Run) -> None:
+def print_summary(run: Run, *, everything: bool = False) -> None:
+    """The answers, after as many of the tables and the caveats as fit a screen."""
     times, speedups = time_table(run), speedup_table(run)
+    found = answers(run)
+    ending = [f"{answer.question} {answer.sentence}" for answer in found]
+    ending += [standing.sentence() for standing in standings(run, times, speedups)]
+    caveats, shown = gaps(run) + disturbances(run, times), []
     for family in run.header.families:
-        for experiment in run.header.experiments:
-            if experiment.family == family.name:
-                _print(tables.overview(family, experiment.name, times))
-        _print(tables.summary(family, speedups, f"{family.name}: speedups"))
-    for caveat in gaps(run) + disturbances(run, times):
-        print(caveat)
+        own = times[times["family"] == family.name]
+        caveats += unpaired(family, own)
+        shown += [tables.overview(family, name, own) for name in own["experiment"].unique()]
+        featured = speedups["impl"] == featured_impl(family, own)
+        pairs = speedups if everything else speedups[featured]
+        shown.append(tables.summary(family, pairs, f"{family.name}: speedups"))
+
+    room = math.inf if everything else _SUMMARY_ROWS - _rows(ending) - _CLOSING_ROWS
+    fitting = [one for n, one in enumerate(caveats, 1) if n == 1 or _rows(caveats[:n]) <= room]
+    room -= _rows(fitting)
+    tables_fit = sum(len(table.rows) + _ROWS_AROUND_A_TABLE for table in shown) <= room
+    for table in shown if tables_fit else []:
+        _print(table)
+    print(*fitting, *[""] * bool(fitting), *ending, sep="\n", end="\n\n")
+    left_out = [count(len(caveats) - len(fitting), "more warning")] * (fitting != caveats)
+    if left_out := left_out + ["the tables"] * (not tables_fit):
+        print(f"Not shown: {' and '.join(left_out)}. See the report, or pass --tables.")
+
+
+def _rows(lines: Iterable[str]) -> int:
+    """How many rows they take once a terminal has wrapped them."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _UNWRAPPED
+    return sum(math.ceil(len(line) / width) for line in lines)
 
 
 def print_section(section: Section) -> None:

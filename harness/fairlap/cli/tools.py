@@ -1,4 +1,4 @@
-"""The commands that look at kernels or at the machine, and store nothing."""
+"""The commands that look at kernels or at the machine, and store no run."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from fairlap.cli import options
+from fairlap.errors import FairlapError
 from fairlap.run.request import CheckRequest, Setup
 
 
@@ -58,6 +59,30 @@ def doctor_command(cccl: options.Cccl = None, device: options.Device = None) -> 
         sound &= finding.state == "ok"
     if not sound:
         raise typer.Exit(options.FINDING)
+
+
+def peers_command() -> None:
+    """Download the pinned peers' files into the cache, so that later runs time them too."""
+    from fairlap.benchmarks.catalog import PEERS
+
+    missing = []
+    for peer in PEERS:
+        name = f"{peer.distribution} {peer.release}"
+        try:
+            if not peer.fetched.is_dir():
+                print(f"{name}: downloading", flush=True)
+                peer.fetch()
+            print(f"{name}: in {peer.fetched}")
+        except FairlapError as error:
+            print(f"{name}: MISSING. {error}")
+            missing.append(peer)
+    if missing:
+        variables = ", ".join(f"${peer.variable}" for peer in missing)
+        raise FairlapError(
+            f"missing: {', '.join(peer.distribution for peer in missing)}. Offline, copy "
+            f"{missing[0].fetched.parent} from another machine, or unpack each wheel and name its "
+            f"folder in {variables}."
+        )
 
 
 def list_command(

@@ -1,6 +1,7 @@
 """The parts of a report, as plain text. Each output format does its own escaping."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,15 @@ class Figure:
     description: str
     svg: bytes
     png: bytes
+    pdf: Callable[[], bytes] = field(default=bytes, compare=False)  # drawn only on request
 
 
-Block = Heading | Code | Paragraph | Bullets | Table | Figure
+@dataclass(frozen=True)
+class Contents:
+    """A list of links to the sections after this one."""
+
+
+Block = Heading | Code | Paragraph | Bullets | Table | Figure | Contents
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,15 @@ import msgspec
 import pandas as pd
 
 from fairlap.analysis.intervals import Estimate, estimate, speedup
+from fairlap.analysis.plausibility import screened
 from fairlap.analysis.tables import summarise
 from fairlap.report.blocks import Block, Bullets, Paragraph, Section, Table
-from fairlap.report.figures.ratios import ratio_figure
 from fairlap.report.numbers import number, ratio_range, with_interval
-from fairlap.report.study import hardware
-from fairlap.results.records import FamilyInfo, Run
+from fairlap.report.study import is_as_shipped
+from fairlap.results.records import Run
 
-_TIMER = "wall"  # the one that CPU and GPU code share
+TIMER = "wall"  # the one that CPU and GPU code share, with no Python on either side
+_CLAIMS = Path(__file__).with_name("claims")
 
 
 class Claim(msgspec.Struct, forbid_unknown_fields=True):
@@ -31,50 +32,58 @@ class Claim(msgspec.Struct, forbid_unknown_fields=True):
     difference: list[str]
 
 
+def read_claim(family: str) -> Claim:
+    return msgspec.toml.decode((_CLAIMS / f"{family}.toml").read_bytes(), type=Claim)
+
+
+def claimed_times(run: Run, claim: Claim) -> list[dict[str, Estimate]] | None:
+    """The times in each of the claim's cases, or None if the run lacks one of them."""
+    times = [_first_case(run, experiment) for experiment in claim.cases.values()]
+    needed = {*claim.ways, *claim.kernels, *claim.also_quoted}
+    return times if all(needed <= case.keys() for case in times) else None
+
+
+def claimed_ratios(claim: Claim, times: list[dict[str, Estimate]]) -> pd.DataFrame:
+    """A row per case, way and kernel."""
+    rows = [
+        [case, way, kernel, ratio.median, ratio.low, ratio.high]
+        for case, of in zip(claim.cases, times, strict=True)
+        for impl, way in claim.ways.items()
+        for kernel in claim.kernels
+        for ratio in [speedup(of[impl], of[kernel])]
+    ]
+    return pd.DataFrame(rows, columns=["case", "way", "kernel", "ratio", "low", "high"])
+
+
 def claim_sections(run: Run, speedups: pd.DataFrame) -> Iterator[Section]:
-    files = {path.stem: path for path in Path(__file__).with_name("claims").glob("*.toml")}
-    for family in run.header.families:
-        if family.name not in files:
-            continue
-        claim = msgspec.toml.decode(files[family.name].read_bytes(), type=Claim)
-        times = [_first_case(run, experiment) for experiment in claim.cases.values()]
-        needed = {*claim.ways, *claim.kernels, *claim.also_quoted}
-        if all(needed <= case.keys() for case in times):
-            blocks = [*_four_ways(run, family, claim, times), *_ranges(claim, speedups)]
-            yield Section(claim.title, blocks)
-        elif any(times):
-            needs = f"{' and '.join(claim.cases.values())} on a GPU, with every implementation"
-            yield Section(claim.title, [Paragraph(f"This section needs {needs}.")])
+    with_claims = {path.stem for path in _CLAIMS.glob("*.toml")}
+    for claim in (read_claim(one.name) for one in run.header.families if one.name in with_claims):
+        if times := claimed_times(run, claim):
+            yield Section(claim.title, [*_four_ways(claim, times), *_ranges(claim, speedups)])
 
 
 def _first_case(run: Run, experiment: str) -> dict[str, Estimate]:
-    settings = run.header.settings
-    if settings.overrides or f"{experiment}.toml" in settings.experiments:
-        return {}  # not the shipped case
-    first = next((case for case in run.cases if case.experiment == experiment), None)
+    planned = next((one.cases for one in run.header.experiments if one.name == experiment), [])
     return {
         one.impl: estimate(one.rounds, one.resolution_us)
-        for one in (first.measurements if first else [])
-        if one.timer == _TIMER and one.status == "ok"
+        for case in screened(run).cases
+        if case.experiment == experiment and case.case == planned[0]
+        for one in case.measurements
+        if one.timer == TIMER and one.status == "ok" and is_as_shipped(run, experiment)
     }
 
 
-def _four_ways(
-    run: Run, family: FamilyInfo, claim: Claim, times: list[dict[str, Estimate]]
-) -> Iterator[Block]:
-    points, rows = [], []
+def _four_ways(claim: Claim, times: list[dict[str, Estimate]]) -> Iterator[Block]:
+    rows = []
     for case, of in zip(claim.cases, times, strict=True):
         for impl, way in claim.ways.items():
-            rows.append([case, way, with_interval(of[impl].median, of[impl].low, of[impl].high)])
-            for kernel in claim.kernels:
-                ratio = speedup(of[impl], of[kernel])
-                points.append([case, way, kernel, ratio.median, ratio.low, ratio.high])
-                rows[-1].append(with_interval(ratio.median, ratio.low, ratio.high, "×"))
-    frame = pd.DataFrame(points, columns=["case", "way", "kernel", "ratio", "low", "high"])
+            ratios = (speedup(of[impl], of[kernel]) for kernel in claim.kernels)
+            cells = [with_interval(one.median, one.low, one.high, "×") for one in ratios]
+            time = with_interval(of[impl].median, of[impl].low, of[impl].high)
+            rows.append([case, way, time, *cells])
     yield Paragraph(claim.opening)
-    yield ratio_figure(family, frame, claim.title, hardware(run))
     header = ["case", "against", "its time in µs", *claim.kernels]
-    yield Table(f"Measured in this run, {_TIMER} timer", header, rows, labels=2)
+    yield Table(f"Measured in this run, {TIMER} timer", header, rows, labels=2)
 
     fields = {
         "times": [{impl: number(time.median) for impl, time in of.items()} for of in times],
@@ -104,5 +113,5 @@ def _ranges(claim: Claim, speedups: pd.DataFrame) -> Iterator[Block]:
     if rows:
         groups = ", ".join(chosen["experiment"].unique())
         header = ["kernel", "over", "range", "geometric mean", "cases"]
-        yield Table(f"Measured in this run, {_TIMER} timer: {groups}", header, rows, labels=2)
+        yield Table(f"Measured in this run, {TIMER} timer: {groups}", header, rows, labels=2)
     yield Bullets(claim.difference)

@@ -12,8 +12,10 @@ from fairlap.results.records import Header, Run
 _HOW_TO_READ = [
     "cold is device time around one call, with L2 flushed and the host's launch cost hidden.",
     "warm is device time per call in a CUDA graph of back-to-back calls.",
-    "wall is host time from the call to the result being ready. It is the only timer for CPU "
-    "code, so every CPU against GPU speedup uses it on both sides.",
+    "wall is host time from a prepared launch to its result, with no Python. A launch that is "
+    f"written in Python is marked {tables.WITH_PYTHON}, and is compared only with others like it.",
+    "call is host time from the public Python call, unprepared, to its result. CPU code has only "
+    "wall and call times, so a speedup over it uses one of those on both sides.",
     "launches counts the nodes that one call adds to a captured graph.",
     f"A figure is a median, with its {CONFIDENCE:.0%} bootstrap interval in brackets. The interval "
     "covers noise within this run; another run or machine differs by more.",
@@ -26,7 +28,7 @@ _HOW_TO_READ = [
 def closing_sections(run: Run, warnings: list[str]) -> Iterator[Section]:
     yield _key(run)
     yield _provenance(run)
-    calm = Paragraph("None: no noisy time, and no sign of throttling or of a shared GPU.")
+    calm = Paragraph("None: no noisy time, no throttling, no shared GPU and no busy host.")
     yield Section("Warnings", [Bullets(warnings) if warnings else calm])
     yield Section("Reproduce this run", list(_reproduction(run.header)))
 
@@ -35,7 +37,7 @@ def _key(run: Run) -> Section:
     blocks: list[Block] = [Bullets(_HOW_TO_READ)]
     for family in run.header.families:
         rows = [
-            [i.name, tables.role(i.name, i.reference, family.baselines), i.covers, i.summary]
+            [i.label, tables.role(i.name, i.reference, family.baselines), i.covers, i.summary]
             for i in family.implementations
         ]
         header = ["implementation", "role", "its time covers", "what it is"]
@@ -69,6 +71,8 @@ def _provenance(run: Run) -> Section:
         "Seed": str(settings.seed),
         **{f"--{one.kind} {one.name}": f"SHA-256 {one.sha256}" for one in files},
     }
+    if loads := [case.host_load for case in run.cases if case.host_load is not None]:
+        facts["Host load"] = f"other processes used at most {max(loads):.0%} of the cores"
     if header.resumed:
         facts["Resumed"] = ", ".join(header.resumed)
     for number, shard in enumerate(header.merged_from, 1):
@@ -89,7 +93,11 @@ def _provenance(run: Run) -> Section:
 def _reproduction(header: Header) -> Iterator[Block]:
     settings, commit = header.settings, header.provenance.commit_id
     checkout = [shlex.join(["git", "checkout", commit])] if commit else []
-    yield Code("\n".join([*checkout, run_command(header, "--report")]))
+    families = header.families
+    fetched = (i for f in families for i in f.implementations if i.peer)
+    peers = ["fairlap peers"] if any(i.name in header.provenance.software for i in fetched) else []
+    peers = peers if header.format_version > 1 else []  # the first release had no such command
+    yield Code("\n".join([*checkout, *peers, run_command(header, "--report")]))
     if header.provenance.is_dirty:
         yield Paragraph("The checkout had changes that are not in that commit.")
     own_files = settings.data or settings.plugins or settings.cccl

@@ -1,19 +1,19 @@
-"""The report's opening, and its bandwidth section. Every sentence is computed from the run."""
+"""The speedups over every baseline, and the bandwidth. Every sentence is computed from the run."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 import pandas as pd
 
-from fairlap.analysis.caveats import gaps
 from fairlap.analysis.findings import break_even, featured_impl, whole_reads
-from fairlap.analysis.tables import distinct
+from fairlap.analysis.tables import distinct, fair_pairs
 from fairlap.report import tables
 from fairlap.report.blocks import Block, Bullets, Heading, Paragraph, Section
 from fairlap.report.figures.bandwidth import bandwidth_figure
 from fairlap.report.numbers import byte_size, count, number, ratio_range
-from fairlap.report.study import hardware
+from fairlap.report.study import origin
 from fairlap.results.records import EMPTY_LAUNCH, READ_FLOOR, FamilyInfo, Run
 
 _LEAST_BANDWIDTH_BYTES = 100_000
@@ -22,22 +22,21 @@ _LEAST_BANDWIDTH_BYTES = 100_000
 def findings_section(
     run: Run, times: pd.DataFrame, speedups: pd.DataFrame, warnings: list[str]
 ) -> Section:
-    alerts = gaps(run)
-    if warnings:
-        alerts.append(f"The report ends with {count(len(warnings), 'warning')} about the timing.")
-    blocks: list[Block] = [Bullets(alerts)] if alerts else []
+    alert = f"The report ends with {count(len(warnings), 'warning')} about the timing."
+    blocks: list[Block] = [Paragraph(alert)] if warnings else []
     for family in run.header.families:
         own = (frame[frame["family"] == family.name] for frame in (times, speedups))
         blocks += _family_findings(family, *own)
     blocks.append(
         Paragraph(
-            "Means and counts leave out the cases with no work to do, and count an input once. "
+            "Means and counts cover every case that both sides ran, those on data files included. "
+            "They leave out the cases with no work to do, and count an input once. "
             "A win or a loss is a case whose whole interval is on that side of 1×."
         )
     )
     if note := run.header.settings.note:
         blocks.append(Paragraph(note))
-    return Section("Findings", blocks)
+    return Section("Speedups over every baseline", blocks)
 
 
 def _family_findings(
@@ -47,6 +46,7 @@ def _family_findings(
     own = distinct(speedups[speedups["impl"] == featured])
     if featured is None or own.empty:
         yield Paragraph(f"{family.name}: nothing was timed beside one of its baselines.")
+        yield from map(Paragraph, unpaired(family, times))
         return
     info = next(impl for impl in family.implementations if impl.name == featured)
     yield Heading(f"{family.name}: {featured}")
@@ -54,17 +54,43 @@ def _family_findings(
     table = tables.summary(family, own, f"Speedups of {featured}")
     # Without the column that repeats its name, the means fit a narrow screen.
     yield replace(table, header=table.header[1:], rows=[row[1:] for row in table.rows], labels=2)
-    sentences = list(_losses(featured, own))
+    sentences = [*_losses(featured, tables.labelled(own, family)), *unpaired(family, times)]
     if info.device == "cuda":
-        sentences += [*_break_evens(family, own), *_floor(featured, whole_reads(times))]
+        sentences += _break_evens(family, own) if not _on_busy_host(own) else []
+        sentences += _floor(featured, whole_reads(times))
     yield Bullets(sentences)
     others = tables.summary(family, speedups[speedups["impl"] != featured], "The other speedups")
-    folded = tables.losses(featured, own), replace(others, folded=True)
+    folded = tables.losses(featured, tables.labelled(own, family)), replace(others, folded=True)
     yield from (table for table in folded if table.rows)
 
 
+def unpaired(family: FamilyInfo, times: pd.DataFrame) -> Iterator[str]:
+    """Explains the speedups that are absent because only one side's time includes Python."""
+    timed = times[times["status"] == "ok"]
+    wall = timed[timed["timer"] == "wall"].groupby("impl")["with_python"].any()
+    with_call = set(timed.loc[timed["timer"] == "call", "impl"])
+    mixed: dict[str, list[str]] = defaultdict(list)
+    for impl, baseline in fair_pairs(family):
+        if impl in wall and baseline in wall and wall[impl] != wall[baseline]:
+            python, native = (impl, baseline) if wall[impl] else (baseline, impl)
+            mixed[python] += [native] if python not in with_call else []
+    for python, natives in mixed.items():
+        if natives:
+            yield (
+                f"The wall time of {python} includes Python, so it is not compared with that of "
+                f"{', '.join(natives)}. To compare host times, give {python} a `call`."
+            )
+
+
+def _on_busy_host(speedups: pd.DataFrame) -> bool:
+    return bool((speedups["host_busy"] & speedups["timer"].isin(["wall", "call"])).any())
+
+
 def _losses(featured: str, own: pd.DataFrame) -> Iterator[str]:
-    if not (own["ci_high"] < 1).any():
+    if _on_busy_host(own):
+        yield "The host was busy, so the wall and call times cannot show which side is faster."
+        own = own[own["timer"].isin(["cold", "warm"])]
+    elif not (own["ci_high"] < 1).any():
         yield f"No baseline beats {featured} in any case."
     for (baseline, timer), rows in own.groupby(["baseline", "timer"], sort=False):
         if len(lost := rows[rows["ci_high"] < 1]):
@@ -123,8 +149,7 @@ def bandwidth_sections(run: Run, times: pd.DataFrame) -> Iterator[Section]:
         featured, reads = featured_impl(family, own), whole_reads(own)
         reads = reads[reads["valid_bytes"] >= _LEAST_BANDWIDTH_BYTES]
         if featured in reads and READ_FLOOR in reads and len(reads) > 1:
-            kernels = list(dict.fromkeys([str(featured), *family.baselines]))
-            figures.append(bandwidth_figure(family, reads, kernels, hardware(run)))
+            figures.append(bandwidth_figure(family, reads, [str(featured)], origin(run)))
     if figures:
         text = (
             "A point is an input's size over a kernel's time, launch included. Writing the output "

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from fairlap.report.blocks import Figure, Section
+from fairlap.report.blocks import Block, Figure, Section
+from fairlap.report.ownership import PAGES, SIGNATURE, own_figures, refuse_foreign
 
 # Underscores inside a word are not markup, so they stay. URLs are escaped, or GitHub links them.
 _MARKUP = re.compile(
@@ -33,6 +34,7 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters |= {
     "markdown": _escape_markdown,
     "base64": lambda data: base64.b64encode(data).decode(),
+    "anchor": lambda title: re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-"),  # as GitHub
     "kind": lambda block: type(block).__name__,
 }
 
@@ -42,16 +44,31 @@ def to_comment(section: Section) -> str:
     return _TEMPLATES.get_template("comment.md").render(section=section)
 
 
+def to_markdown(blocks: Iterable[Block]) -> str:
+    """Markdown to paste into another page."""
+    return _TEMPLATES.get_template("excerpt.md").render(section=Section("", list(blocks))).lstrip()
+
+
 def write_pages(title: str, sections: Iterable[Section], folder: Path) -> list[Path]:
     """Returns the pages. index.html holds its own figures, and report.md links to the files."""
+    refuse_foreign(folder)  # before the slow part, which is drawing
     content = list(sections)
+    figures = {
+        folder / f"{block.stem}.{suffix}": data
+        for section in content
+        for block in section.blocks
+        if isinstance(block, Figure)
+        for suffix, data in (("svg", block.svg), ("png", block.png))
+    }
+    refuse_foreign(folder, figures)
+    for stale in own_figures(folder) - figures.keys():
+        stale.unlink(missing_ok=True)
     (folder / "figures").mkdir(parents=True, exist_ok=True)
-    for block in (block for section in content for block in section.blocks):
-        if isinstance(block, Figure):
-            (folder / f"{block.stem}.svg").write_bytes(block.svg)
-            (folder / f"{block.stem}.png").write_bytes(block.png)
-    pages = [folder / "report.md", folder / "index.html"]
-    for page in pages:
-        text = _TEMPLATES.get_template(page.name).render(title=title, sections=content)
-        page.write_text(text, encoding="utf-8")
-    return pages
+    # The pages go first. They are the record of which figures are fairlap's.
+    for name in PAGES:
+        template = _TEMPLATES.get_template(name)
+        text = template.render(title=title, sections=content, signature=SIGNATURE)
+        (folder / name).write_text(text, encoding="utf-8")
+    for path, data in figures.items():
+        path.write_bytes(data)
+    return [folder / name for name in PAGES]

@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from fairlap.analysis.caveats import disturbances
+from fairlap.analysis.caveats import disturbances, gaps
 from fairlap.analysis.tables import speedup_table, time_table
-from fairlap.report.blocks import Section
+from fairlap.report.answers import answers
+from fairlap.report.blocks import Bullets, Contents, Section
 from fairlap.report.claim import claim_sections
 from fairlap.report.closing import closing_sections
 from fairlap.report.experiment import experiment_section
 from fairlap.report.findings import bandwidth_sections, findings_section
+from fairlap.report.order import in_reading_order
+from fairlap.report.peers import peer_sections
 from fairlap.report.render import write_pages
 from fairlap.report.study import hardware, studies
 from fairlap.results.records import Run
@@ -22,8 +25,14 @@ def write_report(run: Run, folder: Path) -> list[Path]:
 def _sections(run: Run) -> Iterator[Section]:
     times, speedups = time_table(run), speedup_table(run)
     warnings = disturbances(run, times)
-    yield findings_section(run, times, speedups, warnings)
+    if alerts := gaps(run):
+        yield Section("What this run lacks", [Bullets(alerts)])
+    yield from (answer.section() for answer in answers(run))
+    yield from peer_sections(run, times, speedups)
+    yield Section("Contents of the details", [Contents()])
     yield from claim_sections(run, speedups)
+    yield findings_section(run, times, speedups, warnings)
     yield from bandwidth_sections(run, times)
-    yield from map(experiment_section, studies(run, times, speedups))
+    by_name = {study.info.name: study for study in studies(run, times, speedups)}
+    yield from (experiment_section(by_name[name]) for name in in_reading_order(by_name))
     yield from closing_sections(run, warnings)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pandas as pd
@@ -16,6 +16,18 @@ def hardware(run: Run) -> str:
     gpu, cpu = run.header.provenance.gpu, run.header.provenance.cpu
     host = f"{cpu.model} ({cpu.cores} cores)"
     return f"{gpu.name} and {host}" if gpu else host
+
+
+def origin(run: Run) -> str:
+    """What a table or a figure must say of its run, to stand alone."""
+    made = run.header.provenance
+    commit = made.commit_id[:10] + "-dirty" * made.is_dirty
+    return f"{hardware(run)}, commit {commit or 'unknown'}"
+
+
+def is_as_shipped(run: Run, experiment: str) -> bool:
+    settings = run.header.settings
+    return not (settings.overrides or f"{experiment}.toml" in settings.experiments)
 
 
 @dataclass(frozen=True)
@@ -50,6 +62,10 @@ class Study:
         """What a figure must say to stand alone."""
         return f"{self.hardware}\n{self.info.family}: {self.fixed}"
 
+    def under(self, timer: str) -> "Study":
+        times, speedups = (frame[frame["timer"] == timer] for frame in (self.times, self.speedups))
+        return replace(self, times=times, speedups=speedups)
+
     def values(self, axis: str) -> dict[str, float]:
         """By case, for the cases in which the axis is a number."""
         found = ((case.case, case.axes.get(axis)) for case in self.cases)
@@ -70,4 +86,4 @@ def studies(run: Run, times: pd.DataFrame, speedups: pd.DataFrame) -> Iterator[S
     ]
     for info in run.header.experiments:
         own = (frame.iloc[rows.get(info.name, [])] for frame, rows in frames)
-        yield Study(info, families[info.family], hardware(run), cases[info.name], *own)
+        yield Study(info, families[info.family], origin(run), cases[info.name], *own)

@@ -12,19 +12,30 @@ from fairlap.results.records import FamilyInfo, TimerName
 
 TIMERS: tuple[str, ...] = get_args(TimerName)
 _LAUNCHES = "launches"
-_ABSENT = "–"
+ABSENT = "–"
+WITH_PYTHON = "†"  # marks a wall time that includes Python
 
 
 def role(name: str, reference: bool, baselines: Sequence[str]) -> str:
     return "reference" if reference else "baseline" if name in baselines else "contender"
 
 
+def labels_of(family: FamilyInfo) -> dict[str, str]:
+    return {impl.name: impl.label for impl in family.implementations}
+
+
+def labelled(frame: pd.DataFrame, family: FamilyInfo) -> pd.DataFrame:
+    """The frame with each implementation's label in place of its name."""
+    names = [column for column in ("impl", "baseline") if column in frame]
+    return frame.assign(**{name: frame[name].map(labels_of(family)) for name in names})
+
+
 def summary(family: FamilyInfo, speedups: pd.DataFrame, caption: str) -> Table:
     ranges = summarise(speedups[speedups["family"] == family.name]).to_dict("records")
-    pairs = list(fair_pairs(family))
+    pairs, labels = list(fair_pairs(family)), labels_of(family)
     rows = [
         [
-            *(row["impl"], row["baseline"], row["timer"]),
+            *(labels[row["impl"]], labels[row["baseline"]], row["timer"]),
             *(f"{number(row[column])}×" for column in ("geometric_mean", "least", "most")),
             f"{row['losses']} of {row['cases']}",
         ]
@@ -36,7 +47,7 @@ def summary(family: FamilyInfo, speedups: pd.DataFrame, caption: str) -> Table:
 
 def losses(impl: str, speedups: pd.DataFrame) -> Table:
     rows = [
-        [row["baseline"], row["timer"], row["experiment"], row["case"], _speedup_cell(row)]
+        [row["baseline"], row["timer"], row["experiment"], row["case"], speedup_cell(row)]
         for row in speedups[speedups["ci_high"] < 1].sort_values("speedup").to_dict("records")
     ]
     header = ["winner", "timer", "experiment", "case", f"speedup of {impl}"]
@@ -54,7 +65,7 @@ def overview(family: FamilyInfo, experiment: str, times: pd.DataFrame) -> Table:
         shown[(shown["timer"] == "wall") & (shown["status"] != "skipped")],
         ["case"],
         lambda row: row["impl"],
-        lambda row: number(row["median_us"]) if row["status"] == "ok" else row["status"],
+        median_cell,
     )
 
 
@@ -77,7 +88,7 @@ def speedup_tables(speedups: pd.DataFrame) -> Iterator[Table]:
     for impl, rows in speedups.groupby("impl", sort=False):
         marked = rows.assign(case=rows["case"].where(rows["has_work"], rows["case"] + " (no work)"))
         labels = ["case", "baseline"]
-        yield _pivot(f"Speedup of {impl}", marked, labels, _timer, _speedup_cell, order=TIMERS)
+        yield _pivot(f"Speedup of {impl}", marked, labels, _timer, speedup_cell, order=TIMERS)
 
 
 def part_tables(parts: pd.DataFrame) -> Iterator[Table]:
@@ -86,18 +97,25 @@ def part_tables(parts: pd.DataFrame) -> Iterator[Table]:
         yield _pivot(caption, rows, ["case", "impl"], lambda row: row["part"], _time_cell)
 
 
+def median_cell(row: Any) -> str:
+    if row["status"] != "ok":
+        return str(row["status"])
+    return number(row["median_us"]) + str(WITH_PYTHON * row["with_python"])
+
+
 def _timer(row: Any) -> str:
     return str(row["timer"])
 
 
-def _speedup_cell(row: Any) -> str:
+def speedup_cell(row: Any) -> str:
     return with_interval(row["speedup"], row["ci_low"], row["ci_high"], "×")
 
 
 def _time_cell(row: Any) -> str:
     if row.get("status", "ok") != "ok":
         return str(row["status"])
-    return with_interval(row["median_us"], row["ci_low_us"], row["ci_high_us"])
+    python = WITH_PYTHON * row.get("with_python", False)
+    return with_interval(row["median_us"], row["ci_low_us"], row["ci_high_us"], python)
 
 
 def _pivot(
@@ -115,5 +133,5 @@ def _pivot(
     columns = list(dict.fromkeys(column for line in cells.values() for column in line))
     if order:
         columns.sort(key=order.index)
-    rows = [[*key, *(line.get(name, _ABSENT) for name in columns)] for key, line in cells.items()]
+    rows = [[*key, *(line.get(name, ABSENT) for name in columns)] for key, line in cells.items()]
     return Table(caption, [*labels, *columns], rows, labels=len(labels), folded=True)

@@ -12,6 +12,7 @@ from typing import TypeVar
 import msgspec
 
 from fairlap.errors import FairlapError
+from fairlap.results.migration import migrate
 from fairlap.results.records import FORMAT_VERSION, CaseRecord, Header, Run
 
 HEADER = "run.json"
@@ -146,7 +147,9 @@ def read_run(folder: Path) -> Run:
                 raise _damaged(place, f"it does not belong with {HEADER}")
             if cases.setdefault((case.experiment, case.case), case) is not case:
                 raise _damaged(place, "it repeats an earlier case")
-    return Run(header, list(cases.values()))
+    run = Run(header, list(cases.values()))
+    migrate(run)
+    return run
 
 
 def read_runs(folder: Path, on_error: Callable[[FairlapError], None]) -> list[Run]:

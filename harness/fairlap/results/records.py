@@ -4,14 +4,15 @@ from typing import Literal, TypeVar
 
 from msgspec import Struct
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # The references that the analysis knows by name.
 READ_FLOOR, EMPTY_LAUNCH = "read_floor", "empty_launch"
 
-Status = Literal["ok", "wrong", "skipped", "error"]
+# "impossible" is never stored. analysis/plausibility.py gives it to a time that cannot be true.
+Status = Literal["ok", "wrong", "skipped", "error", "impossible"]
 StopReason = Literal["interval width", "time budget", "round limit"]
 Covers = Literal["compute", "transfers", "both"]  # what an implementation's time includes
-TimerName = Literal["cold", "warm", "wall"]
+TimerName = Literal["cold", "warm", "wall", "call"]
 AxisValue = int | float | str | bool | None
 Rounds = list[list[float]]  # microseconds: the samples of each round
 
@@ -34,6 +35,7 @@ class Gpu(Struct, kw_only=True):
     driver: str | None = None
     max_sm_clock_mhz: int | None = None
     memory_clock_mhz: int | None = None
+    peak_bytes_per_us: float | None = None  # of its memory, from the bus and its highest clock
     pcie: str | None = None  # generation and width, which bound every copy
 
 
@@ -102,6 +104,11 @@ class ImplementationInfo(Struct, kw_only=True):
     reference: bool
     peer: bool = False
     optional: bool = False  # only some machines have it
+    backend: str = ""  # which of a peer's backends it is
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.backend})" if self.backend else self.name
 
 
 class FamilyInfo(Struct, kw_only=True):
@@ -117,6 +124,7 @@ class Overhead(Struct, frozen=True, forbid_unknown_fields=True):
     axis: str
     over: str
     note: str = ""  # a line under the figure's title
+    of: tuple[str, ...] = ()  # the implementations to plot. Default: all of ours on the GPU
 
 
 class ExperimentInfo(Struct, kw_only=True):
@@ -158,6 +166,8 @@ class Measurement(Struct, kw_only=True, omit_defaults=True):
     missing: str = ""  # if skipped: one of errors.Missing, or a plug-in's own word
     resolution_us: float = 0.0
     launches: int | None = None  # per call, for a timer that captures a graph
+    with_python: bool = False  # a `wall` time of a launch that is written in Python
+    serial_samples: int = 0  # taken on one thread, because more threads were slower
     rounds: Rounds = []  # only if ok
     parts: dict[str, Rounds] = {}
 
@@ -170,7 +180,7 @@ class Measurement(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def is_broken(self) -> bool:
-        return self.status in ("wrong", "error")
+        return self.status in ("wrong", "error", "impossible")
 
 
 class Telemetry(Struct, kw_only=True):
@@ -192,6 +202,8 @@ class CaseRecord(Struct, kw_only=True):
     needed_bytes: int = 0
     stopped_by: StopReason | None = None
     telemetry: Telemetry | None = None
+    host_load: float | None = None  # the share of the run's cores that other processes used
+    data: list[str] = []  # the kinds of the user's files that its input comes from
     measurements: list[Measurement]
 
 

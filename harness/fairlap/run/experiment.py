@@ -177,7 +177,7 @@ def _parse(name: str, table: dict[str, Any], families: Families, overrides: Grid
             raise FairlapError(f"the case {label} appears twice. Remove one.")
         cases[label] = Case(label, point)
     implementations = _implementations(family, file.implementations)
-    overhead = _overhead(file.overhead, [*swept, *overrides], implementations)
+    overhead = _overhead(family, file.overhead, [*swept, *overrides], implementations)
     return Experiment(
         name=name,
         title=file.title or name,
@@ -235,13 +235,19 @@ def _implementations(family: Family[Any], named: str | list[str] | None) -> tupl
 
 
 def _overhead(
-    table: dict[str, Any] | None, swept: Sequence[str], implementations: Sequence[str]
+    family: Family[Any],
+    table: dict[str, Any] | None,
+    swept: Sequence[str],
+    implementations: Sequence[str],
 ) -> Overhead | None:
     if table is None:
         return None
     try:
         given = msgspec.convert(respelt(table, Overhead.__struct_fields__), Overhead)
         axis = resolve("swept axis", given.axis, swept)
-        return Overhead(axis, resolve("implementation", given.over, implementations), given.note)
+        over = resolve("implementation", given.over, implementations)
+        known = [impl.name for impl in family.implementations]
+        of = tuple(resolve("implementation", name, known) for name in given.of)
+        return Overhead(axis, over, given.note, of)
     except (FairlapError, msgspec.ValidationError) as error:
         raise FairlapError(f"overhead: {error}") from None

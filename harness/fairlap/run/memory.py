@@ -10,10 +10,10 @@ from fairlap.errors import FairlapError
 from fairlap.family import Implementation
 from fairlap.run.experiment import Experiment
 
-# The workload, its guarded original, and the generator's temporaries.
-_HOST_COPIES = 3
-# The original, read_floor's packed copy, and room for the comparisons and the L2 flush.
-_DEVICE_COPIES = 3
+# The workload and the changed one, their guarded originals, and the generator's temporaries.
+_HOST_COPIES = 5
+# Both originals, read_floor's packed copy, and room for the comparisons and the L2 flush.
+_DEVICE_COPIES = 4
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 

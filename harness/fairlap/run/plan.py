@@ -207,6 +207,7 @@ def _describe_family(family: Family[Any]) -> records.FamilyInfo:
                 reference=impl.reference,
                 peer=impl.peer,
                 optional=impl.runs_if is not None,
+                backend=impl.backend,
             )
             for impl in family.implementations
         ],

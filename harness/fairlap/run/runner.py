@@ -1,4 +1,4 @@
-"""For each case: prepare, verify, time, verify again, record."""
+"""For each case: prepare, verify, time, verify again on the same and on changed inputs."""
 
 import resource
 import sys
@@ -15,6 +15,7 @@ from fairlap.errors import Missing, Skipped, WrongResult, one_line
 from fairlap.family import Case, Implementation
 from fairlap.jit import Library, build_all
 from fairlap.measure.isolation import NO_CULPRIT, Guard, unguarded
+from fairlap.measure.timing.host_load import HostLoad
 from fairlap.measure.timing.sampling import Series, sample_in_rounds
 from fairlap.measure.timing.telemetry import observe
 from fairlap.measure.timing.timers import Sample, Sampler, Timer, make_timers
@@ -79,12 +80,14 @@ def measure_case(
     excused: Mapping[str, Failure] | None = None,
     guard: Guard = unguarded,
 ) -> CaseRecord:
+    kinds = experiment.family.data_kinds
     record = CaseRecord(
         family=experiment.family.name,
         experiment=experiment.name,
         case=case.name,
         axes=msgspec.structs.asdict(case.axes),
         seed=plan.settings.seed,
+        data=[name for name, kind in kinds.items() if kind.is_used_by(case.axes)],
         measurements=[],
     )
     attempts = [_Attempt(impl, guard) for impl in plan.chosen(experiment)]
@@ -95,7 +98,7 @@ def measure_case(
             attempt.fail(excused[attempt.impl.name])
     if live := [attempt for attempt in attempts if not attempt.failure]:
         try:
-            originals = Originals(experiment.family.generate(case.axes, record.seed, plan.data))
+            originals = Originals(experiment.family.workload(case.axes, record.seed, plan.data))
         except Exception as error:
             fault = f"in making the workload, {one_line(error)}"
             for attempt in live:
@@ -104,7 +107,7 @@ def measure_case(
             _time_together(live, originals, timers, plan, record)
     record.measurements = [one for attempt in attempts for one in attempt.measurements()]
     for one in record.measurements:
-        if one.missing not in ("", *get_args(Missing), *experiment.family.data_kinds):
+        if one.missing not in ("", *get_args(Missing), *kinds):
             _explain_own_word(one.impl, one.missing)
     return record
 
@@ -136,10 +139,29 @@ def _time_together(
         record.telemetry = Telemetry()
         after_round = partial(observe, record.telemetry)
     series = [one for attempt in attempts for one in attempt.series.values()]
+    load = HostLoad()
     record.stopped_by = sample_in_rounds(series, plan.settings.sampling, record.seed, after_round)
 
+    try:
+        changed = originals.changed()
+    except Exception as error:
+        for attempt in attempts:
+            attempt.fail(f"in making the changed workload, {one_line(error)}")
+        return
+    if not changed:
+        _explain_unchanged(record.experiment)
     for attempt in attempts:
-        attempt.verify_again()
+        attempt.verify_again(changed)
+    record.host_load = load.share()
+
+
+@cache  # once per experiment
+def _explain_unchanged(experiment: str) -> None:
+    print(
+        f"fairlap: in {experiment}, the next seed gives no other inputs of the same shapes and "
+        "params, so a launch that repeats a saved answer would pass. Set Workload.changed.",
+        file=sys.stderr,
+    )
 
 
 def _guarded_sample(
@@ -158,21 +180,21 @@ class _Attempt:
         self.series: dict[TimerName, Series] = {}
         self.failure: Failure | None = None
         self._subject: Subject | None = None
+        self._samplers: list[Sampler] = []
 
     def prepare(self, originals: Originals, timers: Mapping[str, Timer]) -> None:
         try:
             with self._guarded():
                 self._subject = Subject(self.impl, originals)
                 for name in self.impl.timers:
-                    sampler = partial(
-                        _guarded_sample, self._guarded, timers[name].bind(self._subject)
-                    )
+                    self._samplers.append(timers[name].bind(self._subject))
+                    sampler = partial(_guarded_sample, self._guarded, self._samplers[-1])
                     self.series[name] = Series(sampler, timers[name].resolution_us)
-                self._subject.verify()
+                self._subject.verify_inputs()
         except Exception as error:
             self.fail(error)
 
-    def verify_again(self) -> None:
+    def verify_again(self, changed: Originals | None) -> None:
         for series in self.series.values():
             if series.failure:
                 return self.fail(series.failure)
@@ -180,13 +202,17 @@ class _Attempt:
             with self._guarded():
                 if self._subject:
                     self._subject.verify()
+                    if changed:
+                        # Through the samplers, so that a graph's replay is what gets verified.
+                        self._subject.verify_on(changed, self._samplers)
         except WrongResult as error:
             self.fail(WrongResult(f"after timing, {error}"))
         except Exception as error:
             self.fail(error)
 
     def fail(self, cause: Failure | Exception | str) -> None:
-        self.series, self._subject, self.failure = {}, None, Failure.of(cause)
+        self.series, self._samplers, self._subject = {}, [], None
+        self.failure = Failure.of(cause)
 
     def measurements(self) -> list[Measurement]:
         if self.failure:
@@ -198,6 +224,8 @@ class _Attempt:
                 status="ok",
                 resolution_us=series.resolution_us,
                 launches=series.rounds[0][0].launches,
+                with_python=series.rounds[0][0].with_python,
+                serial_samples=sum(one.serial for burst in series.rounds for one in burst),
                 rounds=[[round(sample.us, 3) for sample in burst] for burst in series.rounds],
                 parts={
                     part: [[round(one.parts[part], 3) for one in burst] for burst in series.rounds]

@@ -27,6 +27,7 @@ class Axes(Struct, kw_only=True, frozen=True):
     hit: Literal[Placement, Crowd] | None = None  # only for planted rows
     threshold: Threshold = 8192
     max_ngram_size: Count = 3
+    min_ngram_size: Count = 1  # only for prompt_lookup and hybrid_mtp_ngram
     drafts: Count = 10
     op: Literal["ngram_match", "ngram_match_split", "hybrid_mtp_ngram", "prompt_lookup"] = (
         "ngram_match"
@@ -41,6 +42,10 @@ class Axes(Struct, kw_only=True, frozen=True):
             raise ValueError(f"seq_len + generated is over the limit of {MAX_ROW_TOKENS:,} tokens")
         if self.op != "prompt_lookup" and (self.dtype or self.match):
             raise ValueError('dtype and match apply to op = "prompt_lookup". Remove them')
+        if self.min_ngram_size > self.max_ngram_size:
+            raise ValueError("min_ngram_size is above max_ngram_size. Change either")
+        if self.min_ngram_size > 1 and self.op in ("ngram_match", "ngram_match_split"):
+            raise ValueError(f"{self.op} always tries patterns down to 1. Remove min_ngram_size")
         if self.short_len and (self.source == "planted" or self.short_len > self.seq_len):
             raise ValueError("short_len needs text, and is at most seq_len. Change either")
         if self.source != "planted":

@@ -1,5 +1,6 @@
 """The n-gram family, as the harness sees it."""
 
+from functools import partial
 from typing import Any
 
 from fairlap.benchmarks.ngram import vllm
@@ -11,14 +12,30 @@ from fairlap.errors import Skipped
 from fairlap.family import DataKind, Family, Implementation, Inputs
 from fairlap.floors import EMPTY_LAUNCH, READ_FLOOR
 from fairlap.jit import Library
-from fairlap.launch import Launch
+from fairlap.launch import Allocating, Launch
 from fairlap.ngram.backends import BACKENDS, COPY_ONLY, LOOKUP_BACKENDS, NgramBackend
 from fairlap.ngram.lookup import describe_lookup
+from fairlap.ngram.ops import OPS, prompt_lookup
 from fairlap.ngram.problem import describe
+
+_NOT_ARGUMENTS = ("op", "drafts", "counts")
+
+
+def _public_call(impl: str, inputs: Inputs) -> Launch:
+    name = inputs["op"]
+    arguments = {key: value for key, value in inputs.items() if key not in _NOT_ARGUMENTS}
+    if name == "prompt_lookup":
+        return Allocating(partial(prompt_lookup, **arguments, impl=impl), "drafts", "counts")
+    return partial(OPS[name], **arguments, impl=impl)
 
 
 def _implementation(
-    name: str, summary: str, backend: NgramBackend | None = None, **traits: Any
+    name: str,
+    summary: str,
+    backend: NgramBackend | None = None,
+    *,
+    timed_from_python: bool = False,
+    **traits: Any,
 ) -> Implementation:
     chosen, for_lookup = backend or BACKENDS[name], LOOKUP_BACKENDS.get(name)
 
@@ -38,6 +55,7 @@ def _implementation(
         name=name,
         summary=summary,
         prepare=prepare,
+        call=partial(_public_call, name) if timed_from_python else None,
         device=chosen.device,
         libraries=libraries,
         **traits,
@@ -66,10 +84,14 @@ NGRAM = Family(
     ),
     implementations=(
         _implementation(
-            "gpu_fused", "One launch and one pass for all n, rows split across blocks."
+            "gpu_fused",
+            "One launch and one pass for all n, rows split across blocks.",
+            timed_from_python=True,
         ),
         _implementation(
-            "gpu_two_phase", "The RFC's design: one block per row, then a budget kernel."
+            "gpu_two_phase",
+            "The RFC's design: one block per row, then a budget kernel.",
+            timed_from_python=True,
         ),
         _implementation(
             "gpu_two_phase_generic", "gpu_two_phase without specialisation.", on_request=True
@@ -79,7 +101,9 @@ NGRAM = Family(
         ),
         _implementation("gpu_two_phase_plain", "gpu_two_phase with neither.", on_request=True),
         _implementation("cpu_serial", "The production algorithm: one thread, one scan per n."),
-        _implementation("cpu_tuned", "One pass, SIMD, and threads where they pay."),
+        _implementation(
+            "cpu_tuned", "One pass, SIMD, and threads where they pay.", timed_from_python=True
+        ),
         _implementation(
             "cpu_roundtrip",
             "Copy to new pageable host memory, cpu_serial, copy back.",
@@ -92,6 +116,7 @@ NGRAM = Family(
             name="vllm",
             summary="vLLM's two Triton kernels. They write no counts.",
             prepare=vllm.prepare,
+            call=vllm.prepare,  # it has only its public call
             device="cuda",
             peer=True,
             on_request=True,

@@ -22,6 +22,8 @@ from fairlap.ngram.problem import WRITTEN
 POISON = -7
 _TOKEN_BYTES = 8
 _MTP_TOKENS = 2  # what a hybrid row holds on entry
+_TOKEN_MATRICES = {"tokens", "token_ids_all", "input_ids", "pre_ids"}
+_OTHER_IDS = 1_000_003 + np.arange(13)
 
 
 def generate(axes: Axes, seed: int, data: Data) -> Workload:
@@ -56,7 +58,9 @@ def _confirm(axes: Axes, step: int, hits: Iterable[Hit | None]) -> None:
         return
     if axes.hit in get_args(Crowd):
         is_whole = axes.hit in ("repeated", "period_two")
-        right = all(hit and (hit.n == axes.max_ngram_size) == is_whole for hit in hits)
+        sizes = [hit.n if hit else 0 for hit in hits]
+        right = all((n == axes.max_ngram_size) == is_whole for n in sizes)
+        right &= all(sizes) or axes.min_ngram_size > 1
     else:
         planted = planted_hit(axes, step)
         if planted and planted.region == "history" and axes.op == "prompt_lookup":
@@ -71,6 +75,11 @@ def workload_of(
 ) -> Workload:
     tensors = {name: torch.from_numpy(v) for name, v in arguments.items() if np.ndim(v)}
     scalars = {name: value for name, value in arguments.items() if name not in tensors}
+
+    def changed() -> Workload:
+        other = _with_other_tokens(arguments)
+        return workload_of(op, other, threshold, solve(op, other, threshold))
+
     return Workload(
         inputs={name: tensor for name, tensor in tensors.items() if name not in WRITTEN},
         outputs={name: tensors[name] for name in WRITTEN},
@@ -79,6 +88,7 @@ def workload_of(
         valid_bytes=valid_bytes,
         needed_bytes=answer.needed_tokens * _TOKEN_BYTES,
         idempotent=op != "hybrid_mtp_ngram",
+        changed=changed,
     )
 
 
@@ -92,6 +102,10 @@ def lookup_workload(
     def check_drafts_alone(outputs: Tensors) -> str | None:
         return equal_to({"drafts": drafts})({"drafts": outputs["drafts"].where(is_draft, drafts)})
 
+    def changed() -> Workload:
+        other = _with_other_tokens(arguments)
+        return lookup_workload(other, look_up(**other))
+
     return Workload(
         inputs=inputs,
         outputs={
@@ -103,7 +117,18 @@ def lookup_workload(
         peer_checks={"vllm": check_drafts_alone},
         valid_bytes=valid_tokens * drafts.itemsize,
         needed_bytes=answer.needed_tokens * drafts.itemsize,
+        changed=changed,
     )
+
+
+def _with_other_tokens(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Periodic rows of new ids. They draft something new, even where the old rows had no match."""
+    other = dict(arguments)
+    for name in other.keys() & _TOKEN_MATRICES:
+        rows, width = other[name].shape
+        row = _OTHER_IDS[np.arange(width) % len(_OTHER_IDS)].astype(other[name].dtype)
+        other[name] = np.tile(row, (rows, 1))
+    return other
 
 
 def footprint(axes: Axes) -> int:
@@ -119,7 +144,7 @@ def _lookup_arguments(axes: Axes, rows: np.ndarray, prompt_lens: np.ndarray) -> 
     return {
         "tokens": tokens,
         "lengths": (prompt_lens + axes.generated).astype(np.int32),
-        "min_n": 1,
+        "min_n": axes.min_ngram_size,
         "max_n": axes.max_ngram_size,
         "k": axes.drafts,
         "match": axes.match or "first",
@@ -147,7 +172,7 @@ def _arguments(axes: Axes, rows: np.ndarray, prompt_lens: np.ndarray, step: int)
         inputs["input_ids_len"] = prompt_lens
     if hybrid:
         inputs["pre_ids"] = rows[:, axes.seq_len :]
-        params["min_ngram_size"] = 1
+        params["min_ngram_size"] = axes.min_ngram_size
     else:
         inputs["token_ids_all"] = rows
         inputs["prompt_lens"] = prompt_lens

@@ -1,21 +1,23 @@
 """The top-k family, as the harness sees it."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
+from fairlap.benchmarks.topk import torch_peer
 from fairlap.benchmarks.topk.axes import Axes, TransformName
 from fairlap.benchmarks.topk.flashinfer import FLASHINFER, FLASHINFER_BACKEND
 from fairlap.benchmarks.topk.scores import read_scores
 from fairlap.benchmarks.topk.trials import edge_cases, random_case
-from fairlap.benchmarks.topk.workloads import cases_for_files, footprint, generate
+from fairlap.benchmarks.topk.workloads import FULL_ROWS, cases_for_files, footprint, generate
 from fairlap.errors import Skipped
 from fairlap.family import DataKind, Family, Implementation, Inputs
 from fairlap.floors import EMPTY_LAUNCH, READ_FLOOR
 from fairlap.jit import Library
 from fairlap.jit.dispatch import Backend
-from fairlap.launch import Launch
+from fairlap.launch import Allocating, Launch
+from fairlap.topk import batched_topk, top_k_page_table_transform, top_k_ragged_transform
 from fairlap.topk.backends import BACKENDS
 from fairlap.topk.call import Call, describe, page_table_call, ragged_call
 from fairlap.topk.cub import cub_pads
@@ -46,6 +48,26 @@ def _call(inputs: Inputs, padded: bool) -> Call:
             )
 
 
+def _public_call(impl: str, inputs: Inputs) -> Launch:
+    """As a user would write it: with new outputs, and without the arguments that change nothing."""
+    keys, lengths, k = inputs["keys"], inputs["lengths"], inputs["k"]
+    window = {"row_starts": inputs.get("row_starts"), "impl": impl}
+    transform: TransformName | None = inputs.get("transform")
+    match transform:
+        case "ragged":
+            call = partial(top_k_ragged_transform, keys, inputs["offsets"], lengths, k, **window)
+        case "page_table":
+            table, batches = inputs["src_page_table"], inputs.get("row_to_batch")
+            call = partial(top_k_page_table_transform, keys, table, lengths, k, batches, **window)
+        case None:
+            names = ["largest", "sorted", "tie_break"]
+            names += [] if FULL_ROWS in inputs.known else ["lengths", "padding"]
+            options = {name: inputs[name] for name in names}
+            pairs = partial(batched_topk, keys, k, **options, impl=impl)
+            return Allocating(pairs, "keys_out", "values_out")
+    return Allocating(call, "values_out")
+
+
 def _variant(axes: Axes, padded: bool) -> Variant:
     return Variant(
         key=getattr(torch, axes.dtype),
@@ -63,18 +85,17 @@ def _variant(axes: Axes, padded: bool) -> Variant:
 def _implementation(
     name: str,
     summary: str,
-    backend: Backend[Call, Variant] | None = None,
+    own: Backend[Call, Variant] | None = None,
     *,
     padded: bool = True,
-    why_skip: Callable[[Inputs], str | None] = lambda inputs: None,
     **traits: Any,
 ) -> Implementation:
-    """`why_skip` is for input values on which the backend would differ from the oracle."""
-    chosen = backend or BACKENDS[name]
+    """`own` is a backend that the ops do not have, and so has no public call."""
+    chosen = own or BACKENDS[name]
 
     def prepare(inputs: Inputs) -> Launch:
         call = _call(inputs, padded)
-        if reason := why_skip(inputs) or chosen.why_not(Variant.of(call)):
+        if reason := chosen.why_not(Variant.of(call)):
             raise Skipped(reason)
         return chosen.bind(call)
 
@@ -90,14 +111,11 @@ def _implementation(
         name=name,
         summary=summary,
         prepare=prepare,
+        call=partial(_public_call, name) if padded and not own else None,
         device=chosen.device,
         libraries=libraries,
         **traits,
     )
-
-
-def _has_nans(inputs: Inputs) -> str | None:
-    return "torch.topk orders NaNs differently" if inputs["keys"].isnan().any() else None
 
 
 TOPK = Family(
@@ -130,7 +148,14 @@ TOPK = Family(
         _implementation(
             "cub_prefill", "One launch that fills both outputs with pads, then stock CUB."
         ),
-        _implementation("torch_topk", "Mask, torch.topk, pad.", why_skip=_has_nans, peer=True),
+        Implementation(
+            name="torch_topk",
+            summary="A bare torch.topk on full rows. Short rows are masked, and then padded.",
+            prepare=torch_peer.prepare,
+            call=torch_peer.prepare,  # it has only its public call
+            device="cuda",
+            peer=True,
+        ),
         _implementation(
             "cpu",
             "A threshold filter and quickselect in C++, with rows shared among threads.",
@@ -140,9 +165,11 @@ TOPK = Family(
         ),
         _implementation(
             "flashinfer",
-            "FlashInfer's own kernels for the two transforms.",
+            "FlashInfer's radix kernels for the two transforms. Where its dispatch picks CUB, "
+            "cub_fused stands for it.",
             FLASHINFER_BACKEND,
             peer=True,
+            backend="radix",
             on_request=True,
             version=FLASHINFER.version,
         ),

@@ -54,6 +54,13 @@ class Oracle:
         faults = self._in_blocks(lambda rows: self._fault_in(rows, keys, indices))
         return next(filter(None, faults.values()), None)
 
+    def answer(self, slots: int) -> np.ndarray:
+        """One right result: each row's indices, best first, with -1 in the tail."""
+        indices = np.full((len(self._keys), slots), -1)
+        order = self._best_columns(slice(None), zeros_tie=False)
+        indices[:, : self._most] = np.where(np.arange(self._most) < self._valid, order, -1)
+        return indices
+
     def _in_blocks(self, job: Callable[[slice], T]) -> dict[int, T]:
         step = _BLOCK_ITEMS // max(self._keys.shape[1], 1) + 1
         starts = range(0, len(self._keys), step)
@@ -119,9 +126,11 @@ class Oracle:
 
     def _tie_winners(self, rows: slice, zeros_tie: bool) -> np.ndarray:
         """The one right set of indices, in the form of `ordered`."""
+        order, slots = self._best_columns(rows, zeros_tie), np.arange(self._most)
+        return np.sort(np.where(slots < self._valid[rows], order, ~slots))
+
+    def _best_columns(self, rows: slice, zeros_tie: bool) -> np.ndarray:
         ranks = self._ranks(self._keys[rows], self._lengths[rows], zeros_tie=zeros_tie)
         columns = np.broadcast_to(np.arange(ranks.shape[1]), ranks.shape)
-        preference = columns if self._tie_break == "smaller_index" else -columns
-        order = np.lexsort((preference, ranks, columns >= self._lengths[rows]))[:, : self._most]
-        slots = np.arange(self._most)
-        return np.sort(np.where(slots < self._valid[rows], order, ~slots))
+        preference = -columns if self._tie_break == "larger_index" else columns
+        return np.lexsort((preference, ranks, columns >= self._lengths[rows]))[:, : self._most]

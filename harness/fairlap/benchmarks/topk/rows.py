@@ -10,6 +10,7 @@ _NARROW_RANGE = 0.245  # such keys share their top 11 bits, and so one bin of a 
 _SMOOTHED_KEYS = 64
 _SHORT_SHARE = 0.93
 _INTEGER_SCALE = 1 << 20
+_OTHER_SEED = 2**40  # beyond any --seed
 
 
 def make_keys(axes: Axes, shape: tuple[int, int], rng: np.random.Generator) -> torch.Tensor:
@@ -47,3 +48,12 @@ def make_lengths(axes: Axes, shape: tuple[int, int], rng: np.random.Generator) -
             short = rng.permutation(rows)[: round(_SHORT_SHARE * rows)]
             lengths[short] = rng.integers(min(axes.k, width + 1), size=len(short))
     return lengths
+
+
+def other_rows(keys: torch.Tensor, longest: np.ndarray | int) -> tuple[torch.Tensor, np.ndarray]:
+    """Keys and lengths that give another answer. One row is repeated, which is quick to make."""
+    rng, (rows, width) = np.random.default_rng(_OTHER_SEED), keys.shape
+    row = 1 + rng.random(width, np.float32)
+    row = row if keys.is_floating_point() else row * _INTEGER_SCALE
+    lengths = rng.integers((longest + 1) // 2, longest + 1, size=rows, dtype=np.int32)
+    return torch.from_numpy(row).to(keys.dtype).expand(rows, width), lengths

@@ -5,6 +5,7 @@ import torch
 
 from fairlap.benchmarks.topk.axes import Axes
 from fairlap.benchmarks.topk.oracle import Oracle, Output, bits
+from fairlap.benchmarks.topk.rows import other_rows
 from fairlap.family import Tensors, Workload
 
 POISON = -7777  # no index, no pad, and no likely key
@@ -51,6 +52,16 @@ def transform_workload(
             Output(indices, np.array(POISON), np.array(_PAD)),
         )
 
+    def expected() -> Tensors:
+        indices = oracle.answer(axes.k)
+        places = indices + origins[:, None]
+        if axes.transform == "page_table":
+            places = places * _SCATTER % _PAGES
+        return {"values_out": torch.from_numpy(np.where(indices < 0, _PAD, places)).int()}
+
+    def changed() -> Workload:
+        return transform_workload(axes, *other_rows(keys, width - firsts), starts)
+
     valid_bytes = int(sizes.sum()) * keys.itemsize + lengths.nbytes
     return Workload(
         inputs={"keys": keys}
@@ -59,5 +70,8 @@ def transform_workload(
         params={"k": axes.k, "transform": axes.transform},
         check=check,
         valid_bytes=valid_bytes,
-        needed_bytes=valid_bytes,
+        # A window of at most k scores is selected whole, so its scores need not be read.
+        needed_bytes=int(sizes[sizes > axes.k].sum()) * keys.itemsize + lengths.nbytes,
+        changed=changed,
+        expected=expected,
     )

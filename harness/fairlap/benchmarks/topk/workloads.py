@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from fairlap.benchmarks.topk.axes import EVERY_FILE, Axes
 from fairlap.benchmarks.topk.oracle import Oracle, Output, bits
-from fairlap.benchmarks.topk.rows import make_keys, make_lengths
+from fairlap.benchmarks.topk.rows import make_keys, make_lengths, other_rows
 from fairlap.benchmarks.topk.transforms import POISON, transform_workload
 from fairlap.errors import Skipped
 from fairlap.family import Case, Data, Tensors, Workload
@@ -19,7 +19,8 @@ from fairlap.topk.padding import OutputPadding
 
 _SET_BY_FILE = "pattern=normal", "dtype=float32", f"scores={EVERY_FILE}"
 _INDEX_BYTES = 4
-_OUTPUT_COPIES = 3  # one per timer
+_OUTPUT_COPIES = 5  # one per timer, and the one that a public call allocates
+FULL_ROWS = "full_rows"  # in Workload.known: a caller would pass no lengths, and need no padding
 
 
 def cases_for_files(case: Case, data: Data) -> Iterator[Case]:
@@ -74,6 +75,17 @@ def workload_of(axes: Axes, keys: torch.Tensor, lengths: np.ndarray) -> Workload
             )
         )
 
+    def expected() -> Tensors:
+        indices = torch.from_numpy(oracle.answer(axes.k))
+        top = keys.gather(1, indices.clamp(0)).where(indices >= 0, pads["keys_out"])
+        return {"keys_out": top, "values_out": indices.int()}
+
+    is_full = bool((lengths == keys.shape[1]).all()) and axes.k <= keys.shape[1]
+
+    def changed() -> Workload:
+        other_keys, other_lengths = other_rows(keys, keys.shape[1])
+        return workload_of(axes, other_keys, lengths if is_full else other_lengths)
+
     valid_bytes = int(lengths.clip(0, keys.shape[1]).sum()) * keys.itemsize + lengths.nbytes
     return Workload(
         inputs={"keys": keys, "lengths": torch.from_numpy(lengths)},
@@ -83,6 +95,9 @@ def workload_of(axes: Axes, keys: torch.Tensor, lengths: np.ndarray) -> Workload
         reference_checks={"cub_unpadded": partial(check, padded=False)},
         valid_bytes=valid_bytes,
         needed_bytes=valid_bytes,
+        changed=changed,
+        expected=expected,
+        known=frozenset([FULL_ROWS] * is_full),
     )
 
 

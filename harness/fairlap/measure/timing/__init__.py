@@ -1,1 +1,1 @@
-"""The three timers, the sampling loop, and GPU telemetry."""
+"""The timers, the sampling loop, and the state of the GPU and the host meanwhile."""

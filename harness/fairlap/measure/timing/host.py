@@ -2,6 +2,8 @@
 
 import ctypes
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -28,17 +30,31 @@ def clock_resolution_us() -> float:
     return resolution.value
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Runs OpenMP code on one thread. torch may carry an OpenMP runtime of its own, so set both."""
+    swap, torch_threads = CLOCK_LIBRARY.entry("fairlap_swap_threads"), torch.get_num_threads()
+    threads = ctypes.c_int(1)
+    swap(ctypes.byref(threads), None)
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(torch_threads)
+        swap(ctypes.byref(threads), None)
+
+
 class Stopwatch:
     """Host time from a call to its result being ready."""
 
-    def __init__(self, launch: Launch, device: torch.device) -> None:
+    def __init__(self, launch: Launch, device: torch.device, *, from_python: bool = False) -> None:
         self._launch = launch
         self._time_call = CLOCK_LIBRARY.entry("fairlap_time_call")
         on_gpu = device.type == "cuda"
         self._stream = current_stream(device.index) if on_gpu else None
         self._wait = DEVICE_LIBRARY.entry("fairlap_wait_for_stream", device) if on_gpu else None
         self._native = None
-        if isinstance(launch, NativeLaunch):
+        if isinstance(launch, NativeLaunch) and not from_python:
             wait = ctypes.cast(self._wait or 0, ctypes.c_void_p)
             self._native = _Stopwatch(
                 ctypes.cast(launch.entry, ctypes.c_void_p), launch.address, wait

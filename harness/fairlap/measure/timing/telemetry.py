@@ -49,6 +49,9 @@ def describe_gpu() -> Gpu:
         gpu.memory_clock_mhz = pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_MEM)
         generation = pynvml.nvmlDeviceGetCurrPcieLinkGeneration(handle)
         gpu.pcie = f"PCIe {generation} x{pynvml.nvmlDeviceGetCurrPcieLinkWidth(handle)}"
+        mhz = pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_MEM)
+        # Data moves on both edges of the clock.
+        gpu.peak_bytes_per_us = 2 * mhz * pynvml.nvmlDeviceGetMemoryBusWidth(handle) / 8 or None
     except pynvml.NVMLError:
         pass  # as on a MIG slice; the report says what is unknown
     return gpu

@@ -1,7 +1,8 @@
-"""The `cold`, `warm` and `wall` timers. docs/method.md says what each is for."""
+"""The `cold`, `warm`, `wall` and `call` timers. docs/method.md says what each is for."""
 
+import statistics
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import torch
@@ -9,10 +10,13 @@ import torch
 from fairlap.jit import Library
 from fairlap.launch import NativeLaunch
 from fairlap.measure.timing.device import DEVICE_LIBRARY, DeviceTimer, count_nodes
-from fairlap.measure.timing.host import CLOCK_LIBRARY, Stopwatch, clock_resolution_us
+from fairlap.measure.timing.host import CLOCK_LIBRARY, Stopwatch, clock_resolution_us, one_thread
 from fairlap.measure.verify import Subject
 
 CALLS_PER_GRAPH = 32
+# Threads are slower than one thread only past this factor, so that noise does not decide.
+_SLOWER_THAN_SERIAL = 1.25
+_SERIAL_TRIALS, _LONG_SERIAL_US = 3, 1_000
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,8 @@ class Sample:
     us: float
     parts: Mapping[str, float] = field(default_factory=dict)
     launches: int | None = None
+    with_python: bool = False
+    serial: bool = False  # taken on one thread, because more were slower
 
 
 Sampler = Callable[[], Sample]
@@ -78,24 +84,59 @@ class WarmTimer:
 
 
 class WallTimer:
+    _unprepared = False
+
     def __init__(self, device_timer: DeviceTimer | None) -> None:
         self._device_timer = device_timer
         self.resolution_us = clock_resolution_us()
 
     def bind(self, subject: Subject) -> Sampler:
-        instance = subject.new_instance()
+        instance = subject.new_instance(unprepared=self._unprepared)
         launch = instance.launch
-        stopwatch = Stopwatch(launch, subject.device)
-        device_timer = self._device_timer if subject.device.type == "cuda" else None
+        native = launch if isinstance(launch, NativeLaunch) and not self._unprepared else None
+        stopwatch = Stopwatch(launch, subject.device, from_python=self._unprepared)
+        on_gpu = subject.device.type == "cuda"
+        with_python = not (native or self._unprepared)
 
         def sample() -> Sample:
             instance.reset()
-            if device_timer:
-                device_timer.empty_l2()
+            if on_gpu and self._device_timer:
+                self._device_timer.empty_l2()
             elapsed = stopwatch.time_us()
-            return Sample(elapsed, launch.parts() if isinstance(launch, NativeLaunch) else {})
+            return Sample(elapsed, native.parts() if native else {}, with_python=with_python)
 
-        return sample
+        return sample if on_gpu else _no_slower_than_serial(sample)
+
+
+class CallTimer(WallTimer):
+    """The wall timer on the public Python call, with its validation and its allocations."""
+
+    _unprepared = True
+
+
+def _no_slower_than_serial(threaded: Sampler) -> Sampler:
+    """Takes a sample again on one thread if the threads made it slower.
+
+    On a busy host, a parallel loop waits milliseconds for a thread that has lost its core. That
+    would make a CPU baseline look a thousand times slower than its code is.
+    """
+
+    def serial() -> Sample:
+        with one_thread():
+            return replace(threaded(), serial=True)
+
+    serial_us = serial().us
+    if serial_us < _LONG_SERIAL_US:
+        serial_us = statistics.median(serial().us for _ in range(_SERIAL_TRIALS))
+
+    def sample() -> Sample:
+        found = threaded()
+        if found.us <= _SLOWER_THAN_SERIAL * serial_us:
+            return found
+        again = serial()
+        return again if _SLOWER_THAN_SERIAL * again.us < found.us else found
+
+    return sample
 
 
 def timer_libraries(gpu: bool) -> list[Library]:
@@ -104,10 +145,11 @@ def timer_libraries(gpu: bool) -> list[Library]:
 
 def make_timers(gpu: bool) -> dict[str, Timer]:
     if not gpu:
-        return {"wall": WallTimer(None)}
+        return {"wall": WallTimer(None), "call": CallTimer(None)}
     device_timer = DeviceTimer()
     return {
         "cold": ColdTimer(device_timer),
         "warm": WarmTimer(device_timer),
         "wall": WallTimer(device_timer),
+        "call": CallTimer(device_timer),
     }

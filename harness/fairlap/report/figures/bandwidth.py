@@ -27,13 +27,11 @@ def bandwidth_figure(
         for name in reversed(shown):
             panel.plot(size, size / reads[name] / 1000, **styles[name])
         panel.set(xscale="log", xlabel="input size", ylabel="input read (GB/s)", ylim=(0, None))
-        panel.set_title(
-            "cold timer; a point is a case, and cases of one size differ in shape or data"
-        )
+        panel.set_title("cold timer; one point per case")
         panel.xaxis.set_major_formatter(EngFormatter("B"))
         panel.xaxis.set_minor_locator(NullLocator())
         panel.grid(True)
         add_legend(canvas, styles, [*shown, READ_FLOOR])
 
-    title = f"{family.name}: achieved against measured bandwidth"
-    return make_figure((family.name, "bandwidth"), title, hardware, (9.6, 4.6), draw)
+    title = f"How close {shown[0]} comes to a plain read of its input"
+    return make_figure((family.name, "bandwidth"), title, hardware, (8, 4.4), draw)

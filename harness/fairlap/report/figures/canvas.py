@@ -5,12 +5,14 @@ import math
 import re
 import textwrap
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import cycle
 from typing import Any, TypeVar
 
 import matplotlib.figure
 import matplotlib.style
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
@@ -25,6 +27,7 @@ Canvas = matplotlib.figure.Figure
 Styles = Mapping[str, Mapping[str, Any]]
 
 TIME_LABEL = "time (µs)"
+INCHES_PER_LINE = 0.34
 # From the colour-blind-safe sets of Okabe and Ito and of Paul Tol. Markers differ too.
 COLOURS = (
     *("#0072B2", "#D55E00", "#882255", "#999933", "#332288"),
@@ -55,21 +58,32 @@ def make_figure(
     size: tuple[float, float],
     draw: Callable[[Canvas], None],
 ) -> Figure:
+    @contextmanager
+    def drawn() -> Iterator[Canvas]:
+        # "default" sets aside the user's matplotlibrc.
+        with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            canvas = Canvas(figsize=size, layout="constrained")
+            draw(canvas)
+            heading = (label(line, int(size[0] * 12)) for line in (title, *context.splitlines()))
+            canvas.suptitle("\n".join(heading), fontsize=10)
+            yield canvas
+
+    def pdf() -> bytes:
+        with drawn() as canvas:
+            canvas.savefig(file := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+        return file.getvalue()
+
     svg, pixels, png = io.BytesIO(), io.BytesIO(), io.BytesIO()
-    # "default" sets aside the user's matplotlibrc.
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        canvas = Canvas(figsize=size, layout="constrained")
-        draw(canvas)
-        heading = (label(line, int(size[0] * 12)) for line in (title, *context.splitlines()))
-        canvas.suptitle("\n".join(heading), fontsize=10)
+    with drawn() as canvas:
         canvas.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
         canvas.set_layout_engine(None)  # layout is slow, and the SVG has already done it
         canvas.savefig(pixels, format="tiff", dpi=_PNG_DPI)
     # A palette makes the file a third of the size.
     image = Image.open(pixels).convert("RGB")
     image.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(png, "png")
-    return Figure(f"figures/{_file_stem(name)}", title, compact(svg.getvalue()), png.getvalue())
+    stem = f"figures/{_file_stem(name)}"
+    return Figure(stem, title, compact(svg.getvalue()), png.getvalue(), pdf)
 
 
 def _file_stem(parts: tuple[str, ...]) -> str:
@@ -102,6 +116,9 @@ def styles_of(family: FamilyInfo) -> Styles:
         else:
             colour, marker = next(working)
             styles[impl.name] = {"color": colour, "marker": marker, "markersize": 5}
+        # A kernel that can stop early may beat this floor.
+        whole = " (whole input)" * (impl.name == READ_FLOOR)
+        styles[impl.name]["label"] = impl.label + whole
     return styles
 
 
@@ -110,9 +127,17 @@ def add_legend(canvas: Canvas, styles: Styles, shown: Iterable[str]) -> None:
     names = [name for name in styles if name in present]
     keys = [Line2D([], [], **styles[name]) for name in names]
     columns = int(canvas.get_figwidth() / 1.9)
-    # A kernel that can stop early may beat this floor.
-    names = [f"{name} (whole input)" if name == READ_FLOOR else name for name in names]
-    canvas.legend(keys, names, loc="outside lower center", ncols=columns, frameon=False)
+    labels = [styles[name].get("label", name) for name in names]
+    canvas.legend(keys, labels, loc="outside lower center", ncols=columns, frameon=False)
+
+
+def name_lines(panel: Axes, names: Sequence[str]) -> None:
+    """Gives each name a striped line, from the top: line `i` is at y = i."""
+    for line in range(1, len(names), 2):
+        panel.axhspan(line - 0.5, line + 0.5, color="#f4f4f4", linewidth=0, zorder=0)
+    panel.set_yticks(range(len(names)), [label(name, 46) for name in names])
+    panel.set_ylim(len(names) - 0.5, -0.5)
+    panel.tick_params(axis="y", length=0)
 
 
 def spaced_ticks(places: Iterable[T], most: int = 6) -> list[T]:

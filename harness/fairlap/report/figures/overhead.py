@@ -1,4 +1,4 @@
-"""What each implementation adds to a reference, along one axis: a panel a shape and timer."""
+"""What each implementation adds to a reference, along one axis: with one panel per shape."""
 
 from collections import defaultdict
 
@@ -30,7 +30,7 @@ def overhead_figure(study: Study, overhead: Overhead) -> Figure | None:
     shapes = dict([item for item in shapes.items() if len(item[1]) > 1][:_MOST_SHAPES])
 
     # Peers and CPU code differ from the reference by far more than the one step.
-    built_on_it = [
+    built_on_it = overhead.of or [
         impl.name
         for impl in study.family.implementations
         if impl.device == "cuda" and not (impl.reference or impl.peer)
@@ -41,30 +41,27 @@ def overhead_figure(study: Study, overhead: Overhead) -> Figure | None:
     if not shapes or costs.empty:
         return None
     costs = costs.assign(x=costs["case"].map(places)).sort_values("x", kind="stable")
-    timers = [timer for timer in study.timers if timer in set(costs["timer"])]
+    timer = next(timer for timer in study.timers if timer in set(costs["timer"]))
+    costs = costs[costs["timer"] == timer]
 
     def draw(canvas: Canvas) -> None:
-        grid = canvas.subplots(len(timers), len(shapes), squeeze=False, sharex=True, sharey="row")
-        for panels, timer in zip(grid, timers, strict=True):
-            panels[0].set_ylabel(f"added time (µs)\n{timer} timer")
-            for panel, cases in zip(panels, shapes.values(), strict=True):
-                shown = costs[(costs["timer"] == timer) & costs["case"].isin(cases)]
-                for impl, rows in shown.groupby("impl", sort=False):
-                    style = styles[str(impl)]
-                    panel.plot(rows["x"], rows["median_us"] - rows["median_us_0"], **style)
-                    low = rows["ci_low_us"] - rows["ci_high_us_0"]
-                    high = rows["ci_high_us"] - rows["ci_low_us_0"]
-                    panel.fill_between(rows["x"], low, high, color=style["color"], alpha=0.2, lw=0)
-                panel.axhline(0, **{**styles[overhead.over], "marker": "none"})
-                panel.set_xticks(spaced_ticks(places.values()))
-                panel.yaxis.grid(True)
-        for top, bottom, shape in zip(grid[0], grid[-1], shapes, strict=True):
-            top.set_title(label(shape, 36))
-            bottom.set_xlabel(axis_label(study.family, axis))
+        panels = canvas.subplots(1, len(shapes), squeeze=False, sharex=True, sharey=True)[0]
+        panels[0].set_ylabel(f"added time (µs), {timer} timer")
+        for panel, (shape, cases) in zip(panels, shapes.items(), strict=True):
+            for impl, rows in costs[costs["case"].isin(cases)].groupby("impl", sort=False):
+                style = styles[str(impl)]
+                panel.plot(rows["x"], rows["median_us"] - rows["median_us_0"], **style)
+                low = rows["ci_low_us"] - rows["ci_high_us_0"]
+                high = rows["ci_high_us"] - rows["ci_low_us_0"]
+                panel.fill_between(rows["x"], low, high, color=style["color"], alpha=0.2, lw=0)
+            panel.axhline(0, **{**styles[overhead.over], "marker": "none"})
+            panel.set_xticks(spaced_ticks(places.values()))
+            panel.yaxis.grid(True)
+            panel.set(title=label(shape, 36), xlabel=axis_label(study.family, axis))
         add_legend(canvas, styles, [*costs["impl"], overhead.over])
 
     title = f"{study.info.title}: time added to {overhead.over}"
-    size = 4.4 + 2.2 * len(shapes), 1.6 + 1.9 * len(timers)
+    size = 4.4 + 2.2 * len(shapes), 4.2
     return make_figure(
         (study.info.name, "overhead"), title, f"{study.context}\n{overhead.note}", size, draw
     )

@@ -36,6 +36,4 @@ def ratio_figure(family: FamilyInfo, ratios: pd.DataFrame, title: str, hardware:
             mark_log_axis(panel.xaxis, decades=8, unit="×")
         add_legend(canvas, styles, ratios["kernel"])
 
-    return make_figure(
-        (family.name, "claim"), f"{title}: {family.name} kernels", hardware, (11, 4), draw
-    )
+    return make_figure((family.name, "claim"), title, hardware, (11, 4), draw)

@@ -8,14 +8,15 @@ from matplotlib.ticker import NullLocator
 
 from fairlap.report.blocks import Figure
 from fairlap.report.figures.canvas import (
+    INCHES_PER_LINE,
     TIME_LABEL,
     Canvas,
     Styles,
     add_legend,
     axis_label,
-    label,
     make_figure,
     mark_log_axis,
+    name_lines,
     spaced_ticks,
     styles_of,
 )
@@ -23,8 +24,9 @@ from fairlap.report.numbers import number
 from fairlap.report.study import Study
 
 MOST_BARRED_CASES = 40
-_WIDEST_LINEAR_RANGE = 80
-_INCHES_PER_BAR = 0.125
+_MOST_BARS = 30
+_WIDEST_LINEAR_RANGE = 40
+_INCHES_PER_BAR = 0.14
 _BESIDE: dict[str, Any] = {
     "xytext": (5, 0),
     "textcoords": "offset points",
@@ -56,30 +58,34 @@ def sweep_figure(study: Study, axis: str) -> Figure:
             mark_log_axis(panel.yaxis, decades=7)
         add_legend(canvas, styles, placed["impl"])
 
-    size = 4.4 + 2.2 * len(timers), 4.7
+    size = 5.4 + 2.2 * len(timers), 4.7
     return make_figure((study.info.name,), study.info.title, study.context, size, draw)
 
 
 def bar_figure(study: Study) -> Figure:
+    """Labelled bars if they are few and alike. Otherwise a line of dots per case, on a log axis."""
     timers, styles = study.timers, styles_of(study.family)
     cases = list(study.timed["case"].unique())[:MOST_BARRED_CASES]
     times = study.timed[study.timed["case"].isin(cases)]
     references = {impl.name for impl in study.family.implementations if impl.reference}
+    working = times[~times["impl"].isin(references)]
+    bars = working["impl"].nunique()
+    alike = working["median_us"].max() < _WIDEST_LINEAR_RANGE * working["median_us"].min()
+    as_bars = alike and bars * len(cases) <= _MOST_BARS
 
     def draw(canvas: Canvas) -> None:
         for panel, timer in zip(_panels(canvas, timers, sharey=True), timers, strict=True):
             rows = times[times["timer"] == timer]
             rows = rows.assign(line=rows["case"].map(cases.index))
-            _draw_bars(panel, rows, references, styles)
-            for line in range(1, len(cases), 2):
-                panel.axhspan(line - 0.5, line + 0.5, color="#f4f4f4", linewidth=0, zorder=0)
-            panel.set_yticks(range(len(cases)), [label(case, 26, lines=3) for case in cases])
-            panel.set_ylim(len(cases) - 0.5, -0.5)
-            panel.tick_params(axis="y", length=0)
+            for impl, own in rows[rows["impl"].isin(references)].groupby("impl", sort=False):
+                span = own["line"] - 0.45, own["line"] + 0.45
+                panel.vlines(own["median_us"], *span, **styles[str(impl)], zorder=3)
+            (_draw_bars if as_bars else _draw_dots)(panel, rows, references, styles)
+            name_lines(panel, cases)
         add_legend(canvas, styles, times["impl"])
 
-    bars = max(len(set(times["impl"]) - references), 3) + 1
-    size = 4.4 + 2.2 * len(timers), 2.1 + _INCHES_PER_BAR * bars * len(cases)
+    inches_per_case = max(_INCHES_PER_BAR * (bars + 1) * as_bars, INCHES_PER_LINE)
+    size = 6.6 + 2.2 * len(timers), 2.1 + inches_per_case * len(cases)
     return make_figure((study.info.name,), study.info.title, study.context, size, draw)
 
 
@@ -96,33 +102,22 @@ def _layer(styles: Styles, impl: str) -> float:
 
 
 def _draw_bars(panel: Axes, times: pd.DataFrame, references: set[str], styles: Styles) -> None:
-    """Uses dots on a log axis if the range is wide, because a bar's length means nothing there."""
-    is_reference = times["impl"].isin(references)
-    working = times[~is_reference]
-    linear = working["median_us"].max() < _WIDEST_LINEAR_RANGE * working["median_us"].min()
-    for impl, rows in times[is_reference].groupby("impl", sort=False):
-        span = rows["line"] - 0.45, rows["line"] + 0.45
-        panel.vlines(rows["median_us"], *span, **styles[str(impl)], zorder=3)
-
-    groups = working.groupby("impl", sort=False)
-    thickness = 0.84 / max(groups.ngroups, 3)
+    groups = times[~times["impl"].isin(references)].groupby("impl", sort=False)
+    thickness = 0.84 / max(groups.ngroups, 2)
     for place, (impl, rows) in enumerate(groups):
-        style = styles[str(impl)]
         y = rows["line"] + (place - (groups.ngroups - 1) / 2) * thickness
-        if linear:
-            panel.barh(y, rows["median_us"], 0.9 * thickness, color=style["color"])
-        else:
-            panel.plot(rows["median_us"], y, **style, linestyle="none")
-        interval_colour = "#000000" if linear else style["color"]
-        panel.hlines(y, rows["ci_low_us"], rows["ci_high_us"], color=interval_colour, linewidth=1)
+        panel.barh(y, rows["median_us"], 0.9 * thickness, color=styles[str(impl)]["color"])
+        panel.hlines(y, rows["ci_low_us"], rows["ci_high_us"], color="black", linewidth=1)
         for median, high, at in zip(rows["median_us"], rows["ci_high_us"], y, strict=True):
             panel.annotate(number(median), (high, at), **_BESIDE)
+    panel.set(xlim=(0, 1.12 * times["ci_high_us"].max()), xlabel=TIME_LABEL)
+    panel.xaxis.grid(True)
 
-    least, most = times["ci_low_us"].min(), times["ci_high_us"].max()
-    if linear:
-        panel.set(xlim=(0, 1.16 * most), xlabel=TIME_LABEL)
-        panel.xaxis.grid(True)
-    else:
-        room = (most / least) ** 0.27
-        panel.set(xscale="log", xlim=(least / 1.4, most * room), xlabel="time (µs, log scale)")
-        mark_log_axis(panel.xaxis, decades=5)
+
+def _draw_dots(panel: Axes, times: pd.DataFrame, references: set[str], styles: Styles) -> None:
+    for impl, rows in times[~times["impl"].isin(references)].groupby("impl", sort=False):
+        style, layer = styles[str(impl)], _layer(styles, str(impl)) + 1
+        panel.plot(rows["median_us"], rows["line"], **style, linestyle="none", zorder=layer)
+        panel.hlines(rows["line"], rows["ci_low_us"], rows["ci_high_us"], color=style["color"])
+    panel.set(xscale="log", xlabel="time (µs, log scale)")
+    mark_log_axis(panel.xaxis, decades=5)

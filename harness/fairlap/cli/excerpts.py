@@ -1,0 +1,70 @@
+"""`fairlap table` and `fairlap figure`. They need no torch, compiler or GPU."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fairlap.cli.options import split_names
+from fairlap.cli.stored import RunFolder
+from fairlap.errors import FairlapError
+
+Only = Annotated[list[str] | None, Option(metavar="IMPL,...", help="Just these implementations.")]
+Where = Annotated[
+    list[str] | None, Option(metavar="AXIS=VALUE,...", help="Just these cases. May be repeated.")
+]
+Timer = Annotated[
+    str | None,
+    Option(metavar="NAME", help="cold, warm, wall or call. Default: the first there is."),
+]
+Over = Annotated[
+    str | None,
+    Option(metavar="IMPL", help="Show speedups over it, or over each case's 'fastest' peer."),
+]
+
+
+def table_command(
+    folder: RunFolder,
+    experiments: Annotated[
+        list[str] | None, Argument(metavar="[EXPERIMENT]...", help="Default: all.")
+    ] = None,
+    only: Only = None,
+    where: Where = None,
+    timer: Timer = None,
+    over: Over = None,
+) -> None:
+    """Print times or speedups as Markdown, to paste into a pull request."""
+    from fairlap.report.excerpt import excerpt_tables
+    from fairlap.report.render import to_markdown
+    from fairlap.report.selection import Filters, select
+    from fairlap.results.folder import read_run
+
+    run, names, impls = read_run(folder), experiments or [], split_names(only)
+    filters = Filters(experiments=names, only=impls, where=where or [], timer=timer, over=over)
+    sys.stdout.write(to_markdown(excerpt_tables(run, select(run, filters))))
+
+
+def figure_command(
+    folder: RunFolder,
+    experiment: Annotated[str, Argument(metavar="EXPERIMENT", help="One of the run's.")],
+    out: Annotated[Path, Option(metavar="FILE", help="A .png, .svg or .pdf file.")],
+    only: Only = None,
+    where: Where = None,
+    timer: Timer = None,
+    over: Over = None,
+) -> None:
+    """Draw one experiment's times or speedups."""
+    suffix = out.suffix.lower()
+    if suffix not in (".png", ".svg", ".pdf"):
+        raise FairlapError(f"--out {out}: end the name in .png, .svg or .pdf.")
+    from fairlap.report.excerpt import excerpt_figure
+    from fairlap.report.selection import Filters, select
+    from fairlap.results.folder import read_run
+
+    names, impls = [experiment], split_names(only)
+    filters = Filters(experiments=names, only=impls, where=where or [], timer=timer, over=over)
+    figure = excerpt_figure(select(read_run(folder), filters))
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_bytes({".png": figure.png, ".svg": figure.svg}.get(suffix) or figure.pdf())
+    print(f"Figure: {out}")

@@ -1,0 +1,53 @@
+"""Is 1,700× real?"""
+
+from fairlap.report.answers.answer import (
+    HOST_WAS_BUSY,
+    Answer,
+    family_of,
+    had_busy_host,
+    part_of,
+    unanswered,
+)
+from fairlap.report.blocks import Figure, Table
+from fairlap.report.claim import TIMER, claimed_ratios, claimed_times, read_claim
+from fairlap.report.figures.ratios import ratio_figure
+from fairlap.report.numbers import number
+from fairlap.report.study import origin
+from fairlap.results.records import Run
+
+_PUBLISHED = 1700
+_QUESTION = f"Is {_PUBLISHED:,}× real?"
+
+
+def the_claim(run: Run) -> Answer:
+    claim = read_claim("ngram")
+    run = part_of(run, claim.cases.values())
+    if not (times := claimed_times(run, claim)):
+        return unanswered(_QUESTION, run, claim.cases.values())
+    if had_busy_host(run):
+        return Answer(_QUESTION, HOST_WAS_BUSY)
+
+    (large, small), design = claim.cases, claim.kernels[0]
+    at_large, at_small = ({i: of[i].median / of[design].median for i in of} for of in times)
+    holds = min(at_large["cpu_serial"], at_large["cpu_tuned"]) >= _PUBLISHED
+    sentence = (
+        f"{'Yes, on this machine' if holds else 'No'}: the RFC divided the time of copies by its "
+        f"kernel's, which here gives {number(at_large['copy_only'])}×, "
+        f"{'and' if holds else 'but'} over real CPU work its design gains "
+        f"{number(at_large['cpu_serial'])}× (serial) or {number(at_large['cpu_tuned'])}× (tuned) "
+        f"at {large}, and {number(at_small['cpu_serial'])}× or {number(at_small['cpu_tuned'])}× "
+        f"at {small}."
+    )
+    rows = [
+        [way, *(f"{number(at[impl])}×" for at in (at_large, at_small))]
+        for impl, way in claim.ways.items()
+    ]
+    caption = f"Each time ÷ that of the RFC's design ({design}), {TIMER} timer"
+
+    def figure() -> Figure:
+        title = "The same kernels, divided into four different times"
+        return ratio_figure(
+            family_of(run, "ngram"), claimed_ratios(claim, times), title, origin(run)
+        )
+
+    return Answer(_QUESTION, sentence, Table(caption, ["the time of", large, small], rows), figure)

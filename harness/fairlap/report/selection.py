@@ -1,0 +1,138 @@
+"""Cuts a run down to the cases, implementations and timer that a command's filters name."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from dataclasses import replace as with_fields
+
+from msgspec.structs import replace
+
+from fairlap.analysis.findings import gpu_peers, over_fastest
+from fairlap.analysis.plausibility import screened
+from fairlap.analysis.tables import ratio_table, time_table
+from fairlap.common.spelling import as_type, find, folded, resolve
+from fairlap.errors import FairlapError, unknown
+from fairlap.report.order import in_reading_order
+from fairlap.report.study import Study, studies
+from fairlap.report.tables import TIMERS
+from fairlap.results.records import AxisValue, CaseRecord, FamilyInfo, Run
+
+FASTEST = "fastest"  # for --over: the fastest peer of each case
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filters:
+    experiments: Sequence[str] = ()
+    only: Sequence[str] = ()
+    where: Sequence[str] = ()  # each like "rows=1,32" or "rows=1,k=8"
+    timer: str | None = None
+    over: str | None = None
+
+
+@dataclass(frozen=True)
+class Selection:
+    studies: list[Study]  # their speedups are those over `over`
+    timer: str
+    over: str | None
+
+
+def select(run: Run, filters: Filters) -> Selection:
+    run = screened(run)
+    known = in_reading_order({case.experiment: None for case in run.cases})
+    if not known:
+        raise FairlapError("the run holds no case. Finish it with --resume.")
+    names = [resolve("experiment", name, known) for name in filters.experiments] or known
+    cases = _where([case for case in run.cases if case.experiment in names], filters.where)
+
+    ran = [one for case in cases for one in case.measurements if one.status != "skipped"]
+    impls = list(dict.fromkeys(one.impl for one in ran))
+    only = [resolve("implementation", name, impls) for name in filters.only]
+    over = filters.over and resolve("implementation for --over", filters.over, [*impls, FASTEST])
+    timer = _timer(filters.timer, only or impls, over, {(one.impl, one.timer) for one in ran})
+
+    whole = Run(run.header, cases)
+    found = [
+        _narrowed(study, whole, only, timer, over)
+        for study in studies(whole, time_table(whole), ratio_table(whole, {}))
+    ]
+    found = [study for study in found if len(study.speedups if over else study.times)]
+    if not found:
+        raise FairlapError(
+            f"nothing here has a {timer} time that can be divided by that of {over}. A time with "
+            "Python is never divided by one without, so try --timer call."
+        )
+    return Selection(sorted(found, key=lambda one: names.index(one.info.name)), timer, over)
+
+
+def _where(cases: list[CaseRecord], conditions: Iterable[str]) -> list[CaseRecord]:
+    wanted: dict[str, list[str]] = {}
+    axes = dict.fromkeys(axis for case in cases for axis in case.axes)
+    for condition in conditions:
+        axis = None
+        for item in condition.split(","):
+            name, is_new, value = item.rpartition("=")
+            axis = resolve("axis", name, axes) if is_new else axis
+            if not axis or not value.strip():
+                raise FairlapError(f"--where {condition}: write AXIS=VALUE,..., such as rows=1,32.")
+            wanted.setdefault(axis, []).append(value.strip())
+    for axis, texts in wanted.items():
+        cases = [case for case in cases if axis in case.axes]
+        present = list(dict.fromkeys(case.axes[axis] for case in cases))
+        values = [_value(axis, text, present) for text in texts]
+        cases = [case for case in cases if case.axes[axis] in values]
+    return cases
+
+
+def _value(axis: str, text: str, present: Sequence[AxisValue]) -> AxisValue:
+    by_text = {str(value): value for value in present}
+    if (found := find(text, by_text)) is not None:
+        return by_text[found]
+    if folded(text)[0].isdigit() and (number := as_type(text, float)) in present:  # such as 128K
+        return present[present.index(number)]
+    raise FairlapError(unknown(f"value of {axis}", text, by_text))
+
+
+def _timer(given: str | None, impls: list[str], over: str | None, ran: set[tuple[str, str]]) -> str:
+    """By default the first that all of the named implementations have, else that any has."""
+    named = [*impls, over] if over and over != FASTEST else impls
+    some = [timer for timer in TIMERS if any((impl, timer) in ran for impl in impls)]
+    if not some:
+        raise FairlapError("everything in these cases was skipped. The report says why.")
+    if given:
+        return resolve("timer", given, some)
+    is_everything = {impl for impl, _ in ran} == set(impls)
+    needed = named[len(impls) :] if is_everything else named
+    return next((t for t in some if all((impl, t) in ran for impl in needed)), some[0])
+
+
+def _narrowed(study: Study, run: Run, only: list[str], timer: str, over: str | None) -> Study:
+    """Cases are renamed after the axes that still vary."""
+    family, times = study.family, study.times
+    times = times[(times["timer"] == timer) & (times["status"] != "skipped")]
+    baselines = gpu_peers(family) if over == FASTEST else [over] if over else []
+    shown = only or list(times["impl"].unique())
+    pairs = [(impl, one) for impl in _doing_the_job(family, shown, baselines) for one in baselines]
+    speedups = ratio_table(Run(run.header, study.cases), {family.name: pairs})
+    speedups = speedups[speedups["timer"] == timer]
+    if over == FASTEST:
+        speedups = over_fastest(speedups, baselines)
+    times = times[times["impl"].isin([*shown, over])]
+
+    swept = [a for a in study.info.swept if len({case.axes.get(a) for case in study.cases}) > 1]
+    names = {case.case: _name(case, swept or study.info.swept) for case in study.cases}
+    return with_fields(
+        study,
+        info=replace(study.info, swept=swept, overhead=None if only else study.info.overhead),
+        cases=[replace(case, case=names[case.case]) for case in study.cases],
+        times=times.assign(case=times["case"].map(names)),
+        speedups=speedups.assign(case=speedups["case"].map(names)),
+    )
+
+
+def _doing_the_job(family: FamilyInfo, shown: list[str], baselines: list[str]) -> list[str]:
+    references = {impl.name for impl in family.implementations if impl.reference}
+    return [name for name in shown if name not in references and name not in baselines]
+
+
+def _name(case: CaseRecord, axes: Sequence[str]) -> str:
+    parts = [f"{axis}={case.axes[axis]}" for axis in axes if case.axes.get(axis) is not None]
+    return " ".join(parts) or case.case

@@ -1,0 +1,44 @@
+"""Fills in what an older format did not store. It only adds, so the run stays whole."""
+
+import statistics
+
+from msgspec.structs import replace
+
+from fairlap.results.records import READ_FLOOR, Run
+
+# The built-in implementations of version 1 whose launch was Python.
+_V1_PYTHON = {("ngram", "vllm"), ("topk", "torch_topk")}
+_V1_CUB_PADDING = ("cub_fused", "cub_tail_kernel", "cub_prefill", "cub_upstream")
+# What read_floor reaches at least, on an input twice the size of L2. On an H100 it is 0.92.
+_FLOORS_SHARE_OF_PEAK = 0.8
+
+
+def migrate(run: Run) -> None:
+    if run.header.format_version < 2:
+        _from_version_1(run)
+
+
+def _from_version_1(run: Run) -> None:
+    if gpu := run.header.provenance.gpu:
+        rates = [
+            case.valid_bytes / statistics.median(map(statistics.median, one.rounds))
+            for case in run.cases
+            for one in case.measurements
+            if (one.impl, one.timer, one.status) == (READ_FLOOR, "cold", "ok")
+            if case.valid_bytes > 2 * gpu.l2_bytes
+        ]
+        gpu.peak_bytes_per_us = max(rates) / _FLOORS_SHARE_OF_PEAK if rates else None
+    for family in run.header.families:
+        for impl in family.implementations:
+            if (family.name, impl.name) == ("topk", "flashinfer"):
+                impl.backend = "radix"
+    for experiment in run.header.experiments:
+        if experiment.overhead and experiment.overhead.over == "cub_unpadded":
+            experiment.overhead = replace(experiment.overhead, of=_V1_CUB_PADDING)
+    for case in run.cases:
+        if case.family == "ngram" and case.axes.get("source") == "trace":
+            case.data = ["trace"]
+        elif case.family == "topk" and case.axes.get("scores"):
+            case.data = ["scores"]
+        for one in case.measurements:
+            one.with_python = one.timer == "wall" and (case.family, one.impl) in _V1_PYTHON

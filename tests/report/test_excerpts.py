@@ -1,0 +1,79 @@
+"""`fairlap table` and `fairlap figure`."""
+
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from stored import make_run, save
+
+
+@pytest.fixture
+def run(cli):
+    run = make_run(noise=0)
+    run.cases[2].axes["size"] = 2048
+    for one in (one for case in run.cases for one in case.measurements):
+        one.with_python = (one.impl, one.timer) == ("theirs", "wall")
+    return save(run, Path("run"))
+
+
+def test_a_table_names_its_gpu_timer_and_commit(cli, run):
+    code, out, _ = cli("table", run, "--only", "FAST", "--over", "old", "--where", "Size = 1, 2K")
+    assert code == 0 and out.splitlines() == [
+        *("**Sweep: µs, cold timer**", ""),
+        "| size | fast | old | fast over old |",
+        "| --- | ---: | ---: | ---: |",
+        "| 1 | 30.0 | 90.0 | 3.00× (2.99–3.01) |",
+        "| 2,048 | 30.0 | 90.0 | 3.00× (2.99–3.01) |",
+        "| geometric mean |  |  | 3.00× |",
+        *("", "H100 and Xeon (1 cores), commit commit01."),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "shown"),
+    [
+        ("--only fast,host", "wall timer"),
+        ("--over host", "| 13.3×"),
+        ("--over fastest --only fast", "fast over the fastest peer"),
+        ("--over read_floor --only fast", "| fast ÷ read_floor |"),
+        ("--over read_floor --only fast", "| 1.50× (1.49–1.51) |"),
+        ("--timer wall", "200†"),
+        ("--where size=1", "Fixed: size 1."),
+    ],
+)
+def test_the_filters(cli, run, flags, shown):
+    code, out, _ = cli("table", run, *flags.split())
+    assert code == 0 and shown in out
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("swep", "Did you mean 'sweep'? Choose from: sweep."),
+        ("--only fsat", "Choose from: fast, old, theirs, host, read_floor."),
+        ("--where sise=1", "Choose from: size."),
+        ("--where size=7", "unknown value of size '7'. Choose from: 1, 2, 2048."),
+        ("--where size", "write AXIS=VALUE"),
+        ("--timer call", "Choose from: cold, warm, wall."),
+        ("--over none", "read_floor, fastest."),
+        ("--only fast --over theirs --timer wall", "never divided by one without"),
+    ],
+)
+def test_an_unknown_filter_lists_the_choices(cli, run, flags, message):
+    code, _, err = cli("table", run, *flags.split())
+    assert code == 2 and message in err
+
+
+@pytest.mark.parametrize("flags", [[], ["--over", "old", "--only", "fast"]])
+def test_a_figure_names_its_gpu_timer_and_commit(cli, run, flags):
+    assert cli("figure", run, "sweep", "--timer", "warm", *flags, "--out", "new/f.svg")[0] == 0
+    labels = " ".join(ElementTree.parse("new/f.svg").getroot().itertext())
+    assert "H100" in labels and "warm timer" in labels and "commit01" in labels
+
+
+def test_the_suffix_picks_the_format(cli, run):
+    for name, magic in [("f.PNG", b"\x89PNG"), ("f.pdf", b"%PDF")]:
+        assert cli("figure", run, "sweep", "--out", name)[0] == 0
+        assert Path(name).read_bytes().startswith(magic)
+    assert "end the name in" in cli("figure", run, "sweep", "--out", "f.gif")[2]
