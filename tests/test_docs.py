@@ -1,11 +1,12 @@
 import doctest
+import inspect
 import re
 
 import pytest
 
 from fairlap import ngram, topk
 from fairlap.benchmarks.catalog import FAMILIES
-from fairlap.common.op import Op
+from fairlap.binding.op import Op
 from fairlap.common.paths import CHECKOUT
 from fairlap.run.experiment import load_experiment
 
@@ -28,11 +29,14 @@ def test_a_python_example_passes_its_own_assertions(code):
 
 
 OPS = [op for package in (ngram, topk) for op in vars(package).values() if isinstance(op, Op)]
+OPS.append(topk.topk)
 
 
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.__name__)
 def test_an_ops_docstring_has_an_example_that_works(op):
-    example = doctest.DocTestParser().get_doctest(op.__doc__, op.prepare.__globals__, "", None, 0)
+    example = doctest.DocTestParser().get_doctest(
+        op.__doc__, inspect.unwrap(op).__globals__, "", None, 0
+    )
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed
 

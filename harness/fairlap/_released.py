@@ -15,7 +15,8 @@ from typing import Any
 
 # The new package of each module that moved, and its old names, all below `fairlap`.
 _MOVED_TO = {
-    "common": "arguments files git op paths spelling",
+    "common": "arguments files git paths spelling",
+    "binding": "op",
     "measure": "arena isolation verify timing results.provenance",
     "measure.timing": "timing.device timing.host timing.sampling timing.telemetry timing.timers",
     "report": "results.export",

@@ -1,6 +1,6 @@
 """What a kernel family gives the harness: axes, workloads with an oracle, and implementations."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -44,6 +44,9 @@ class Workload:
     expected: Callable[[], Tensors] | None = None
     # What a caller would know about the inputs without reading them, such as "full_rows".
     known: frozenset[str] = frozenset()
+    # Optional features that it uses. An implementation that does not list them all is skipped, so
+    # that a new argument never turns an older plug-in's result into a wrong one.
+    features: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         for name, tensor in {**self.inputs, **self.outputs}.items():
@@ -86,6 +89,8 @@ class Implementation:
     version: Callable[[], str | None] = lambda: None
     # Whether this machine has the implementation. If not, it behaves as `on_request`.
     runs_if: Callable[[], bool] | None = None
+    features: Collection[str] = ()  # those of Workload.features that it handles
+    back_to_back: bool = False  # timed by the `host` timer, in place of the others
 
     def __post_init__(self) -> None:
         if self.device not in get_args(DeviceType):
@@ -101,6 +106,8 @@ class Implementation:
 
     @property
     def timers(self) -> tuple[TimerName, ...]:
+        if self.back_to_back:
+            return ("host",)
         on_device = self.device == "cuda" and self.covers == "compute"
         prepared: tuple[TimerName, ...] = ("cold", "warm", "wall") if on_device else ("wall",)
         return (*prepared, "call") if self.call else prepared

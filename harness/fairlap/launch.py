@@ -41,22 +41,22 @@ class NativeLaunch:
         self.entry = entry
         self.arguments = arguments
         self.address = None if arguments is None else ctypes.addressof(arguments)
-        self._device_index = device.index if device.type == "cuda" else None
+        self.device_index = device.index if device.type == "cuda" else None
         self.result: Any = None  # what a call returns
         self._keep = keep
-        self._scratch = scratch
+        self.scratch = scratch
         self._last_stream = None if scratch is None else current_stream(device.index)
 
     def __call__(self) -> Any:
         # Each Python function call would add 5% to the launch cost, so the usual path has none.
-        index, stream = self._device_index, None
+        index, stream = self.device_index, None
         if index is not None:
             if index != torch._C._cuda_getDevice():
                 with torch.cuda.device(index):
                     return self()
             stream = torch._C._cuda_getCurrentRawStream(index)
-            if stream != self._last_stream and self._scratch is not None:
-                self._scratch.record_stream(torch.cuda.current_stream())
+            if stream != self._last_stream and self.scratch is not None:
+                self.scratch.record_stream(torch.cuda.current_stream())
                 self._last_stream = stream
         if error := self.entry(self.address, stream):
             raise_for(error)

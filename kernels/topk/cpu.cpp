@@ -19,8 +19,12 @@ template <class Bits>
 struct Ranking {
   Bits magnitude;  // all bits but the sign for floats, and none for integers
   Bits reversal;   // all bits where the largest are wanted
+  Bits rotation;   // so many of the lowest keys wrap around to the top
 
-  Bits operator()(Bits key) const { return key ^ (key < 0 ? magnitude : 0) ^ reversal; }
+  Bits operator()(Bits key) const {
+    const std::make_unsigned_t<Bits> ascending = key ^ (key < 0 ? magnitude : 0);
+    return static_cast<Bits>(ascending - rotation) ^ reversal;
+  }
 };
 
 // A rank and then a place in the scan, packed so that one comparison orders by both.
@@ -70,7 +74,7 @@ template <class Bits>
 void solve_row(const Problem& p, int row, std::vector<Candidate<Bits>>& best) {
   const bool is_float = p.key_type != KeyType::kInt32 && p.key_type != KeyType::kInt64;
   const Ranking<Bits> rank_of{is_float ? std::numeric_limits<Bits>::max() : Bits{0},
-                              p.largest ? Bits{-1} : Bits{0}};
+                              p.largest ? Bits{-1} : Bits{0}, static_cast<Bits>(p.negative_nans)};
   const Window window = p.window(row);
   const int length = window.length, requested = window.k, valid = std::min(length, requested);
   const Bits* keys = p.keys.row<const Bits>(row) + window.start;
@@ -89,14 +93,19 @@ void solve_row(const Problem& p, int row, std::vector<Candidate<Bits>>& best) {
     if (p.padded) std::fill(slots + valid, slots + requested, static_cast<Item>(pad));
   };
   if (p.keys_out.item_bytes) write(p.keys_out, p.key_pad, [&](int column) { return keys[column]; });
-  if (p.values.item_bytes) {
-    with_bits(p.values.item_bytes, [&](auto bits) {
-      const auto* values = p.values.row<const decltype(bits)>(window.value_row) + window.start;
-      write(p.values_out, p.value_pad, [&](int column) { return values[column]; });
+  with_bits(p.values_out.item_bytes, [&](auto bits) {
+    using Value = decltype(bits);
+    const Transform& transform = p.transform;
+    const Value* values = p.values.row<const Value>(window.value_row) + window.value_start;
+    const auto index_of = [&](int column) -> Value { return window.shifted(column); };
+    if (!p.values.item_bytes) return write(p.values_out, p.value_pad, index_of);
+    if (transform.indices_out.item_bytes) write(transform.indices_out, p.value_pad, index_of);
+    write(p.values_out, p.value_pad, [&](int column) -> Value {
+      const int32_t index = window.shifted(column);
+      const Value value = values[index >> transform.page_bits];
+      return transform.page_bits ? transform.place_in(value, index) : value;
     });
-  } else if (p.values_out.item_bytes) {
-    write(p.values_out, p.value_pad, [&](int column) { return window.shifted(column); });
-  }
+  });
 }
 
 template <class Bits>

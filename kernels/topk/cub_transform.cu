@@ -1,5 +1,5 @@
-// The sparse-attention transforms on fairlap::DeviceBatchedTopK. The keys are discarded, and the
-// values are the translated indices: a count from the row's offset, or its part of the page table.
+// The sparse-attention transforms on fairlap::DeviceBatchedTopK. The keys are discarded. The values
+// are the columns, which are translated as they are written, so that only k table entries are read.
 #include "cub_variant.cuh"
 #include "device_batched_topk.cuh"
 
@@ -18,15 +18,30 @@ struct LengthOf {
   __host__ __device__ int32_t operator()(int32_t row) const { return p.window(row).length; }
 };
 
-struct ValuesOf {
+constexpr int32_t kPad = -1;
+
+struct Translate {
+  int32_t *out, *indices_out;
+  const int32_t* pages;
+  Window window;
+  Transform transform;
+
+  __device__ void operator()(int32_t slot, int32_t column) const {
+    const int32_t index = column == kPad ? kPad : window.shifted(column);
+    const bool has_page = !TOPK_INDICES && column != kPad;
+    out[slot] = has_page ? transform.place_in(pages[index >> transform.page_bits], index) : index;
+    if (!TOPK_INDICES && transform.indices_out.item_bytes) indices_out[slot] = index;
+  }
+};
+
+struct SlotsOf {
   Problem p;
   __host__ __device__ auto operator()(int32_t row) const {
-#if TOPK_INDICES
-    return cuda::counting_iterator<int32_t>(p.transform.offsets.at(row, 0));
-#else
     const Window window = p.window(row);
-    return p.values.row<const int32_t>(window.value_row) + window.start;
-#endif
+    const Translate translate{
+        p.values_out.row<int32_t>(row), p.transform.indices_out.row<int32_t>(row),
+        p.values.row<const int32_t>(window.value_row) + window.value_start, window, p.transform};
+    return cuda::make_tabulate_output_iterator(translate, int32_t{0});
   }
 };
 
@@ -40,9 +55,9 @@ extern "C" const char* fairlap_topk_cub_transform(Problem* p, cudaStream_t strea
   FAIRLAP_TRY(DeviceBatchedTopK::MaxPairs(
       p->scratch, p->scratch_bytes, cuda::make_transform_iterator(from_zero, KeysOf{*p}),
       cuda::make_constant_iterator(cuda::make_discard_iterator()),
-      cuda::make_transform_iterator(from_zero, ValuesOf{*p}), segments<int32_t>(p->values_out),
-      lengths, per_segment<TOPK_MAX_K>(p->k), p->rows,
-      environment(stream, OutputPadding(Key{}, -1))));
+      cuda::make_constant_iterator(from_zero),
+      cuda::make_transform_iterator(from_zero, SlotsOf{*p}), lengths, per_segment<TOPK_MAX_K>(p->k),
+      p->rows, environment(stream, OutputPadding(Key{}, kPad))));
   return nullptr;
 }
 

@@ -13,14 +13,17 @@
 
 #ifndef TOPK_KEY_BITS
 #define TOPK_KEY_BITS int32_t
-#define TOPK_VALUE Columns  // or an integer of the values' size
+#define TOPK_NEGATIVE_NANS 0
+#define TOPK_VALUE_BITS int32_t
+#define TOPK_GATHERS false
 #define TOPK_IS_TRANSFORM false
 #endif
 
 namespace fairlap::topk::native {
 namespace {
 
-using ThisRow = Row<TOPK_KEY_BITS, TOPK_VALUE, TOPK_IS_TRANSFORM>;
+using ThisRow =
+    Row<Order<TOPK_KEY_BITS, TOPK_NEGATIVE_NANS>, TOPK_VALUE_BITS, TOPK_GATHERS, TOPK_IS_TRANSFORM>;
 constexpr bool kHasClusters = std::min({__CUDA_ARCH_LIST__}) >= 900;
 
 // For each of the blocks that share a row.

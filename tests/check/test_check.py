@@ -22,7 +22,7 @@ FLAWED = "--plugin", PLUGINS / "flawed.py"
 def test_a_built_in_implementation_passes(cli, family, impl):
     code, out, _ = cli("check", impl, "--family", family, "--cases", 60)
     assert code == 0, out
-    assert int(re.search(r"(\d+) passed", out)[1]) >= 30
+    assert int(re.search(r"(\d+) passed", out)[1]) >= (15 if family == "calls" else 30)
 
 
 def replayed(cli, out):

@@ -91,7 +91,7 @@ def read_only(array):
         ("step_idx", np.ones(3, np.int64), "has 3 rows"),
         ("step_idx", np.ones((2, 2), np.int64), "shape"),
         ("step_idx", torch.tensor(1), "shape"),
-        ("step_idx", torch.ones(2, dtype=torch.int64, device="meta"), "CPU or a CUDA"),
+        ("step_idx", torch.ones(2, dtype=torch.int64, device="meta"), "step_idx is on meta"),
         ("draft_tokens", read_only(np.zeros((2, 4), np.int64)), "read-only"),
         ("draft_tokens", torch.zeros(1, 4, dtype=torch.int64).expand(2, 4), "rows overlap"),
         ("max_ngram_size", 0, "at least 1"),

@@ -71,6 +71,7 @@ def test_a_mistake_is_named_with_its_file(load, text, message):
 
 def test_the_shipped_experiments():
     assert {one.name: len(one.cases) for one in load_experiments([], FAMILIES)} == {
+        "call_cost": 16,
         "ngram_ablation": 6,
         "ngram_batch": 5,
         "ngram_extreme": 2,
@@ -89,6 +90,7 @@ def test_the_shipped_experiments():
         "topk_k": 4,
         "topk_long_rows": 4,
         "topk_padding": 16,
+        "topk_page_size": 3,
         "topk_pattern": 7,
         "topk_scores": 2,
         "topk_segment_size": 6,

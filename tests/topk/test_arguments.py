@@ -86,7 +86,7 @@ def test_a_pad_that_the_dtype_cannot_hold_is_refused(dtype, pad, limit):
         ({"k": 2.0}, "k must be an int"),
         ({"k": 2**31}, "the limit is 2,147,483,647"),
         ({"k": int32(1, 1), "out": None}, "a tensor with an out"),
-        ({"lengths": torch.ones(2, dtype=torch.int64)}, "lengths must be torch.int32"),
+        ({"lengths": torch.ones(2, dtype=torch.int16)}, "lengths must be torch.int32 or"),
         ({"lengths": int32(1, 1, 1)}, r"lengths must have shape \[2\]"),
         ({"values": torch.ones(2, 3)}, "values has shape"),
         ({"values": torch.ones(2, 4)}, r"out\[1\] must be torch.float32"),

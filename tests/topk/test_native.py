@@ -1,6 +1,7 @@
 """The native top-k, on the inputs that have broken kernels of its kind."""
 
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -54,6 +55,7 @@ def test_the_build_for_sm80_which_has_no_clusters(width, monkeypatch):
     """A later GPU runs it from its PTX."""
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (8, 0))
     monkeypatch.setattr(native, "_entry", native._entry.__wrapped__)
+    monkeypatch.setattr(batched_topk, "plans", mock.Mock(run=lambda *call: NotImplemented))
     check(random_keys(10, width), 100, cycled(around(100, width), 10), **NATIVE)
 
 

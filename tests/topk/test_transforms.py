@@ -8,6 +8,8 @@ from fairlap.benchmarks.catalog import FAMILIES
 from fairlap.benchmarks.topk.axes import Axes
 from fairlap.benchmarks.topk.flashinfer import FLASHINFER, flashinfer_library
 from fairlap.errors import Skipped
+from fairlap.family import Implementation
+from fairlap.measure.verify import Originals, Subject
 from fairlap.topk import top_k_page_table_transform, top_k_ragged_transform
 from topk_calls import CPU, FUSED, NARROW, WIDE, on, random_keys
 
@@ -72,8 +74,80 @@ def test_no_value_leads_out_of_bounds(impl, width):
         row_starts=int32([7, -9, 0, 2**31 - 1, 0, 0], device),
         impl=impl["impl"],
     )
-    starts, lengths = [7, 0, 0, 0, 0, 0], [pages - 7, 50, 0, 0, 0, 0]
+    starts, lengths = [7, 0, 0, 0, 0, 0], [pages - 7, 41, 0, 0, 0, 0]
     assert_holds(found, keys, starts, lengths, 10, lambda row, index: pages + starts[row] + index)
+
+
+@every_impl
+def test_a_window_before_the_row_keeps_only_its_part_inside(impl):
+    device = impl["device"]
+    one = {"lengths": int32([3], device), "row_starts": int32([-2], device), "impl": impl["impl"]}
+    keys = distinct_keys(1, NARROW).to(device)
+    assert top_k_ragged_transform(keys, int32([100], device), k=3, **one).tolist() == [
+        [102, -1, -1]
+    ]
+
+
+@every_impl
+def test_an_offset_wraps_as_int32_does(impl):
+    device, keys = impl["device"], torch.arange(NARROW).float().expand(2, -1)
+    offsets, lengths = torch.tensor([[2**31 - 2, 2**32 + 5], [4, 4]], device=device)
+    found = top_k_ragged_transform(keys.to(device), offsets, lengths, 1, impl=impl["impl"])
+    assert found.tolist() == [[1 - 2**31], [8]]
+
+
+@every_impl
+def test_pages_of_64(impl):
+    device, keys = impl["device"], torch.arange(NARROW).float()[None]
+    arguments = keys.to(device), int32([[3, 9]], device), torch.tensor([128], device=device), 2
+    found = top_k_page_table_transform(*arguments, page_size=64, impl=impl["impl"])
+    assert sorted(found[0].tolist()) == [638, 639]
+
+
+@every_impl
+@pytest.mark.sanitize
+@pytest.mark.parametrize("width", [NARROW, WIDE])
+@pytest.mark.parametrize("page_size", [1, 16, 2**30])
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_any_values_give_the_formula_on_the_indices_that_exist(impl, width, page_size, dtype):
+    device, rng, rows, k = impl["device"], np.random.default_rng(0), 200, 12
+    keys, pages = distinct_keys(rows, width), max(width // page_size - 3, 1)
+    table = rng.integers(max(2**31 // page_size, 1), size=(3, pages))
+    limits = torch.iinfo(dtype)
+    wild = [limits.min, limits.max, limits.max // 2**20 + 2]
+
+    def draw(*usual):
+        return [int(rng.choice(usual if rng.random() < 0.9 else wild)) for _ in range(rows)]
+
+    columns = {
+        "lengths": draw(-1, 0, 5, k + 1, width // 2, width, width + 9),
+        "row_to_batch": draw(0, 1, 2, 2, -1, 3),
+        "row_starts": draw(0, 0, 3, -2, -40, width - 5, width),
+        "page_table_row_starts": draw(0, 0, 0, 2, -1, pages - 1, pages),
+    }
+    # Every other item of a tensor, so that the stride counts too.
+    given = {
+        name: torch.tensor(values, dtype=dtype, device=device).repeat_interleave(2)[::2]
+        for name, values in columns.items()
+    }
+    raw = torch.full((rows, k + 1), 7, dtype=torch.int32, device=device)
+    found = top_k_page_table_transform(
+        *(keys.to(device), int32(table, device)),
+        **given | {"k": k, "page_size": page_size, "out_raw_indices": raw, "impl": impl["impl"]},
+    ).tolist()
+    clamped = np.clip(list(columns.values()), -(2**31), 2**31 - 1)
+    for row, (length, batch, start, first_page) in enumerate(clamped.T):
+        index = np.arange(width) - start
+        entry = first_page + index // page_size
+        exists = (index >= 0) & (index < length) & (entry >= 0) & (entry < pages) & (0 <= batch < 3)
+        best = index[exists][np.argsort(-keys[row].numpy()[exists])[:k]]
+        indices = raw[row].tolist()
+        assert sorted(indices[: len(best)]) == sorted(best)
+        assert indices[len(best) :] == [-1] * (k - len(best)) + [7]
+        assert found[row] == [
+            table[batch, first_page + i // page_size] * page_size + i % page_size if i >= 0 else -1
+            for i in indices[:k]
+        ]
 
 
 @pytest.mark.parametrize("impl", [CPU, on("cuda", None)])
@@ -97,6 +171,11 @@ def test_k_may_be_anything_and_out_is_written(impl, k):
         ({"row_starts": int32([0])}, r"row_starts must have shape \[2\]"),
         ({"k": -1}, "k must be at least 0"),
         ({"out": int32([[0], [0]])}, "out is too small"),
+        ({"page_size": 48}, "page_size must be a power of two"),
+        ({"page_size": 0}, "page_size must be at least 1"),
+        ({"page_size": 2, "row_starts": int32([0, 0])}, "row_starts needs page_table_row_starts"),
+        ({"out_raw_indices": int32([[0], [0]])}, "out_raw_indices is too small"),
+        (dict.fromkeys(["out", "out_raw_indices"], int32(np.ones((2, 2)))), "overlaps"),
         ({"impl": "torch_topk"}, "has no transforms"),
     ],
 )
@@ -120,6 +199,23 @@ def test_the_workloads_check_finds_each_fault(transform):
         spoilt = ranked[:, :4].clone()
         spoilt[0, 3] = wrong
         assert workload.check({"values_out": spoilt}).startswith("row 0")
+
+
+def test_the_check_finds_a_wrong_page_and_a_wrong_raw_index():
+    axes = Axes(rows=2, width=99, k=4, transform="page_table", page_size=8, raw_indices=True)
+    workload = FAMILIES["topk"].generate(axes, 0, {})
+    assert workload.check(workload.expected()) is None
+    for name, error in [("values_out", 8), ("values_out", 1), ("out_raw_indices", 1)]:
+        spoilt = workload.expected()
+        spoilt[name][1, 2] += error
+        assert workload.check(spoilt).startswith("row 1")
+
+
+def test_an_implementation_that_knows_no_pages_is_skipped():
+    axes = Axes(rows=1, width=99, k=4, transform="page_table", page_size=8)
+    older = Implementation(name="older", summary="", prepare=print, device="cpu")
+    with pytest.raises(Skipped, match="its features do not include page_size"):
+        Subject(older, Originals(FAMILIES["topk"].generate(axes, 0, {})))
 
 
 def test_an_absent_flashinfer_is_skipped_with_the_remedy(monkeypatch, tmp_path):

@@ -9,7 +9,8 @@ from fairlap.analysis.plausibility import screened
 from fairlap.results.records import CaseRecord, Run, Status, Telemetry
 
 _NAMED_CASES = 3
-_NOISY_WIDTH = {"cold": 0.1, "warm": 0.1, "wall": 0.5, "call": 0.5}  # an interval over its median
+# An interval over its median.
+_NOISY_WIDTH = {"cold": 0.1, "warm": 0.1, "wall": 0.5, "call": 0.5, "host": 0.5}
 _BUSY_HOST = 0.2  # the share of the cores that other processes used
 
 

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from fairlap.benchmarks.calls.family import CALLS
 from fairlap.benchmarks.ngram.family import NGRAM
 from fairlap.benchmarks.ngram.vllm import VLLM
 from fairlap.benchmarks.topk.family import TOPK
 from fairlap.benchmarks.topk.flashinfer import FLASHINFER
 from fairlap.family import Family, Implementation
 
-FAMILIES: dict[str, Family[Any]] = {family.name: family for family in (NGRAM, TOPK)}
+FAMILIES: dict[str, Family[Any]] = {family.name: family for family in (NGRAM, TOPK, CALLS)}
 PEERS = (VLLM, FLASHINFER)  # what `fairlap peers` fetches
 
 

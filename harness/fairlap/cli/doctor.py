@@ -12,14 +12,19 @@ from fairlap.errors import FairlapError, one_line
 from fairlap.jit.cache import BuildError, build, cache_folder
 from fairlap.jit.cccl import INSTALL_CUDA, TESTED_VERSION, chosen_cccl, own_tree
 from fairlap.jit.driver import TOOLKIT_MAJOR, UPGRADE_DRIVER
+from fairlap.jit.library import LEAST_CAPABILITY
 from fairlap.jit.toolchain import cuda_compiler, host_compiler
 from fairlap.measure.gpu_lock import gpu_lock
-from fairlap.measure.timing.device import DEVICE_LIBRARY, empty_launch, why_no_gpu
+from fairlap.measure.timing.device import (
+    DEVICE_LIBRARY,
+    empty_launch,
+    refuse_blocking_launches,
+    why_no_gpu,
+)
 from fairlap.measure.timing.host import CLOCK_LIBRARY
 from fairlap.measure.timing.telemetry import current_gpu_id, observe
 from fairlap.results.records import Telemetry
 
-_LEAST_CAPABILITY = (8, 0)
 _LEAST_CACHE_BYTES = 1 << 30  # every shipped kernel, and the compilers' temporary files
 
 
@@ -117,8 +122,9 @@ def _gpu() -> str:
         raise FairlapError(f"{no_gpu}. Check --device, CUDA_VISIBLE_DEVICES and nvidia-smi.")
     name, capability = torch.cuda.get_device_name(), torch.cuda.get_device_capability()
     described = "{}, SM{}{}".format(name, *capability)
-    if capability < _LEAST_CAPABILITY:
+    if capability < LEAST_CAPABILITY:
         raise FairlapError(f"{described} is too old. Choose one of SM80 or later with --device.")
+    refuse_blocking_launches()
     seen = Telemetry()
     with gpu_lock(current_gpu_id()):
         try:

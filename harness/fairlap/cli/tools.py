@@ -61,6 +61,42 @@ def doctor_command(cccl: options.Cccl = None, device: options.Device = None) -> 
         raise typer.Exit(options.FINDING)
 
 
+def build_command(
+    arch: Annotated[
+        list[str] | None,
+        Option(metavar="sm_90,...", help="The GPUs to build for. Default: this machine's, if any."),
+    ] = None,
+    cub: Annotated[
+        list[str] | None,
+        Option(
+            metavar="AXIS=VALUE,...",
+            help="Also build CUB's top-k for the calls with these axes. Give width and k at least.",
+        ),
+    ] = None,
+    cccl: options.Cccl = None,
+) -> None:
+    """Fill the cache for the ops, so that a process needs no compiler. It needs no GPU."""
+    Setup(cccl=cccl).enter()
+    import torch
+
+    from fairlap.cli.build import jobs_for
+    from fairlap.jit.folder import cache_folder
+    from fairlap.jit.library import build_for
+
+    own = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
+    architectures = options.split_names(arch) or ["sm_{}{}".format(*one) for one in own]
+    if cub and not architectures:
+        raise FairlapError("--cub needs a GPU to build for. Add --arch, such as --arch sm_90.")
+    jobs = jobs_for(architectures, cub or [])
+    targets = ", ".join(["the CPU", *dict.fromkeys(architectures)])
+    print(f"Building {len(jobs)} libraries for {targets}.", flush=True)
+    if errors := build_for(jobs):
+        raise FairlapError(next(iter(errors.values())))
+    print(f"They are in {cache_folder()}.")
+    if not architectures:
+        print("There is no GPU here. To build for one, add --arch, such as --arch sm_90.")
+
+
 def peers_command() -> None:
     """Download the pinned peers' files into the cache, so that later runs time them too."""
     from fairlap.benchmarks.catalog import PEERS

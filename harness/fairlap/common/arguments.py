@@ -7,18 +7,28 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.dlpack import from_dlpack
+from torch._subclasses import FakeTensor
+
+from fairlap.common.dlpack import from_dlpack, is_read_only
+
+Tensor = Any  # a torch tensor, or anything with DLPack
+
+
+class NoMemory(ValueError):
+    """A launch was asked for where tensors have only shapes. It is raised after validation."""
 
 
 def as_tensor(name: str, value: Any, *dtypes: torch.dtype, written: bool = False) -> torch.Tensor:
     """A torch view of any DLPack tensor, never a copy."""
     if not isinstance(value, torch.Tensor):
         value = _from_dlpack(name, value, written)
+    if isinstance(value, FakeTensor):
+        raise NoMemory(f"{name} is a fake tensor, so no launch can be prepared; call the op itself")
     # Detach, so that we keep the memory alive even if the caller rebinds `value.data`.
     tensor: torch.Tensor = value.detach()
     if tensor.dtype not in dtypes:
         raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
-    if tensor.device.type not in ("cpu", "cuda") or tensor.layout != torch.strided:
+    if tensor.device.type not in ("cpu", "cuda", "meta") or tensor.layout != torch.strided:
         raise ValueError(f"{name} must be a dense tensor on the CPU or a CUDA device")
     if tensor.data_ptr() % tensor.itemsize:
         raise ValueError(f"{name} must start at a multiple of {tensor.itemsize} bytes")
@@ -28,16 +38,27 @@ def as_tensor(name: str, value: Any, *dtypes: torch.dtype, written: bool = False
 def _from_dlpack(name: str, value: Any, written: bool) -> torch.Tensor:
     if not hasattr(value, "__dlpack__"):
         raise TypeError(f"{name} must be a tensor with DLPack support, not {type(value).__name__}")
-    # torch aborts the process on a negative stride, and ignores the read-only flag.
+    # torch aborts the process on a negative stride.
     strides = getattr(value, "strides", ())
     if isinstance(strides, tuple) and any(stride < 0 for stride in strides):
         raise ValueError(f"{name} has a negative stride; pass a copy")
-    if written and isinstance(value, np.ndarray) and not value.flags.writeable:
-        raise ValueError(f"{name} is written in place, but is read-only")
     try:
+        if written and is_read_only(value):
+            raise ValueError(f"{name} is written in place, but is read-only")
         return from_dlpack(value)
     except (BufferError, RuntimeError) as error:
         raise TypeError(f"{name} cannot be shared through DLPack: {error}") from None
+
+
+def as_pair(out: Any, names: str) -> tuple[Any, Any]:
+    if not isinstance(out, (tuple, list)) or len(out) != 2:
+        raise TypeError(f"out must be a pair: ({names})")
+    return out[0], out[1]
+
+
+def refuse_meta(device: torch.device) -> None:
+    if device.type == "meta":
+        raise NoMemory("to prepare a launch, the tensors must be on the CPU or a CUDA device")
 
 
 def as_int(name: str, value: Any, *, least: int | None = None) -> int:
@@ -63,7 +84,7 @@ def refuse_overlap(tensors: Mapping[str, torch.Tensor], written: tuple[str, ...]
     spans = {
         name: (tensor.data_ptr(), tensor.data_ptr() + span_bytes(tensor))
         for name, tensor in tensors.items()
-        if tensor.numel()
+        if tensor.numel() and not tensor.is_meta
     }
     for name in written:
         if name not in spans:

@@ -3,15 +3,16 @@
 import hashlib
 import os
 import re
-import subprocess
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock
 
 from fairlap.errors import FairlapError, without_folders
+from fairlap.jit.folder import cache_folder as cache_folder
+from fairlap.jit.folder import read_note, write_note
 from fairlap.jit.toolchain import Compiler
+from fairlap.jit.watchdog import watched
 
 _LOCAL_INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 
@@ -22,11 +23,6 @@ class BuildError(FairlapError):
     @property
     def first_error(self) -> str:
         return without_folders(str(self).partition("\n")[0])
-
-
-def cache_folder() -> Path:
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("FAIRLAP_CACHE") or user_cache / "fairlap").absolute()
 
 
 def source_hashes(source: Path) -> dict[Path, str]:
@@ -68,22 +64,30 @@ def _intact_library(entry: Path) -> Path | None:
 
 
 def _compile(source: Path, compiler: Compiler, entry: Path) -> Path:
-    with tempfile.TemporaryDirectory(dir=entry) as staging:
-        output = Path(staging, "library.so")
-        result = subprocess.run(
-            [*compiler.command, *compiler.flags, source, "-o", output],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        )
-        if result.returncode:
-            log = entry / "build.log"
-            log.write_text(result.stdout, encoding="utf-8")
-            first = re.search(r"^(.*[: ])?(error|fatal)\b.*$", result.stdout, re.MULTILINE)
-            reason = first[0].strip() if first else f"exit status {result.returncode}"
-            raise BuildError(f"{source.name} does not build: {reason}\nThe whole log is {log}")
-        return output.replace(entry / f"{_sha256(output.read_bytes())}.so")
+    with watched(entry) as watchdog:
+        output = watchdog.folder / "library.so"
+        result = watchdog.run([*compiler.command, *compiler.flags, source, "-o", output])
+        if not result.returncode:
+            return output.replace(entry / f"{_sha256(output.read_bytes())}.so")
+    log = entry / "build.log"
+    log.write_text(result.stdout, encoding="utf-8")
+    first = re.search(r"^(.*[: ])?(error|fatal)\b.*$", result.stdout, re.MULTILINE)
+    reason = first[0].strip() if first else f"exit status {result.returncode}"
+    raise BuildError(f"{source.name} does not build: {reason}\nThe whole log is {log}")
+
+
+def record(source: Path, recipe: object, library: Path) -> None:
+    """Notes where a library is, under a key that can be computed without a compiler."""
+    write_note(_note_for(source, recipe), library.parent.name.rpartition("-")[2])
+
+
+def recall(source: Path, recipe: object) -> Path | None:
+    key = read_note(_note_for(source, recipe))
+    return _intact_library(cache_folder() / f"{source.stem}-{key}") if key else None
+
+
+def _note_for(source: Path, recipe: object) -> str:
+    return _sha256(repr([*source_hashes(source).values(), recipe]).encode())[:24]
 
 
 def _sha256(data: bytes) -> str:

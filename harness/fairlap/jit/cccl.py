@@ -1,6 +1,7 @@
 """The CCCL headers to build against: the wheel's, or a tree of the user's."""
 
 import hashlib
+import importlib.metadata
 import os
 import re
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ from pathlib import Path
 from fairlap.common.git import commit_of
 from fairlap.common.paths import CCCL_VARIABLE
 from fairlap.errors import FairlapError
+from fairlap.jit.folder import read_note, write_note
 
 TESTED_VERSION = "3.6"  # that of the cuda-cccl releases which pyproject.toml allows
 INSTALL_CUDA = (
@@ -56,9 +58,14 @@ def cccl() -> Cccl:
     try:
         from cuda.cccl import get_include_paths
 
-        return _read_tree(Path(get_include_paths().cub))
+        include = Path(get_include_paths().cub)
     except (ImportError, RuntimeError) as error:
         raise FairlapError(f"no CCCL headers: {error}. {INSTALL_CUDA}") from None
+    # Hashing the headers takes most of a second, and those of a released wheel never change.
+    note = f"cuda-cccl-{importlib.metadata.version('cuda-cccl')}"
+    digest = read_note(note) or _digest([include])
+    write_note(note, digest)
+    return Cccl(include, _version(include), digest)
 
 
 @cache

@@ -1,6 +1,7 @@
 """A source file with C entry points, built when first used."""
 
 import ctypes
+import platform
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -11,12 +12,18 @@ from typing import Any
 import psutil
 import torch
 
+from fairlap.common.paths import KERNELS
 from fairlap.errors import FairlapError
-from fairlap.jit.cache import BuildError, build
-from fairlap.jit.cccl import TESTED_VERSION, chosen_cccl, own_tree
+from fairlap.jit.cache import BuildError, build, recall, record
+from fairlap.jit.cccl import TESTED_VERSION, cccl, chosen_cccl, own_tree
 from fairlap.jit.driver import refuse_old_driver
-from fairlap.jit.toolchain import Compiler, cuda_compiler, host_compiler
+from fairlap.jit.toolchain import Compiler, NoCompiler, cuda_compiler, host_compiler
+from fairlap.jit.watchdog import stop_compilers
 from fairlap.launch import NativeLaunch
+
+NATIVE, PORTABLE = "native", "portable"  # the targets of a .cpp file
+LEAST_CAPABILITY = (8, 0)
+_OPS_FOLDERS = (KERNELS / "ngram", KERNELS / "topk")
 
 
 @dataclass(frozen=True)
@@ -28,25 +35,39 @@ class Library:
     follows_cccl: bool = True  # False for the timers, which must not change with --cccl
     # Extra compiler flags. They may hold paths, so runs do not record them.
     flags: tuple[str, ...] = ()
+    portable: bool = False  # a .cpp file that is built for any CPU, and not just for this one
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "source", Path(self.source))
 
-    def compiler(self, device: torch.device | None = None) -> Compiler:
-        """CUDA sources are built for `device`, or for the current one."""
-        compiler = host_compiler()
-        if self.source.suffix == ".cu":
-            major, minor = torch.cuda.get_device_capability(device)
-            compiler = cuda_compiler(
-                f"sm_{major}{minor}", chosen_cccl() if self.follows_cccl else None
+    def target(self, device: torch.device | None = None) -> str:
+        """Such as "sm_90": the architecture of `device`, or of the current GPU."""
+        if self.source.suffix != ".cu":
+            return PORTABLE if self.portable else NATIVE
+        capability = torch.cuda.get_device_capability(device)
+        if capability < LEAST_CAPABILITY and self.source.parent in _OPS_FOLDERS:
+            raise FairlapError(
+                "this GPU is SM{}{}, and fairlap's kernels need SM80 or later.".format(*capability)
             )
+        return "sm_{}{}".format(*capability)
+
+    def compiler(self, device: torch.device | None = None) -> Compiler:
+        return self.compiler_for(self.target(device))
+
+    def compiler_for(self, target: str) -> Compiler:
+        if self.source.suffix == ".cu":
+            compiler = cuda_compiler(target, chosen_cccl() if self.follows_cccl else None)
+        else:
+            compiler = host_compiler(portable=True) if target == PORTABLE else host_compiler()
         if not self.flags:
             return compiler
         fingerprint = f"{compiler.fingerprint}{self.flags}"
         return replace(compiler, command=(*compiler.command, *self.flags), fingerprint=fingerprint)
 
     def load(self, device: torch.device | None = None) -> ctypes.CDLL:
-        return _load(self, self.compiler(device))
+        if self.source.suffix == ".cu":
+            refuse_old_driver()
+        return _load(self, self.target(device), own_tree())
 
     def entry(self, name: str, device: torch.device | None = None) -> Any:
         """The function `const char* name(void* arguments, void* stream)`: null, or an error."""
@@ -70,12 +91,12 @@ class Library:
 
 # Build once per process. Otherwise a source edited during a run would be measured under the
 # hash that the run recorded at its start.
-_build_once = cache(build)
+_build_once, _record_once = cache(build), cache(record)
 
 
-def _build(library: Library, compiler: Compiler) -> Path:
+def _build(library: Library, target: str) -> Path:
     try:
-        return _build_once(library.source, compiler, library.defines)
+        built = _build_once(library.source, library.compiler_for(target), library.defines)
     except BuildError as error:
         if not _uses_chosen_cccl(library) or chosen_cccl().is_tested:
             raise
@@ -83,6 +104,35 @@ def _build(library: Library, compiler: Compiler) -> Path:
             f"CCCL {chosen_cccl().version} is untested (fairlap is tested with {TESTED_VERSION})"
         )
         raise BuildError(f"{untested}, and {error}") from None
+    _record_once(library.source, _recipe(library, target), built)
+    return built
+
+
+def _build_or_recall(library: Library, target: str) -> Path:
+    try:
+        return _build(library, target)
+    except NoCompiler as error:
+        for one in (target, PORTABLE) if target == NATIVE else (target,):
+            if built := recall(library.source, _recipe(library, one)):
+                return built
+        raise NoCompiler(
+            f"{error} Or fill the cache with `fairlap build`: it lacks {library.source.name} for "
+            "this call."
+        ) from None
+
+
+def _recipe(library: Library, target: str) -> tuple[object, ...]:
+    """What decides whether a library can serve here, apart from its sources."""
+    needs = _cpu_features() if target == NATIVE else None
+    if library.source.suffix == ".cu":
+        needs = (chosen_cccl() if library.follows_cccl else cccl()).sha256
+    return platform.machine(), target, needs, library.defines, library.flags
+
+
+@cache
+def _cpu_features() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    return next((line for line in lines if line.startswith(("flags", "Features"))), "")
 
 
 def _uses_chosen_cccl(library: Library) -> bool:
@@ -90,35 +140,45 @@ def _uses_chosen_cccl(library: Library) -> bool:
 
 
 @cache
-def _load(library: Library, compiler: Compiler) -> ctypes.CDLL:
-    source = library.source
-    if source.suffix == ".cu":
-        refuse_old_driver()
+def _load(library: Library, target: str, cccl_tree: Path | None) -> ctypes.CDLL:
     try:
-        return ctypes.CDLL(str(_build(library, compiler)))
+        return ctypes.CDLL(str(_build_or_recall(library, target)))
     except OSError as error:
         raise FairlapError(
-            f"{source.name} builds but does not load ({error}). Check that CXX is a C++ compiler."
+            f"{library.source.name} builds but does not load ({error}). Check that CXX is a C++ "
+            "compiler."
         ) from None
 
 
 def build_all(libraries: Iterable[Library]) -> dict[Library, str]:
-    """Fills the cache, with one compiler per core.
+    """Fills the cache for this machine, with one compiler per core.
 
     Returns the first error of each library that the user's own CCCL cannot build. Any other
     failure is raised.
     """
+    return build_for([(library, library.target()) for library in libraries])
 
-    def first_error(library: Library, compiler: Compiler) -> str | None:
+
+def build_for(jobs: Iterable[tuple[Library, str]]) -> dict[Library, str]:
+    """As `build_all`, for each library and its target."""
+
+    def first_error(library: Library, target: str) -> str | None:
         try:
-            _build(library, compiler)
+            _build(library, target)
         except BuildError as error:
             if not (own_tree() and _uses_chosen_cccl(library)):
                 raise
             return error.first_error
         return None
 
-    compilers = {library: library.compiler() for library in libraries}
+    distinct = list(dict.fromkeys(jobs))
+    for library, target in distinct:
+        library.compiler_for(target)  # here, or every thread would examine the toolchain at once
     with ThreadPoolExecutor(len(psutil.Process().cpu_affinity())) as pool:
-        errors = pool.map(first_error, compilers, compilers.values())
-        return {library: error for library, error in zip(compilers, errors, strict=True) if error}
+        try:
+            errors = list(pool.map(lambda job: first_error(*job), distinct))
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
+            stop_compilers()
+            raise
+    return {job[0]: error for job, error in zip(distinct, errors, strict=True) if error}

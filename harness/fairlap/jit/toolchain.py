@@ -22,14 +22,19 @@ class Compiler:
     fingerprint: str
 
 
+class NoCompiler(FairlapError):
+    """A compiler is not installed. A warm cache can do without it."""
+
+
 @cache
-def host_compiler() -> Compiler:
+def host_compiler(portable: bool = False) -> Compiler:
+    """It builds for this machine's CPU, or if `portable`, for any of the same architecture."""
     name = os.environ.get("CXX") or "g++"
     program = shutil.which(name)
     if program is None:
-        raise FairlapError(f"no C++ compiler: {name!r} was not found. Install g++, or set CXX.")
-    target = ["-march=native"]
-    if platform.machine() == "x86_64":
+        raise NoCompiler(f"no C++ compiler: {name!r} was not found. Install g++, or set CXX.")
+    target = [] if portable else ["-march=native"]
+    if platform.machine() == "x86_64" and not portable:
         target.append("-mprefer-vector-width=512")
     return Compiler(
         command=(program,),
@@ -46,7 +51,7 @@ def cuda_compiler(architecture: str, headers: Cccl | None = None) -> Compiler:
 
     program = find_nvidia_binary_utility("nvcc") or shutil.which("nvcc")
     if program is None:
-        raise FairlapError(f"no CUDA compiler: nvcc was not found. {INSTALL_CUDA}")
+        raise NoCompiler(f"no CUDA compiler: nvcc was not found. {INSTALL_CUDA}")
     host, headers = host_compiler(), headers or cccl()
     release = re.search(r"V(\d[\d.]*)", _ask(program, "--version"))
     # nvcc looks for its runtime in lib64, and the wheels put it in lib.

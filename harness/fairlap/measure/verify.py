@@ -7,7 +7,7 @@ from functools import cached_property
 
 import torch
 
-from fairlap.errors import WrongResult
+from fairlap.errors import Skipped, WrongResult
 from fairlap.family import Implementation, Inputs, Tensors, Workload
 from fairlap.launch import Allocating, Launch
 from fairlap.measure.arena import Arena
@@ -74,6 +74,8 @@ class Subject:
     """One implementation on one workload, with a private copy of the inputs."""
 
     def __init__(self, implementation: Implementation, originals: Originals) -> None:
+        if lacking := originals.workload.features.difference(implementation.features):
+            raise Skipped(f"its features do not include {', '.join(sorted(lacking))}")
         self._implementation = implementation
         self._use(originals)
         self.idempotent = originals.workload.idempotent

@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from fairlap.common.arguments import span_bytes
+from fairlap.common.arguments import refuse_meta, span_bytes
 from fairlap.common.paths import KERNELS
 from fairlap.jit import Library, dispatch
 from fairlap.launch import DeviceType, Launch, NativeLaunch
@@ -88,5 +88,6 @@ DEFAULTS = {"cpu": "cpu_tuned", "cuda": "gpu_fused"}
 
 
 def bind(call: Call, impl: str | None, backends: Mapping[str, NgramBackend] = BACKENDS) -> Launch:
+    refuse_meta(call.device)
     device = call.device.type
     return dispatch.choose(backends, DEFAULTS[device] if impl is None else impl, device).bind(call)

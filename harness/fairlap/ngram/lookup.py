@@ -6,8 +6,14 @@ from typing import Any, Literal, get_args
 
 import torch
 
-from fairlap.common.arguments import as_int, as_tensor, common_device, refuse_overlap
-from fairlap.common.op import Tensor
+from fairlap.common.arguments import (
+    Tensor,
+    as_int,
+    as_pair,
+    as_tensor,
+    common_device,
+    refuse_overlap,
+)
 from fairlap.errors import unknown
 from fairlap.ngram.layout import MAX_ROW_TOKENS, Call, Column, Matrix, check_shapes, pattern_sizes
 
@@ -90,9 +96,8 @@ def outputs_of(call: Call) -> tuple[torch.Tensor, torch.Tensor]:
 def _given_outputs(out: Any, dtype: torch.dtype) -> dict[str, torch.Tensor]:
     if out is None:
         return {}
-    if not isinstance(out, tuple | list) or len(out) != 2:
-        raise TypeError("out must be a pair: (drafts, counts)")
+    drafts, counts = as_pair(out, "drafts, counts")
     return {
-        _DRAFTS: as_tensor(_DRAFTS, out[0], dtype, written=True),
-        _COUNTS: as_tensor(_COUNTS, out[1], torch.int32, written=True),
+        _DRAFTS: as_tensor(_DRAFTS, drafts, dtype, written=True),
+        _COUNTS: as_tensor(_COUNTS, counts, torch.int32, written=True),
     }

@@ -1,17 +1,32 @@
 """The public ops. problem.py and lookup.py validate a call, and backends.py runs it."""
 
 from collections.abc import Callable
+from typing import ParamSpec
 
 import torch
 
-from fairlap.common.op import Op, Tensor
+from fairlap.binding.op import Op
+from fairlap.common.arguments import Tensor
 from fairlap.launch import Launch, returning
 from fairlap.ngram.backends import LOOKUP_BACKENDS, bind
 from fairlap.ngram.lookup import Occurrence, lookup_call, outputs_of
-from fairlap.ngram.problem import Step, hybrid_call, match_call, split_call
+from fairlap.ngram.problem import (
+    HYBRID_THRESHOLD,
+    MATCH_THRESHOLD,
+    Step,
+    hybrid_call,
+    match_call,
+    split_call,
+)
+
+P = ParamSpec("P")
 
 
-@Op
+def _reading(variable: str) -> Callable[[Callable[P, Launch]], Op[P, object]]:
+    return lambda prepare: Op(prepare, environment=(variable,))
+
+
+@_reading(MATCH_THRESHOLD)
 def ngram_match(
     token_ids_all: Tensor,
     prompt_lens: Tensor,
@@ -74,7 +89,7 @@ def ngram_match(
     return bind(match_call(token_ids_all, prompt_lens, seq_lens_encoder, step), impl)
 
 
-@Op
+@_reading(MATCH_THRESHOLD)
 def ngram_match_split(
     input_ids: Tensor,
     input_ids_len: Tensor,
@@ -133,7 +148,7 @@ def ngram_match_split(
     return bind(call, impl)
 
 
-@Op
+@_reading(HYBRID_THRESHOLD)
 def hybrid_mtp_ngram(
     input_ids: Tensor,
     input_ids_len: Tensor,

@@ -7,12 +7,14 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 
-from fairlap.common.arguments import as_int, as_tensor, common_device, refuse_overlap
-from fairlap.common.op import Tensor
+from fairlap.common.arguments import Tensor, as_int, as_tensor, common_device, refuse_overlap
 from fairlap.errors import unknown
 from fairlap.ngram.layout import INT32_MAX, Call, Column, Matrix, check_shapes, pattern_sizes
 
 UNLIMITED_THRESHOLD = 2**62  # more than any batch can spend
+# The environment variables that hold the default threshold.
+MATCH_THRESHOLD = "INFER_WITH_REFERENCE_TOKENUM_THRESHOLD"
+HYBRID_THRESHOLD = "SPEC_TOKENUM_THRESHOLD"
 
 # In the order of `enum class Op`.
 OpName = Literal["ngram_match", "ngram_match_split", "hybrid_mtp_ngram"]
@@ -193,11 +195,8 @@ def _call(op: OpName, step: Step, min_ngram_size: int = 1, **own_tensors: Tensor
 def _threshold(op: OpName, given: int | None) -> int:
     if given is not None:
         return as_int("threshold", given, least=0)
-    variable, default = (
-        ("SPEC_TOKENUM_THRESHOLD", "1024")
-        if op == "hybrid_mtp_ngram"
-        else ("INFER_WITH_REFERENCE_TOKENUM_THRESHOLD", "128")
-    )
+    hybrid = op == "hybrid_mtp_ngram"
+    variable, default = (HYBRID_THRESHOLD, "1024") if hybrid else (MATCH_THRESHOLD, "128")
     text = os.environ.get(variable, "").strip() or default
     if not text.isdecimal():
         raise ValueError(f"threshold: ${variable} must be a whole number, not {text!r}")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from fairlap.benchmarks.ngram.oracle import look_up, solve
-from fairlap.common.op import Op
+from fairlap.binding.op import Op
 from fairlap.ngram import ngram_match, prompt_lookup
 from fairlap.ngram.backends import BACKENDS
 from fairlap.ngram.layout import INT32_MAX

@@ -82,7 +82,7 @@ def _caveats(run: Run, selection: Selection) -> Iterator[str]:
         yield "This is a --quick run."
     if any(map(is_disturbed, cases)):
         yield "The GPU was throttled or shared."
-    if selection.timer in ("wall", "call") and any(map(is_host_busy, cases)):
+    if selection.timer in ("wall", "call", "host") and any(map(is_host_busy, cases)):
         yield "The host was busy."
 
 

@@ -14,7 +14,7 @@ from fairlap.report.blocks import Block, Bullets, Heading, Paragraph, Section
 from fairlap.report.figures.bandwidth import bandwidth_figure
 from fairlap.report.numbers import byte_size, count, number, ratio_range
 from fairlap.report.study import origin
-from fairlap.results.records import EMPTY_LAUNCH, READ_FLOOR, FamilyInfo, Run
+from fairlap.results.records import CALLS_FAMILY, EMPTY_LAUNCH, READ_FLOOR, FamilyInfo, Run
 
 _LEAST_BANDWIDTH_BYTES = 100_000
 
@@ -25,8 +25,9 @@ def findings_section(
     alert = f"The report ends with {count(len(warnings), 'warning')} about the timing."
     blocks: list[Block] = [Paragraph(alert)] if warnings else []
     for family in run.header.families:
-        own = (frame[frame["family"] == family.name] for frame in (times, speedups))
-        blocks += _family_findings(family, *own)
+        if family.name != CALLS_FAMILY:  # which has a yardstick, and no baseline
+            own = (frame[frame["family"] == family.name] for frame in (times, speedups))
+            blocks += _family_findings(family, *own)
     blocks.append(
         Paragraph(
             "Means and counts cover every case that both sides ran, those on data files included. "

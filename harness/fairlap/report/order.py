@@ -13,6 +13,7 @@ _ARGUMENT = (
     *("ngram_ragged", "ngram_worst"),
     *("topk_serving", "topk_transforms", "topk_batch", "topk_segment_size", "topk_k"),
     *("topk_long_rows", "topk_pattern", "topk_transform_inputs", "topk_scores"),
+    *("topk_page_size", "call_cost"),
 )
 
 

@@ -7,6 +7,7 @@ from fairlap.analysis.caveats import disturbances, gaps
 from fairlap.analysis.tables import speedup_table, time_table
 from fairlap.report.answers import answers
 from fairlap.report.blocks import Bullets, Contents, Section
+from fairlap.report.call_cost import call_cost_sections
 from fairlap.report.claim import claim_sections
 from fairlap.report.closing import closing_sections
 from fairlap.report.experiment import experiment_section
@@ -29,6 +30,7 @@ def _sections(run: Run) -> Iterator[Section]:
         yield Section("What this run lacks", [Bullets(alerts)])
     yield from (answer.section() for answer in answers(run))
     yield from peer_sections(run, times, speedups)
+    yield from call_cost_sections(run, times)
     yield Section("Contents of the details", [Contents()])
     yield from claim_sections(run, speedups)
     yield findings_section(run, times, speedups, warnings)

@@ -7,12 +7,13 @@ from msgspec import Struct
 FORMAT_VERSION = 2
 # The references that the analysis knows by name.
 READ_FLOOR, EMPTY_LAUNCH = "read_floor", "empty_launch"
+CALLS_FAMILY = "calls"
 
 # "impossible" is never stored. analysis/plausibility.py gives it to a time that cannot be true.
 Status = Literal["ok", "wrong", "skipped", "error", "impossible"]
 StopReason = Literal["interval width", "time budget", "round limit"]
 Covers = Literal["compute", "transfers", "both"]  # what an implementation's time includes
-TimerName = Literal["cold", "warm", "wall", "call"]
+TimerName = Literal["cold", "warm", "wall", "call", "host"]
 AxisValue = int | float | str | bool | None
 Rounds = list[list[float]]  # microseconds: the samples of each round
 

@@ -99,6 +99,13 @@ def load_experiment(path: Path, families: Families) -> Experiment:
     return _load(path.stem, path, families, {})
 
 
+def cases_of(family: Family[Any], overrides: Sequence[str], **defaults: Any) -> list[Any]:
+    """The axes of every combination of the overrides' values."""
+    grid = _grid(family, defaults | _parse_overrides(overrides))
+    refuse_too_many(math.prod(map(len, grid.values())))
+    return _points(family, grid)
+
+
 def refuse_too_many(cases: int) -> None:
     if cases > MAX_CASES:
         raise FairlapError(f"{cases:,} cases, over the limit of {MAX_CASES:,}. Sweep fewer values.")
@@ -161,11 +168,7 @@ def _parse(name: str, table: dict[str, Any], families: Families, overrides: Grid
     tables = [shared | respelt(extra, axes) | overrides for extra in file.cases or [{}]]
     refuse_too_many(sum(math.prod(len(as_list(v)) or 1 for v in one.values()) for one in tables))
     grids = [_grid(family, one) for one in tables]
-    points = [
-        _point(family, dict(zip(grid, values, strict=True)))
-        for grid in grids
-        for values in itertools.product(*grid.values())
-    ]
+    points = [point for grid in grids for point in _points(family, grid)]
 
     given = dict.fromkeys(axis for grid in grids for axis in grid)
     swept = _varying(given, points)
@@ -208,6 +211,11 @@ def _grid(family: Family[Any], table: dict[str, Any]) -> Grid:
         except FairlapError as error:
             raise FairlapError(f"axis {axis}: {error}") from None
     return grid
+
+
+def _points(family: Family[Any], grid: Grid) -> list[Any]:
+    combinations = itertools.product(*grid.values())
+    return [_point(family, dict(zip(grid, values, strict=True))) for values in combinations]
 
 
 def _point(family: Family[Any], values: dict[str, Any]) -> Any:

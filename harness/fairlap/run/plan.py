@@ -10,13 +10,14 @@ from typing import Any
 import msgspec
 
 from fairlap.benchmarks.catalog import is_built_in
+from fairlap.binding.plans import PLAIN_CALL_LIBRARY
 from fairlap.common.spelling import resolve
 from fairlap.errors import FairlapError
 from fairlap.family import Case, Data, Family, Implementation
 from fairlap.jit import Library
 from fairlap.jit.cccl import chosen_cccl, own_tree
 from fairlap.measure.provenance import collect_provenance
-from fairlap.measure.timing.device import why_no_gpu
+from fairlap.measure.timing.device import refuse_blocking_launches, why_no_gpu
 from fairlap.measure.timing.sampling import FULL, QUICK
 from fairlap.measure.timing.timers import timer_libraries
 from fairlap.results import records
@@ -61,6 +62,7 @@ class Plan:
             for impl in self.runnable(experiment)
             for library in impl.libraries(case.axes)
         ]
+        own += [PLAIN_CALL_LIBRARY] * any(impl.call is not None for impl in self.implementations)
         return list(dict.fromkeys([*own, *timer_libraries(self.uses_gpu)]))
 
     def refuse_oversized(self) -> None:
@@ -167,6 +169,8 @@ def make_plan(
     )
     if not plan.implementations:
         raise FairlapError(f"nothing to measure: {no_gpu}. Choose a CPU implementation too.")
+    if plan.uses_gpu:
+        refuse_blocking_launches()
     refuse_too_many(len(plan.cases))
     return plan
 

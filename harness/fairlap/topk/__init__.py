@@ -1,5 +1,6 @@
 """Batched top-k, with its output padded in the same launch. See docs/topk.md."""
 
+from fairlap.topk.drop_in import topk
 from fairlap.topk.ops import (
     batched_topk,
     batched_topk_keys,
@@ -14,4 +15,5 @@ __all__ = [
     "batched_topk_keys",
     "top_k_page_table_transform",
     "top_k_ragged_transform",
+    "topk",
 ]

@@ -1,5 +1,6 @@
 """The top-k backends by name, and the default among them."""
 
+from fairlap.common.arguments import refuse_meta
 from fairlap.common.paths import KERNELS
 from fairlap.jit import Library
 from fairlap.jit.dispatch import Backend, choose
@@ -34,6 +35,7 @@ def default_for(call: Call, device: str) -> str:
 
 
 def bind(call: Call, impl: str | None) -> Launch:
+    refuse_meta(call.keys.device)
     device = call.keys.device.type
     backend = choose(BACKENDS, default_for(call, device) if impl is None else impl, device)
     backend.refuse_unsupported(Variant.of(call))

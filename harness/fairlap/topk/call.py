@@ -6,13 +6,20 @@ from typing import Any, Literal, get_args
 import numpy as np
 import torch
 
-from fairlap.common.arguments import as_int, as_tensor, common_device, refuse_overlap
-from fairlap.common.op import Tensor
+from fairlap.common.arguments import (
+    Tensor,
+    as_int,
+    as_pair,
+    as_tensor,
+    common_device,
+    refuse_overlap,
+)
 from fairlap.errors import unknown
 from fairlap.topk.padding import OutputPadding, as_pad
 
 MAX_WIDTH = 2**21  # CUB's limit on a segment
 INT32_MAX = 2**31 - 1
+MAX_PAGE_SIZE = 2**30
 # In the order of KeyType in kernels/topk/problem.h.
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64)
 FLOATS = DTYPES[:3]
@@ -27,6 +34,9 @@ class Transform:
     starts: torch.Tensor | None
     offsets: torch.Tensor | None
     value_rows: torch.Tensor | None  # each row's row in the page table, which is `Call.values`
+    value_starts: torch.Tensor | None = None  # each window's first entry there. Default: `starts`
+    page_size: int = 1
+    indices_out: torch.Tensor | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +52,8 @@ class Call:
     outputs: tuple[torch.Tensor, ...]  # the keys, then any values
     pads: tuple[torch.Tensor, ...]  # one per output, or empty for no padding
     transform: Transform | None = None
+    # The bit patterns of NaN that have the sign set, if they rank highest as in torch. Otherwise 0.
+    negative_nans: int = 0
 
 
 def describe(
@@ -118,6 +130,10 @@ def page_table_call(
     row_to_batch: Tensor | None,
     row_starts: Tensor | None,
     out: Tensor | None,
+    *,
+    page_size: int = 1,
+    page_table_row_starts: Tensor | None = None,
+    out_raw_indices: Tensor | None = None,
 ) -> Call:
     keys = _keys("input", input, FLOATS)
     table = _matrix("src_page_table", src_page_table, (torch.int32,))
@@ -128,7 +144,18 @@ def page_table_call(
         raise ValueError(
             f"src_page_table has {len(table)} rows, but input has {len(keys)}; pass row_to_batch"
         )
-    return _transform_call(inputs, lengths, k, row_starts, out)
+    page_size = as_int("page_size", page_size, least=1)
+    if page_size.bit_count() != 1 or page_size > MAX_PAGE_SIZE:
+        raise ValueError(f"page_size must be a power of two up to 2^30, not {page_size:,}")
+    if page_table_row_starts is not None:
+        name = "page_table_row_starts"
+        inputs[name] = _column(name, page_table_row_starts, len(keys))
+    elif page_size > 1 and row_starts is not None:
+        raise ValueError(
+            "with page_size over 1, row_starts needs page_table_row_starts: the first counts "
+            "scores, and the second pages"
+        )
+    return _transform_call(inputs, lengths, k, row_starts, out, page_size, out_raw_indices)
 
 
 def _transform_call(
@@ -137,6 +164,8 @@ def _transform_call(
     k: int,
     row_starts: Tensor | None,
     out: Tensor | None,
+    page_size: int = 1,
+    out_raw_indices: Tensor | None = None,
 ) -> Call:
     """`inputs` are the tensors that are validated so far, by argument name."""
     keys = inputs["input"]
@@ -145,10 +174,13 @@ def _transform_call(
     if row_starts is not None:
         inputs["row_starts"] = _column("row_starts", row_starts, rows)
     given = _given_outputs(out, [torch.int32], rows)
+    if out_raw_indices is not None:
+        given["out_raw_indices"] = _output("out_raw_indices", out_raw_indices, torch.int32, rows)
     slots = _slots(as_int("k", k, least=0), given)
     device = common_device(inputs | given)
     refuse_overlap(inputs | given, tuple(given))
-    outputs = list(given.values()) or [torch.empty((rows, slots), dtype=torch.int32, device=device)]
+    if out is None:
+        given["out"] = torch.empty((rows, slots), dtype=torch.int32, device=device)
     return Call(
         keys=keys,
         values=inputs.get("src_page_table"),
@@ -158,12 +190,15 @@ def _transform_call(
         largest=True,
         sorted=False,
         tie_break=None,
-        outputs=tuple(outputs),
+        outputs=(given["out"],),
         pads=(as_pad("pad", -1, torch.int32),),
         transform=Transform(
             starts=inputs.get("row_starts"),
             offsets=inputs.get("offsets"),
             value_rows=inputs.get("row_to_batch"),
+            value_starts=inputs.get("page_table_row_starts"),
+            page_size=page_size,
+            indices_out=given.get("out_raw_indices"),
         ),
     )
 
@@ -190,7 +225,7 @@ def _matrix(
 
 
 def _column(name: str, value: Any, rows: int) -> torch.Tensor:
-    tensor = as_tensor(name, value, torch.int32)
+    tensor = as_tensor(name, value, torch.int32, torch.int64)
     if tensor.shape != (rows,):
         raise ValueError(f"{name} must have shape [{rows}], one a row, not {list(tensor.shape)}")
     return tensor
@@ -221,17 +256,20 @@ def _pads(padding: Any, dtypes: list[torch.dtype]) -> tuple[torch.Tensor, ...]:
 def _given_outputs(out: Any, dtypes: list[torch.dtype], rows: int) -> dict[str, torch.Tensor]:
     if out is None:
         return {}
-    if len(dtypes) == 1:
-        named = {"out": out}
-    elif isinstance(out, tuple | list) and len(out) == 2:
-        named = {"out[0]": out[0], "out[1]": out[1]}
-    else:
-        raise TypeError("out must be a pair: (keys_out, values_out)")
-    for name, dtype in zip(named, dtypes, strict=True):
-        named[name] = _matrix(name, named[name], (dtype,), written=True)
-        if len(named[name]) != rows:
-            raise ValueError(f"{name} has {len(named[name])} rows, but the input has {rows}")
-    return named
+    named = {"out": out}
+    if len(dtypes) == 2:
+        named = dict(zip(("out[0]", "out[1]"), as_pair(out, "keys_out, values_out"), strict=True))
+    return {
+        name: _output(name, value, dtype, rows)
+        for (name, value), dtype in zip(named.items(), dtypes, strict=True)
+    }
+
+
+def _output(name: str, value: Any, dtype: torch.dtype, rows: int) -> torch.Tensor:
+    tensor = _matrix(name, value, (dtype,), written=True)
+    if len(tensor) != rows:
+        raise ValueError(f"{name} has {len(tensor)} rows, but the input has {rows}")
+    return tensor
 
 
 def _slots(k: Any, given: dict[str, torch.Tensor]) -> int:

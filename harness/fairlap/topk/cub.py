@@ -41,14 +41,14 @@ class _Padding:
             return f"{self.kernel.name} has no transforms"
         if variant.padded and self.kernel is _UNPADDED:
             return "cub_unpadded does not pad; remove padding, or choose another impl"
-        if reason := variant.why_not_cub(torch.cuda.get_device_capability(variant.device)):
+        if reason := variant.why_not_cub(variant.target_capability()):
             return reason
         if variant.padded and self.needs_upstream_padding and not cub_pads():
             return "this CCCL has no OutputPadding of its own; give one with --cccl"
         return None
 
     def library(self, variant: Variant) -> Library:
-        defines = variant.defines(torch.cuda.get_device_capability(variant.device))
+        defines = variant.defines(variant.target_capability())
         return Library(KERNELS / "topk" / self._kernel_for(variant).source, defines)
 
     def bind(self, call: Call) -> Launch:

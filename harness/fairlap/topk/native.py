@@ -29,10 +29,11 @@ def native_library(variant: Variant) -> Library:
     """One library serves every shape, so a new width never waits for a build."""
     if reason := why_not_native(variant):
         raise Unsupported(reason)
-    value = "Columns" if variant.indices else f"int{8 * variant.value_bytes}_t"
     macros = {
         "KEY_BITS": f"int{8 * variant.key.itemsize}_t",
-        "VALUE": value,
+        "NEGATIVE_NANS": variant.negative_nans,
+        "VALUE_BITS": f"int{8 * (variant.value_bytes or 4)}_t",  # keys alone use the indices' build
+        "GATHERS": int(not variant.indices),
         "IS_TRANSFORM": int(variant.transform),
     }
     defines = tuple(f"TOPK_{name}={text}" for name, text in macros.items())

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import torch
 
-from fairlap.common.op import Op, Tensor
+from fairlap.binding.op import Op
+from fairlap.common.arguments import Tensor
 from fairlap.launch import returning
 from fairlap.topk.backends import bind
 from fairlap.topk.call import TieBreak, describe, page_table_call, ragged_call
@@ -32,8 +33,8 @@ def batched_topk(
 
     Args:
         keys: float32, float16, bfloat16, int32 or int64 [rows, width].
-        k: An int, or int32 [rows] for a k per row. The tensor form needs `out`.
-        lengths: int32 [rows]. The keys in each row. Default: full rows.
+        k: An int, or int32 or int64 [rows] for a k per row. The tensor form needs `out`.
+        lengths: int32 or int64 [rows]. The keys in each row. Default: full rows.
         values: [rows, width], of any of the keys' dtypes. Default: int32 column indices.
         largest: Whether the largest keys are the best, or the smallest.
         sorted: Whether to write the best key first. Default: any order.
@@ -77,8 +78,8 @@ def batched_topk_keys(
 
     Args:
         keys: float32, float16, bfloat16, int32 or int64 [rows, width].
-        k: An int, or int32 [rows] for a k per row. The tensor form needs `out`.
-        lengths: int32 [rows]. The keys in each row. Default: full rows.
+        k: An int, or int32 or int64 [rows] for a k per row. The tensor form needs `out`.
+        lengths: int32 or int64 [rows]. The keys in each row. Default: full rows.
         padding: OutputPadding(key).
         out: A tensor to write into, with at least k columns.
         largest, sorted, impl: As in `batched_topk`.
@@ -112,10 +113,10 @@ def top_k_ragged_transform(
 
     Args:
         input: float32, float16 or bfloat16 [rows, width]. The scores; the largest are selected.
-        offsets: int32 [rows]. Added to each selected index.
-        lengths: int32 [rows]. The scores in each window.
+        offsets: int32 or int64 [rows]. Added to each selected index, modulo 2^32.
+        lengths: int32 or int64 [rows]. The scores in each window.
         k: The output slots per row.
-        row_starts: int32 [rows]. Default: zeros.
+        row_starts: int32 or int64 [rows]. Default: zeros.
         out: int32 [rows, at least k] to write into. Default: a new tensor.
         impl: As in `batched_topk`.
 
@@ -141,32 +142,44 @@ def top_k_page_table_transform(
     row_to_batch: Tensor | None = None,
     *,
     row_starts: Tensor | None = None,
+    page_size: int = 1,
+    page_table_row_starts: Tensor | None = None,
     out: Tensor | None = None,
+    out_raw_indices: Tensor | None = None,
     impl: str | None = None,
 ) -> Callable[[], torch.Tensor]:
-    """Sparse attention's top-k over a paged KV cache: the page-table entries of the best scores.
+    """Sparse attention's top-k over a paged KV cache: where the best scores' tokens are stored.
 
-    Row i selects from its window, as in `top_k_ragged_transform`. For an index within the window
-    it writes `src_page_table[row_to_batch[i], row_starts[i] + index]`.
+    Row r selects from its window, as in `top_k_ragged_transform`. For an index i within the window
+    it writes `src_page_table[batch, start + i // page_size] * page_size + i % page_size`.
 
     Args:
         input: float32, float16 or bfloat16 [rows, width]. The scores; the largest are selected.
-        src_page_table: int32 [batch, entries], with one entry per score.
-        lengths: int32 [rows]. The scores in each window.
+        src_page_table: int32 [batch, pages].
+        lengths: int32 or int64 [rows]. The scores in each window.
         k: The output slots per row.
-        row_to_batch: int32 [rows]. Each row's row in the table. Default: its own number.
-        row_starts: int32 [rows]. Default: zeros.
+        row_to_batch: int32 or int64 [rows]. Each row's `batch`. Default: its own number.
+        row_starts: int32 or int64 [rows]. Default: zeros.
+        page_size: The tokens in a page, a power of two.
+        page_table_row_starts: int32 or int64 [rows]. Each row's `start`. Default: `row_starts`,
+            which is allowed only with pages of one token.
         out: int32 [rows, at least k] to write into. Default: a new tensor.
+        out_raw_indices: int32 [rows, at least k]. Receives each i, in the same slot.
         impl: As in `batched_topk`.
 
     Returns:
         int32 [rows, k], in any order. Slots that a short window cannot fill hold -1.
 
     Example:
-        >>> scores, lengths = torch.tensor([[1.0, 7, 3, 9]]), torch.tensor([3], dtype=torch.int32)
-        >>> pages = torch.tensor([[40, 41, 42, 43]], dtype=torch.int32)
-        >>> top_k_page_table_transform(scores, pages, lengths, 1).tolist()
-        [[41]]
+        >>> scores, lengths = torch.arange(128.0)[None], torch.tensor([128])
+        >>> pages = torch.tensor([[3, 9]], dtype=torch.int32)
+        >>> top_k_page_table_transform(scores, pages, lengths, 1, page_size=64).tolist()
+        [[639]]
     """
-    call = page_table_call(input, src_page_table, lengths, k, row_to_batch, row_starts, out)
+    call = page_table_call(
+        *(input, src_page_table, lengths, k, row_to_batch, row_starts, out),
+        page_size=page_size,
+        page_table_row_starts=page_table_row_starts,
+        out_raw_indices=out_raw_indices,
+    )
     return returning(call.outputs[0], bind(call, impl))

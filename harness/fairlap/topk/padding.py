@@ -15,6 +15,11 @@ class OutputPadding:
     key: float
     value: float | None = None
 
+    @property
+    def plan_key(self) -> tuple[float, float | None]:
+        """What a plan depends on (binding/plans.py)."""
+        return self.key, self.value
+
 
 def as_pad(name: str, pad: object, dtype: torch.dtype) -> torch.Tensor:
     """Converts a pad to a host scalar. A float may be rounded, but not to zero or infinity."""

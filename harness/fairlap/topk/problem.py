@@ -17,7 +17,7 @@ class Rows(ctypes.Structure):
 
 
 class PerRow(ctypes.Structure):
-    _fields_ = (("data", ctypes.c_void_p), ("stride", ctypes.c_int64))
+    _fields_ = (("data", ctypes.c_void_p), ("stride", ctypes.c_int64), ("is_wide", ctypes.c_bool))
 
 
 class Counts(ctypes.Structure):
@@ -26,8 +26,9 @@ class Counts(ctypes.Structure):
 
 class Transform(ctypes.Structure):
     _fields_ = (
-        *((name, PerRow) for name in ("starts", "offsets", "value_rows")),
-        *((name, ctypes.c_int32) for name in ("value_row_count", "value_width")),
+        *((name, PerRow) for name in ("starts", "offsets", "value_rows", "value_starts")),
+        ("indices_out", Rows),
+        *((name, ctypes.c_int32) for name in ("value_row_count", "value_width", "page_bits")),
     )
 
 
@@ -45,6 +46,7 @@ class Problem(ctypes.Structure):
         ("key_type", ctypes.c_int32),
         ("tie_break", ctypes.c_int32),
         *((name, ctypes.c_bool) for name in ("largest", "sorted", "padded")),
+        ("negative_nans", ctypes.c_uint32),
     )
 
 
@@ -53,11 +55,14 @@ def lay_out(call: Call) -> Problem:
     written = slice(1 if call.transform else 0, None)
     value_shape = (call.keys if call.values is None else call.values).shape
     transform = Transform(
-        value_row_count=min(value_shape[0], INT32_MAX), value_width=min(value_shape[1], width)
+        value_row_count=min(value_shape[0], INT32_MAX), value_width=min(value_shape[1], INT32_MAX)
     )
     if given := call.transform:
         transform.starts, transform.offsets = _per_row(given.starts), _per_row(given.offsets)
         transform.value_rows = _per_row(given.value_rows)
+        transform.value_starts = _per_row(given.value_starts)
+        transform.indices_out = _rows(given.indices_out)
+        transform.page_bits = given.page_size.bit_length() - 1
     return Problem(
         keys=_rows(call.keys),
         values=_rows(call.values),
@@ -72,6 +77,7 @@ def lay_out(call: Call) -> Problem:
         largest=call.largest,
         sorted=call.sorted,
         padded=bool(call.pads),
+        negative_nans=call.negative_nans,
     )
 
 
@@ -80,7 +86,10 @@ def _rows(tensor: torch.Tensor | None) -> Rows:
 
 
 def _per_row(tensor: torch.Tensor | None) -> PerRow:
-    return PerRow() if tensor is None else PerRow(tensor.data_ptr(), tensor.stride(0))
+    if tensor is None or not tensor.numel():
+        return PerRow()
+    words = tensor.itemsize // 4
+    return PerRow(tensor.data_ptr(), tensor.stride(0) * words, words > 1)
 
 
 def _bits(pad: torch.Tensor) -> int:

@@ -1,6 +1,7 @@
 """The compile-time properties of a top-k call, and what CUB makes of them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -36,7 +37,9 @@ class Variant:
     sorted: bool
     tie_break: TieBreak | None
     padded: bool = True
+    negative_nans: int = 0  # as in Call
     device: torch.device | None = None  # None for the current GPU
+    capability: tuple[int, int] | None = None  # in place of a device, to build without a GPU
 
     @classmethod
     def of(cls, call: Call) -> "Variant":
@@ -53,8 +56,17 @@ class Variant:
             sorted=call.sorted,
             tie_break=call.tie_break,
             padded=bool(call.pads),
+            negative_nans=call.negative_nans,
             device=call.keys.device,
         )
+
+    @classmethod
+    def any_size(cls, key: torch.dtype, **fields: Any) -> "Variant":
+        """For a backend whose build does not depend on sizes or on order."""
+        return cls(key=key, width=1, k=1, largest=True, sorted=False, tie_break=None, **fields)
+
+    def target_capability(self) -> tuple[int, int]:
+        return self.capability or torch.cuda.get_device_capability(self.device)
 
     @property
     def block_items(self) -> int:

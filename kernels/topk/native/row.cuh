@@ -1,8 +1,6 @@
 // One row of a Problem: where its keys are, and how its output is written.
 #pragma once
 
-#include <type_traits>
-
 #include "../problem.h"
 #include "order.cuh"
 #include "tile.cuh"
@@ -10,20 +8,17 @@
 
 namespace fairlap::topk::native {
 
-// The value type of a call whose values are the columns.
-struct Columns {};
-
-template <class KeyBits, class Value, bool kIsTransform>
+// A row's values are gathered from a tensor, or else they are its indices.
+template <class KeyOrder, class ValueOut, bool kGathers, bool kIsTransform>
 struct Row {
-  using Bits = KeyBits;
+  using Bits = typename KeyOrder::Bits;
   static constexpr int kLineKeys = kLineBytes / sizeof(Bits);
   static constexpr bool kWritesKeys = !kIsTransform;
-  static constexpr bool kGathers = !std::is_same_v<Value, Columns>;
-  using ValueOut = std::conditional_t<kGathers, Value, int32_t>;
+  static constexpr bool kHasPages = kIsTransform && kGathers;
 
   const Problem& p;
   const unsigned index;
-  const Order<Bits> order;
+  const KeyOrder order;
   const Window window;
   const Bits* const keys;
 
@@ -73,31 +68,42 @@ struct Row {
   template <int kThreads, class SourceOf, class KeyOf, class ColumnOf>
   __device__ __forceinline__ void write(int count, SourceOf source_of, KeyOf key_of,
                                         ColumnOf column_of) const {
-    const ValueOut* values = p.values.row<const ValueOut>(window.value_row) + window.start;
+    const ValueOut* values = p.values.row<const ValueOut>(window.value_row) + window.value_start;
 #pragma unroll 1
     for (int first = threadIdx.x; first < count; first += kStoresInFlight * kThreads) {
       Bits key[kStoresInFlight];
       ValueOut value[kStoresInFlight];
+      int32_t shifted[kStoresInFlight];
 #pragma unroll
       for (int i = 0; i < kStoresInFlight; ++i) {
         const int source = source_of(min(first + i * kThreads, count - 1));
-        const int column = column_of(source);
+        shifted[i] = window.shifted(column_of(source));
         if constexpr (kWritesKeys) key[i] = key_of(source);
-        value[i] =
-            kGathers ? __ldg(values + column) : static_cast<ValueOut>(window.shifted(column));
+        const int entry = shifted[i] >> (kHasPages ? p.transform.page_bits : 0);
+        value[i] = kGathers ? __ldg(values + entry) : static_cast<ValueOut>(entry);
       }
       Bits* keys_out = p.keys_out.row<Bits>(index) + first;
       ValueOut* values_out = p.values_out.row<ValueOut>(index) + first;
 #pragma unroll
       for (int i = 0; i < kStoresInFlight; ++i) {
+        if constexpr (kHasPages) value[i] = p.transform.place_in(value[i], shifted[i]);
         if (kWritesKeys && first + i * kThreads < count) keys_out[i * kThreads] = key[i];
         if (has_values() && first + i * kThreads < count) values_out[i * kThreads] = value[i];
+      }
+      if (!has_raw_indices()) continue;
+#pragma unroll
+      for (int i = 0; i < kStoresInFlight; ++i) {
+        if (first + i * kThreads < count) raw_indices()[first + i * kThreads] = shifted[i];
       }
     }
   }
 
  private:
   __device__ bool has_values() const { return kIsTransform || p.values_out.item_bytes; }
+  __device__ bool has_raw_indices() const {
+    return kHasPages && p.transform.indices_out.item_bytes;
+  }
+  __device__ int32_t* raw_indices() const { return p.transform.indices_out.row<int32_t>(index); }
 
   template <int kThreads>
   __device__ __forceinline__ void fill(int first) const {
@@ -107,6 +113,7 @@ struct Row {
     for (int slot = first + threadIdx.x; slot < (p.padded ? window.k : 0); slot += kThreads) {
       if (kWritesKeys) keys_out[slot] = static_cast<Bits>(p.key_pad);
       if (has_values()) values_out[slot] = static_cast<ValueOut>(p.value_pad);
+      if (has_raw_indices()) raw_indices()[slot] = static_cast<int32_t>(p.value_pad);
     }
   }
 };

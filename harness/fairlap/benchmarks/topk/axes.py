@@ -28,13 +28,22 @@ class Axes(Struct, kw_only=True, frozen=True):
     tie_break: TieBreak | None = None
     transform: TransformName | None = None  # timed in place of batched_topk
     start: Annotated[int, Meta(ge=0, le=MAX_WIDTH)] | None = None  # of a transform's every window
+    lengths_dtype: Literal["int32", "int64"] | None = None  # of a transform's per-row tensors
+    # For the page-table transform.
+    page_size: Annotated[int, Meta(ge=1, le=MAX_WIDTH)] | None = None
+    raw_indices: bool | None = None  # whether it writes out_raw_indices too
 
     def __post_init__(self) -> None:
         is_plain = self.largest and not self.sorted and not self.tie_break
         if self.transform and not (is_plain and (self.scores or "float" in self.dtype)):
             raise ValueError("a transform takes the largest floats, unsorted. Remove the rest")
-        if self.start is not None and not self.transform:
-            raise ValueError("start applies to a transform. Remove it")
+        for axis in ("start", "lengths_dtype"):
+            if getattr(self, axis) is not None and not self.transform:
+                raise ValueError(f"{axis} applies to a transform. Remove it")
+        if (self.page_size or self.raw_indices) and self.transform != "page_table":
+            raise ValueError('page_size and raw_indices need transform = "page_table". Set it')
+        if self.page_size and self.page_size.bit_count() != 1:
+            raise ValueError("page_size must be a power of two. Change it")
         if sum(axis is not None for axis in (self.lengths, self.padded, self.scores)) > 1:
             raise ValueError("lengths, padded and scores each set the rows' lengths. Keep one")
         if self.scores is not None:

@@ -9,6 +9,7 @@ from fairlap.benchmarks.topk import torch_peer
 from fairlap.benchmarks.topk.axes import Axes, TransformName
 from fairlap.benchmarks.topk.flashinfer import FLASHINFER, FLASHINFER_BACKEND
 from fairlap.benchmarks.topk.scores import read_scores
+from fairlap.benchmarks.topk.transforms import FEATURES
 from fairlap.benchmarks.topk.trials import edge_cases, random_case
 from fairlap.benchmarks.topk.workloads import FULL_ROWS, cases_for_files, footprint, generate
 from fairlap.errors import Skipped
@@ -24,6 +25,11 @@ from fairlap.topk.cub import cub_pads
 from fairlap.topk.variant import Variant
 
 
+def _paging(inputs: Inputs) -> dict[str, Any]:
+    names = "page_size", "page_table_row_starts", "out_raw_indices"
+    return {name: inputs[name] for name in names if name in inputs}
+
+
 def _call(inputs: Inputs, padded: bool) -> Call:
     keys, lengths, k, out = (inputs[name] for name in ("keys", "lengths", "k", "values_out"))
     transform: TransformName | None = inputs.get("transform")
@@ -32,7 +38,8 @@ def _call(inputs: Inputs, padded: bool) -> Call:
             return ragged_call(keys, inputs["offsets"], lengths, k, inputs.get("row_starts"), out)
         case "page_table":
             table, batches = inputs["src_page_table"], inputs.get("row_to_batch")
-            return page_table_call(keys, table, lengths, k, batches, inputs.get("row_starts"), out)
+            starts, paging = inputs.get("row_starts"), _paging(inputs)
+            return page_table_call(keys, table, lengths, k, batches, starts, out, **paging)
         case None:
             return describe(
                 keys,
@@ -51,7 +58,8 @@ def _call(inputs: Inputs, padded: bool) -> Call:
 def _public_call(impl: str, inputs: Inputs) -> Launch:
     """As a user would write it: with new outputs, and without the arguments that change nothing."""
     keys, lengths, k = inputs["keys"], inputs["lengths"], inputs["k"]
-    window = {"row_starts": inputs.get("row_starts"), "impl": impl}
+    window: dict[str, Any] = {"row_starts": inputs.get("row_starts"), "impl": impl}
+    window |= _paging(inputs)
     transform: TransformName | None = inputs.get("transform")
     match transform:
         case "ragged":
@@ -68,7 +76,7 @@ def _public_call(impl: str, inputs: Inputs) -> Launch:
     return Allocating(call, "values_out")
 
 
-def _variant(axes: Axes, padded: bool) -> Variant:
+def variant_of(axes: Axes, padded: bool) -> Variant:
     return Variant(
         key=getattr(torch, axes.dtype),
         indices=axes.transform != "page_table",
@@ -103,7 +111,7 @@ def _implementation(
         if axes.width is None:  # the case lacks its scores file, and will be skipped
             return list(chosen.libraries)
         try:
-            return chosen.libraries_for(_variant(axes, padded))
+            return chosen.libraries_for(variant_of(axes, padded))
         except Skipped:  # a peer that is not installed
             return []
 
@@ -114,6 +122,7 @@ def _implementation(
         call=partial(_public_call, name) if padded and not own else None,
         device=chosen.device,
         libraries=libraries,
+        features=() if own else FEATURES,
         **traits,
     )
 
@@ -126,7 +135,12 @@ TOPK = Family(
     footprint=footprint,
     data_kinds={"scores": DataKind[Axes](read_scores, lambda axes: axes.scores is not None)},
     expand=cases_for_files,
-    units={"width": "keys", "k": "items per row", "padded": "% of output slots"},
+    units={
+        "width": "keys",
+        "page_size": "tokens",
+        "k": "items per row",
+        "padded": "% of output slots",
+    },
     baselines=(
         *("cpu", "torch_topk", "cub_prefill", "cub_tail_kernel", "cub_upstream"),
         *("flashinfer", "cub_fused"),

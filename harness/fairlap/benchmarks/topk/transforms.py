@@ -1,5 +1,7 @@
 """The workload of a transform. Its output is turned back into indices for the oracle."""
 
+from itertools import compress
+
 import numpy as np
 import torch
 
@@ -11,7 +13,8 @@ from fairlap.family import Tensors, Workload
 POISON = -7777  # no index, no pad, and no likely key
 _PAD = -1
 # A page is its place in the table times an odd number, so that pages are scattered and distinct.
-_SCATTER, _PAGES = 0x9E3779B1 % 2**31, 2**31
+_SCATTER, _PLACES = 0x9E3779B1 % 2**31, 2**31
+FEATURES = ("page_size", "out_raw_indices", "int64_lengths")
 
 
 def transform_workload(
@@ -25,27 +28,40 @@ def transform_workload(
             [row.roll(-int(start)) for row, start in zip(keys, starts, strict=True)]
         )
     sizes = lengths.clip(0, width - firsts)
+    page_size = axes.page_size or 1
+    pages = _PLACES // page_size
     if axes.transform == "ragged":
-        origins = arrays["offsets"] = np.arange(1, rows + 1) * width % (_PAGES - width)
+        origins = arrays["offsets"] = np.arange(1, rows + 1) * width % (_PLACES - width)
     else:
+        entries, first_entries = width, firsts
+        if page_size > 1:
+            entries, first_entries = width // page_size + 3, firsts // page_size
+            if starts is not None:  # unlike anything that follows from row_starts
+                first_entries = arrays["page_table_row_starts"] = first_entries + 1
         # The rows of a causal batch are one request's queries, and share its table.
         batches = arrays["row_to_batch"] = np.arange(rows)[::-1] * (axes.lengths != "causal")
-        places = np.arange((batches.max() + 1) * width, dtype=np.uint32)
-        arrays["src_page_table"] = (places * np.uint32(_SCATTER) % _PAGES).reshape(-1, width)
-        origins = batches * width + firsts
+        places = np.arange((batches.max() + 1) * entries, dtype=np.uint32)
+        arrays["src_page_table"] = (places * np.uint32(_SCATTER) % pages).reshape(-1, entries)
+        origins = (batches * entries + first_entries) * page_size
     oracle = Oracle(windows, sizes, axes.k)
 
+    def scattered(places: np.ndarray, factor: int) -> np.ndarray:
+        if axes.transform == "ragged":
+            return places
+        page = places // page_size * factor % pages
+        return np.asarray(page * page_size + places % page_size)
+
     def check(outputs: Tensors) -> str | None:
-        found = places = outputs["values_out"].numpy().astype(np.int64)
-        if axes.transform == "page_table":
-            places = found * pow(_SCATTER, -1, _PAGES) % _PAGES
-        indices = places - origins[:, None]
+        found = outputs["values_out"].numpy().astype(np.int64)
+        indices = scattered(found, pow(_SCATTER, -1, pages)) - origins[:, None]
         indices[(found < 0) | (indices < 0) | (indices >= width)] = width
         indices[found == _PAD] = _PAD
         is_selected = np.arange(axes.k) < sizes[:, None]
         outside = is_selected & ((indices == _PAD) | (indices >= sizes[:, None]))
         if outside.any():
             return "row {}: slot {} is not from the row's window".format(*np.argwhere(outside)[0])
+        if axes.raw_indices and (other := outputs["out_raw_indices"].numpy() != indices).any():
+            return "row {}: slot {} has the wrong raw index".format(*np.argwhere(other)[0])
         top = np.take_along_axis(bits(windows), indices % width, axis=1) * is_selected
         return oracle.fault(
             Output(top, np.array(POISON), np.array(0)),
@@ -54,20 +70,28 @@ def transform_workload(
 
     def expected() -> Tensors:
         indices = oracle.answer(axes.k)
-        places = indices + origins[:, None]
-        if axes.transform == "page_table":
-            places = places * _SCATTER % _PAGES
-        return {"values_out": torch.from_numpy(np.where(indices < 0, _PAD, places)).int()}
+        places = np.where(indices < 0, _PAD, scattered(indices + origins[:, None], _SCATTER))
+        right = {"values_out": places, "out_raw_indices": indices}
+        return {name: torch.from_numpy(right[name]).int() for name in outputs}
 
     def changed() -> Workload:
         return transform_workload(axes, *other_rows(keys, width - firsts), starts)
 
+    def tensor(array: np.ndarray) -> torch.Tensor:
+        is_wide = array.ndim == 1 and axes.lengths_dtype == "int64"
+        return torch.from_numpy(array.astype(np.int64 if is_wide else np.int32))
+
+    outputs = ["values_out", "out_raw_indices"][: 2 if axes.raw_indices else 1]
+    used = page_size > 1, axes.raw_indices, axes.lengths_dtype == "int64"
     valid_bytes = int(sizes.sum()) * keys.itemsize + lengths.nbytes
     return Workload(
-        inputs={"keys": keys}
-        | {name: torch.from_numpy(v.astype(np.int32)) for name, v in arrays.items()},
-        outputs={"values_out": torch.tensor(POISON, dtype=torch.int32).expand(rows, axes.k)},
-        params={"k": axes.k, "transform": axes.transform},
+        inputs={"keys": keys} | {name: tensor(array) for name, array in arrays.items()},
+        outputs=dict.fromkeys(
+            outputs, torch.tensor(POISON, dtype=torch.int32).expand(rows, axes.k)
+        ),
+        params={"k": axes.k, "transform": axes.transform}
+        | ({"page_size": page_size} if page_size > 1 else {}),
+        features=frozenset(compress(FEATURES, used)),
         check=check,
         valid_bytes=valid_bytes,
         # A window of at most k scores is selected whole, so its scores need not be read.

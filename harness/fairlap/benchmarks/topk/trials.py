@@ -26,6 +26,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "smallest": {"largest": False},
     "sorted": {"sorted": True},
 }
+_PAGING: dict[str, dict[str, Any]] = {
+    "pages-of-64": {"transform": "page_table", "page_size": 64},
+    "raw-indices": {"transform": "page_table", "page_size": 4, "raw_indices": True},
+    **{f"{one}-int64": {"transform": one, "lengths_dtype": "int64"} for one in _TRANSFORMS},
+}
 
 
 def _trial(
@@ -113,6 +118,10 @@ def edge_cases() -> dict[str, Trial]:
         shape: dict[str, Any] = {"rows": 20, "width": width, "k": 256, "transform": transform}
         trials[f"{transform}-{width}"] = drawn(**shape, pattern="narrow")
         trials[f"{transform}-windows-{width}"] = _windowed(Axes(**shape, lengths="ragged"), rng)
+    for width, (name, options) in product((_NARROW, _WIDE), _PAGING.items()):
+        shape = {"rows": 20, "width": width, "k": 256, "lengths": "ragged", **options}
+        trials[f"{name}-{width}"] = drawn(**shape)
+        trials[f"{name}-windows-{width}"] = _windowed(Axes(**shape), rng)
     return trials
 
 

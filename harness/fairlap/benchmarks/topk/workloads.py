@@ -103,7 +103,7 @@ def workload_of(axes: Axes, keys: torch.Tensor, lengths: np.ndarray) -> Workload
 
 def footprint(axes: Axes) -> int:
     key_bytes: int = getattr(torch, axes.dtype).itemsize
-    key_bytes += _INDEX_BYTES * (axes.transform == "page_table")
+    key_bytes += _INDEX_BYTES * (axes.transform == "page_table") // (axes.page_size or 1)
     outputs = _OUTPUT_COPIES * axes.k * (key_bytes + _INDEX_BYTES)
     return (axes.rows or 0) * ((axes.width or 0) * key_bytes + _INDEX_BYTES + outputs)
 

@@ -1,6 +1,7 @@
 """Python's side of kernels/timing/device.cu."""
 
 import ctypes
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
@@ -9,6 +10,7 @@ import torch
 from cuda.bindings import driver
 
 from fairlap.common.paths import KERNELS
+from fairlap.errors import FairlapError
 from fairlap.jit import Library
 from fairlap.jit.driver import why_driver_is_too_old
 from fairlap.launch import Launch, NativeLaunch, current_stream, raise_for
@@ -35,6 +37,14 @@ def why_no_gpu() -> str | None:
         # A torch for CUDA 13 sees no device under an older driver.
         return f"no GPU: {why_driver_is_too_old() or 'torch sees no CUDA device'}".rstrip(".")
     return None
+
+
+def refuse_blocking_launches() -> None:
+    if os.environ.get("CUDA_LAUNCH_BLOCKING", "").strip() not in ("", "0"):
+        raise FairlapError(
+            "CUDA_LAUNCH_BLOCKING makes every launch wait for the GPU, so nothing can be timed. "
+            "Unset it."
+        )
 
 
 def empty_launch(device: torch.device) -> NativeLaunch:
@@ -66,6 +76,7 @@ class DeviceTimer:
     """
 
     def __init__(self) -> None:
+        refuse_blocking_launches()
         self._index = torch.cuda.current_device()
         size = FLUSH_L2_MULTIPLE * torch.cuda.get_device_properties().L2_cache_size
         # Flush by reading. A memset would leave dirty lines, and their write-back would be timed.

@@ -1,6 +1,7 @@
-"""The `cold`, `warm`, `wall` and `call` timers. docs/method.md says what each is for."""
+"""The `cold`, `warm`, `wall`, `call` and `host` timers. docs/method.md says what each is for."""
 
 import statistics
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol
@@ -14,6 +15,7 @@ from fairlap.measure.timing.host import CLOCK_LIBRARY, Stopwatch, clock_resoluti
 from fairlap.measure.verify import Subject
 
 CALLS_PER_GRAPH = 32
+CALLS_BACK_TO_BACK = 50  # too few to fill the driver's queue, which would make the host wait
 # Threads are slower than one thread only past this factor, so that noise does not decide.
 _SLOWER_THAN_SERIAL = 1.25
 _SERIAL_TRIALS, _LONG_SERIAL_US = 3, 1_000
@@ -114,6 +116,30 @@ class CallTimer(WallTimer):
     _unprepared = True
 
 
+class HostTimer:
+    """What a call costs the host, among many in a row. It does not wait for their results."""
+
+    def __init__(self) -> None:
+        self.resolution_us = clock_resolution_us() / CALLS_BACK_TO_BACK
+
+    def bind(self, subject: Subject) -> Sampler:
+        instance = subject.new_instance()
+        launch = instance.launch
+
+        def sample() -> Sample:
+            if subject.device.type == "cuda":
+                torch.cuda.synchronize()
+            start = time.perf_counter_ns()
+            for _ in range(CALLS_BACK_TO_BACK):
+                launch()
+            elapsed_us = (time.perf_counter_ns() - start) / 1000
+            instance.reset()
+            launch()  # the call that is verified, since an op may update its outputs
+            return Sample(elapsed_us / CALLS_BACK_TO_BACK)
+
+        return sample
+
+
 def _no_slower_than_serial(threaded: Sampler) -> Sampler:
     """Takes a sample again on one thread if the threads made it slower.
 
@@ -145,11 +171,12 @@ def timer_libraries(gpu: bool) -> list[Library]:
 
 def make_timers(gpu: bool) -> dict[str, Timer]:
     if not gpu:
-        return {"wall": WallTimer(None), "call": CallTimer(None)}
+        return {"wall": WallTimer(None), "call": CallTimer(None), "host": HostTimer()}
     device_timer = DeviceTimer()
     return {
         "cold": ColdTimer(device_timer),
         "warm": WarmTimer(device_timer),
         "wall": WallTimer(device_timer),
         "call": CallTimer(device_timer),
+        "host": HostTimer(),
     }

@@ -1,0 +1,79 @@
+"""The family that times the ops' Python calls, beside `torch.topk` as a yardstick."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+
+from fairlap import ngram, topk
+from fairlap.benchmarks.calls.workloads import (
+    NGRAM_OPS,
+    ROWS,
+    WIDTH,
+    Axes,
+    K,
+    call_of,
+    generate,
+    own_axes,
+)
+from fairlap.benchmarks.ngram.family import NGRAM
+from fairlap.benchmarks.topk.family import TOPK
+from fairlap.binding.plans import PLAIN_CALL_LIBRARY
+from fairlap.errors import Skipped
+from fairlap.family import Family, Implementation, Inputs
+from fairlap.jit import Library
+from fairlap.launch import Allocating, DeviceType, Launch
+from fairlap.ngram.backends import DEFAULTS
+from fairlap.results.records import CALLS_FAMILY
+from fairlap.topk.drop_in import library_for
+
+
+def _prepare(inputs: Inputs, *, prepared: bool) -> Launch:
+    op = getattr(ngram if inputs["op"] in NGRAM_OPS else topk, inputs["op"])
+    arguments, keywords, outputs = call_of(inputs)
+    if prepared and op is topk.topk:
+        raise Skipped("like torch.topk, it has no prepared form")
+    call = op.prepare(*arguments, **keywords) if prepared else partial(op, *arguments, **keywords)
+    return Allocating(call, *outputs) if outputs else call
+
+
+def _yardstick(inputs: Inputs) -> Launch:
+    keys = torch.randn(ROWS, WIDTH, generator=torch.Generator().manual_seed(0)).to(inputs.device)
+    return partial(torch.topk, keys, K, sorted=False)
+
+
+def _libraries(device: DeviceType, axes: Axes) -> list[Library]:
+    if axes.function == "topk":
+        return [PLAIN_CALL_LIBRARY, library_for(device, torch.float32)]
+    kernels, name = TOPK.implementations, "native" if device == "cuda" else "cpu"
+    if axes.function in NGRAM_OPS:
+        kernels, name = NGRAM.implementations, DEFAULTS[device]
+    default = next(one for one in kernels if one.name == name)
+    return [PLAIN_CALL_LIBRARY, *default.libraries(own_axes(axes))]
+
+
+def _implementations(device: DeviceType) -> Iterator[Implementation]:
+    make = partial(Implementation, device=device, back_to_back=True)
+    for name, summary in (("plain", "The op's plain call"), ("prepared", "A prepared launch")):
+        yield make(
+            name=f"{name}_{device}",
+            summary=f"{summary}, on {device.upper()} tensors.",
+            prepare=partial(_prepare, prepared=name == "prepared"),
+            libraries=partial(_libraries, device),
+        )
+    yield make(
+        name=f"yardstick_{device}",
+        summary=f"torch.topk(sorted=False) of {K} from {ROWS} x {WIDTH} {device.upper()} keys.",
+        prepare=_yardstick,
+        reference=True,
+        peer=True,
+    )
+
+
+CALLS = Family(
+    name=CALLS_FAMILY,
+    summary="What each public op's Python call costs the host, on an input too small to matter.",
+    axes=Axes,
+    generate=generate,
+    implementations=(*_implementations("cuda"), *_implementations("cpu")),
+)

@@ -1,0 +1,64 @@
+"""`fairlap build`: the libraries that the ops load, built ahead of time and without a GPU."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+
+from fairlap.benchmarks.topk.family import TOPK, variant_of
+from fairlap.binding.plans import PLAIN_CALL_LIBRARY
+from fairlap.errors import FairlapError
+from fairlap.jit import Library
+from fairlap.jit.library import LEAST_CAPABILITY, NATIVE, PORTABLE
+from fairlap.ngram import backends as ngram
+from fairlap.run.experiment import cases_of
+from fairlap.topk.backends import BACKENDS, CPU_LIBRARY
+from fairlap.topk.call import FLOATS
+from fairlap.topk.drop_in import library_for
+from fairlap.topk.native import native_library
+from fairlap.topk.variant import Variant
+
+Job = tuple[Library, str]  # with its target
+
+
+def jobs_for(architectures: Sequence[str], cub_axes: Sequence[str]) -> list[Job]:
+    """What the ops' default implementations need, on the CPU and on these GPUs."""
+    on_cpu = CPU_LIBRARY, *ngram.BACKENDS[ngram.DEFAULTS["cpu"]].libraries
+    # The machine that runs them may have another CPU than the one that builds them.
+    jobs = [(PLAIN_CALL_LIBRARY, PORTABLE), *product(on_cpu, (NATIVE, PORTABLE))]
+    for architecture in architectures:
+        capability = _capability(architecture)
+        libraries = *_for_any_size(), *_cub_libraries(cub_axes, capability)
+        jobs += [(library, "sm_{}{}".format(*capability)) for library in libraries]
+    return list(dict.fromkeys(jobs))
+
+
+def _capability(architecture: str) -> tuple[int, int]:
+    digits = re.fullmatch(r"(?:sm_?)?([0-9]{1,2})\.?([0-9])", architecture.lower())
+    if not digits:
+        raise FairlapError(f"--arch {architecture}: write a name such as sm_90.")
+    capability = int(digits[1]), int(digits[2])
+    if capability < LEAST_CAPABILITY:
+        raise FairlapError(f"--arch {architecture}: fairlap's kernels need sm_80 or later.")
+    return capability
+
+
+def _for_any_size() -> Iterator[Library]:
+    for backends in (ngram.BACKENDS, ngram.LOOKUP_BACKENDS):
+        yield from backends[ngram.DEFAULTS["cuda"]].libraries
+    for key in FLOATS:
+        yield library_for("cuda", key)
+        for transform, indices in product((False, True), repeat=2):
+            for value_bytes in (4,) if transform or indices else (2, 4, 8):
+                kind = {"transform": transform, "indices": indices, "value_bytes": value_bytes}
+                yield native_library(Variant.any_size(key, **kind))
+
+
+def _cub_libraries(overrides: Sequence[str], capability: tuple[int, int]) -> Iterator[Library]:
+    cub = BACKENDS["cub_fused"]
+    for axes in cases_of(TOPK, overrides, rows=1) if overrides else ():
+        for padded in (True, False):
+            variant = replace(variant_of(axes, padded), capability=capability)
+            if reason := cub.why_not(variant):
+                raise FairlapError(f"--cub: {reason}.")
+            yield from cub.libraries_for(variant)

@@ -1,0 +1,76 @@
+"""The n-gram ops as torch knows them. Each writes in place."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from fairlap.binding.op import Op
+from fairlap.binding.plans import Arguments, Keywords
+from fairlap.binding.registration import register
+from fairlap.common.arguments import as_pair
+from fairlap.ngram.ops import OPS, prompt_lookup
+
+_TYPES = {
+    "draft_tokens": "Tensor(a!)",
+    "seq_lens_this_time": "Tensor(b!)",
+    **dict.fromkeys(("max_ngram_size", "min_ngram_size", "max_draft_tokens"), "SymInt"),
+    "threshold": "SymInt?",
+    "impl": "str?",
+}
+
+
+def _register_as_it_is(name: str, op: Op[..., object]) -> None:
+    """The registered op has the same arguments, but none by keyword alone."""
+    names = list(inspect.signature(op.validate).parameters)
+    schema = ", ".join(f"{_TYPES.get(one, 'Tensor')} {one}" for one in names)
+
+    @register(op, f"{name}({schema}) -> ()")
+    def _(*values: Any) -> tuple[Arguments, Keywords]:
+        return values[:-2], {"threshold": values[-2], "impl": values[-1]}
+
+    registered: Callable[..., None] = getattr(torch.ops.fairlap, name).default
+
+    @op.through_torch()
+    def _(*args: Any, threshold: int | None = None, impl: str | None = None, **kwargs: Any) -> None:
+        registered(*args, **kwargs, threshold=threshold, impl=impl)
+
+
+for _name, _op in OPS.items():
+    _register_as_it_is(_name, _op)
+
+
+# Inductor fails on an argument that is named `match`.
+@register(
+    prompt_lookup,
+    "prompt_lookup(Tensor tokens, Tensor lengths, SymInt min_n, SymInt max_n, SymInt k, "
+    "str occurrence, SymInt pad, Tensor(a!) drafts, Tensor(b!) counts, str? impl) -> ()",
+)
+def _(*values: Any) -> tuple[Arguments, Keywords]:
+    tokens, lengths, min_n, max_n, k, match, pad, drafts, counts, impl = values
+    options = {"min_n": min_n, "max_n": max_n, "k": k, "match": match, "pad": pad}
+    return (tokens, lengths), options | {"out": (drafts, counts), "impl": impl}
+
+
+@prompt_lookup.through_torch()
+def _prompt_lookup(
+    tokens: torch.Tensor,
+    lengths: torch.Tensor,
+    *,
+    min_n: int,
+    max_n: int,
+    k: int,
+    match: str = "first",
+    pad: int = -1,
+    out: tuple[torch.Tensor, torch.Tensor] | None = None,
+    impl: str | None = None,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    if out is None:
+        batch = tokens.shape[0]
+        out = tokens.new_empty((batch, k)), tokens.new_empty((batch,), dtype=torch.int32)
+    drafts, counts = as_pair(out, "drafts, counts")
+    torch.ops.fairlap.prompt_lookup(
+        tokens, lengths, min_n, max_n, k, match, pad, drafts, counts, impl
+    )
+    return drafts, counts

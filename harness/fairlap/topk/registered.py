@@ -1,0 +1,240 @@
+"""The top-k ops as torch knows them.
+
+`batched_topk` returns keys and indices, and has a gradient. The others write in place.
+"""
+
+import warnings
+from typing import Any
+
+import torch
+
+from fairlap.binding.plans import Arguments, Keywords
+from fairlap.binding.registration import register
+from fairlap.binding.tracing import needs_gradient
+from fairlap.common.arguments import as_pair
+from fairlap.topk.ops import (
+    batched_topk,
+    batched_topk_keys,
+    top_k_page_table_transform,
+    top_k_ragged_transform,
+)
+from fairlap.topk.padding import OutputPadding
+
+Tensor = torch.Tensor
+_OPS = torch.ops.fairlap
+_OPTIONS = (
+    "bool largest, bool sorted, str? tie_break, Scalar? key_pad, Scalar? value_pad, str? impl"
+)
+
+
+def _options(*values: Any) -> Keywords:
+    """From the arguments of `_OPTIONS`, those of `batched_topk`."""
+    largest, sorted, tie_break, key_pad, value_pad, impl = values
+    padding = None if key_pad is None else OutputPadding(key_pad, value_pad)
+    order = {"largest": largest, "sorted": sorted, "tie_break": tie_break}
+    return order | {"padding": padding, "impl": impl}
+
+
+def _pads(padding: OutputPadding | None) -> tuple[float | None, float | None]:
+    return (None, None) if padding is None else (padding.key, padding.value)
+
+
+def _slots(keys: Tensor, k: int, dtype: torch.dtype) -> Tensor:
+    return keys.new_empty((keys.shape[0], torch.sym_max(k, 0)), dtype=dtype)
+
+
+def _both_ks(k: int | Tensor) -> tuple[int, Tensor | None]:
+    return (0, k) if isinstance(k, Tensor) else (k, None)
+
+
+def _columns(indices: Tensor, lengths: Tensor | None, width: int) -> Tensor:
+    """The indices as int64, with `width` in each slot that a short row did not fill."""
+    slots = torch.arange(indices.shape[-1], device=indices.device)
+    is_filled = slots < (width if lengths is None else lengths.clamp(max=width)[:, None])
+    return torch.where(is_filled, indices.long(), width)
+
+
+def scatter_gradient(
+    gradient: Tensor, indices: Tensor, lengths: Tensor | None, width: int
+) -> Tensor:
+    """The gradient of the keys. That of the pads goes to an extra column, which is dropped."""
+    zeros = gradient.new_zeros((*gradient.shape[:-1], width + 1))
+    return zeros.scatter(-1, _columns(indices, lengths, width), gradient)[..., :width]
+
+
+def _warn_of_lost_gradient(*inputs: Tensor | None) -> None:
+    if not torch.compiler.is_compiling() and needs_gradient(*inputs):
+        message = "a top-k with `out` has no gradient. Remove `out`, or detach the inputs."
+        warnings.warn(message, stacklevel=5)
+
+
+@register(
+    batched_topk,
+    f"batched_topk(Tensor keys, SymInt k, Tensor? lengths, {_OPTIONS}) -> (Tensor, Tensor)",
+    lambda keys, k, *rest: (_slots(keys, k, keys.dtype), _slots(keys, k, torch.int32)),
+)
+def _(keys: Tensor, k: int, lengths: Tensor | None, *options: Any) -> tuple[Arguments, Keywords]:
+    return (keys, k), _options(*options) | {"lengths": lengths}
+
+
+def _save(ctx: Any, inputs: Arguments, output: tuple[Tensor, Tensor]) -> None:
+    keys, _, lengths, *_ = inputs
+    ctx.width, ctx.argument_count = keys.shape[1], len(inputs)
+    ctx.save_for_backward(output[1], lengths)
+
+
+def _backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    indices, lengths = ctx.saved_tensors
+    others = (None,) * (ctx.argument_count - 1)
+    return scatter_gradient(gradient, indices, lengths, ctx.width), *others
+
+
+torch.library.register_autograd("fairlap::batched_topk", _backward, setup_context=_save)
+
+
+@register(
+    batched_topk,
+    "batched_topk_out(Tensor keys, SymInt k, Tensor? row_k, Tensor? lengths, Tensor? values, "
+    f"Tensor(a!) keys_out, Tensor(b!) values_out, {_OPTIONS}) -> ()",
+)
+def _(*given: Any) -> tuple[Arguments, Keywords]:
+    keys, k, row_k, lengths, values, keys_out, values_out, *options = given
+    tensors = {"lengths": lengths, "values": values, "out": (keys_out, values_out)}
+    return (keys, k if row_k is None else row_k), _options(*options) | tensors
+
+
+@batched_topk.through_torch(differentiable=True)
+def _batched_topk(
+    keys: Tensor,
+    k: Any,
+    *,
+    lengths: Tensor | None = None,
+    values: Tensor | None = None,
+    largest: bool = True,
+    sorted: bool = False,
+    tie_break: str | None = None,
+    padding: OutputPadding | None = None,
+    out: tuple[Tensor, Tensor] | None = None,
+    impl: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    order, (key_pad, value_pad) = (largest, sorted, tie_break), _pads(padding)
+    if out is not None:
+        _warn_of_lost_gradient(keys, values)
+    elif isinstance(k, Tensor):
+        raise TypeError("k must be an int, or a tensor with an out to give the output's width")
+    elif values is None:
+        top, indices = _OPS.batched_topk(keys, k, lengths, *order, key_pad, value_pad, impl)
+        return top, indices
+    elif needs_gradient(keys, values):
+        if values.shape != keys.shape or (key_pad is None) != (value_pad is None):
+            raise TypeError("values must have the shape of keys, and padding a pad for each")
+        index_pad = None if padding is None else -1
+        top, indices = _OPS.batched_topk(keys, k, lengths, *order, key_pad, index_pad, impl)
+        padded = torch.nn.functional.pad(values, (0, 1), value=value_pad)
+        return top, padded.gather(1, _columns(indices, lengths, keys.shape[1]))
+    else:
+        out = _slots(keys, k, keys.dtype), _slots(keys, k, values.dtype)
+    keys_out, values_out = as_pair(out, "keys_out, values_out")
+    inputs = keys.detach(), *_both_ks(k), lengths, None if values is None else values.detach()
+    _OPS.batched_topk_out(*inputs, keys_out, values_out, *order, key_pad, value_pad, impl)
+    return keys_out, values_out
+
+
+@register(
+    batched_topk_keys,
+    "batched_topk_keys(Tensor keys, SymInt k, Tensor? row_k, Tensor? lengths, Tensor(a!) out, "
+    f"{_OPTIONS}) -> ()",
+)
+def _(*given: Any) -> tuple[Arguments, Keywords]:
+    keys, k, row_k, lengths, out, *options = given
+    keywords = _options(*options) | {"lengths": lengths, "out": out}
+    del keywords["tie_break"]
+    return (keys, k if row_k is None else row_k), keywords
+
+
+@batched_topk_keys.through_torch(differentiable=True)
+def _batched_topk_keys(
+    keys: Tensor,
+    k: Any,
+    *,
+    lengths: Tensor | None = None,
+    largest: bool = True,
+    sorted: bool = False,
+    padding: OutputPadding | None = None,
+    out: Tensor | None = None,
+    impl: str | None = None,
+) -> Tensor:
+    order, (key_pad, value_pad) = (largest, sorted, None), _pads(padding)
+    if out is not None:
+        _warn_of_lost_gradient(keys)
+    elif isinstance(k, Tensor):
+        raise TypeError("k must be an int, or a tensor with an out to give the output's width")
+    elif needs_gradient(keys) and value_pad is None:
+        index_pad = None if padding is None else -1
+        top: Tensor = _OPS.batched_topk(keys, k, lengths, *order, key_pad, index_pad, impl)[0]
+        return top
+    else:
+        out = _slots(keys, k, keys.dtype)
+    _OPS.batched_topk_keys(
+        keys.detach(), *_both_ks(k), lengths, out, *order, key_pad, value_pad, impl
+    )
+    return out
+
+
+@register(
+    top_k_ragged_transform,
+    "top_k_ragged_transform(Tensor input, Tensor offsets, Tensor lengths, SymInt k, "
+    "Tensor? row_starts, Tensor(a!) out, str? impl) -> ()",
+)
+def _(*given: Any) -> tuple[Arguments, Keywords]:
+    return given[:4], dict(zip(("row_starts", "out", "impl"), given[4:], strict=True))
+
+
+@top_k_ragged_transform.through_torch()
+def _ragged(
+    input: Tensor,
+    offsets: Tensor,
+    lengths: Tensor,
+    k: int,
+    *,
+    row_starts: Tensor | None = None,
+    out: Tensor | None = None,
+    impl: str | None = None,
+) -> Tensor:
+    out = _slots(input, k, torch.int32) if out is None else out
+    _OPS.top_k_ragged_transform(input.detach(), offsets, lengths, k, row_starts, out, impl)
+    return out
+
+
+@register(
+    top_k_page_table_transform,
+    "top_k_page_table_transform(Tensor input, Tensor src_page_table, Tensor lengths, SymInt k, "
+    "Tensor? row_to_batch, Tensor? row_starts, SymInt page_size, Tensor? page_table_row_starts, "
+    "Tensor(a!) out, Tensor(b!)? out_raw_indices, str? impl) -> ()",
+)
+def _(*given: Any) -> tuple[Arguments, Keywords]:
+    names = "row_starts", "page_size", "page_table_row_starts", "out", "out_raw_indices", "impl"
+    return given[:5], dict(zip(names, given[5:], strict=True))
+
+
+@top_k_page_table_transform.through_torch()
+def _page_table(
+    input: Tensor,
+    src_page_table: Tensor,
+    lengths: Tensor,
+    k: int,
+    row_to_batch: Tensor | None = None,
+    *,
+    row_starts: Tensor | None = None,
+    page_size: int = 1,
+    page_table_row_starts: Tensor | None = None,
+    out: Tensor | None = None,
+    out_raw_indices: Tensor | None = None,
+    impl: str | None = None,
+) -> Tensor:
+    out = _slots(input, k, torch.int32) if out is None else out
+    _OPS.top_k_page_table_transform(
+        *(input.detach(), src_page_table, lengths, k, row_to_batch, row_starts),
+        *(page_size, page_table_row_starts, out, out_raw_indices, impl),
+    )
+    return out

@@ -1,0 +1,93 @@
+import math
+
+import pytest
+import torch
+
+from fairlap.topk import OutputPadding, batched_topk, batched_topk_keys
+from op_calls import DEVICES, PADDING, WIDTH, calls, scores
+
+pytestmark = pytest.mark.parametrize("device", DEVICES)
+
+
+def gradient(loss, *inputs):
+    return torch.autograd.grad(loss, inputs)
+
+
+def test_it_is_that_of_torch_topk(device):
+    keys = scores(device).requires_grad_()
+    batched_topk(keys.detach(), 4), batched_topk_keys(keys.detach(), 4)  # which leave plans
+    right = gradient(keys.topk(4).values.square().sum(), keys)
+    for top in (batched_topk(keys, 4)[0], batched_topk_keys(keys, 4)):
+        torch.testing.assert_close(gradient(top.square().sum(), keys), right)
+
+
+def test_a_plan_made_without_gradients_does_not_lose_them(device):
+    keys = torch.nn.Parameter(scores(device))
+    with torch.no_grad():
+        assert not any(batched_topk(keys, 4)[0].requires_grad for _ in range(2))
+    assert batched_topk(keys, 4)[0].requires_grad
+
+
+@pytest.mark.parametrize("padding", [PADDING, OutputPadding(0, 0), None])
+@pytest.mark.parametrize("k", [4, WIDTH + 4])
+def test_none_flows_through_pads(device, padding, k):
+    keys, lengths = scores(device).requires_grad_(), torch.tensor([2, -1, 99], device=device)
+    top, _ = batched_topk(keys, k, lengths=lengths, padding=padding)
+    (found,) = torch.autograd.grad(top, keys, torch.ones_like(top))
+    assert found[0].tolist() == [1, 1] + [0] * (WIDTH - 2) and not found[1].any()
+    assert torch.equal(found[2].bool(), keys[2] >= WIDTH - k)
+
+
+def test_values_get_one_too(device):
+    keys = torch.tensor([[5.0, 1, 9, 7], [2, 8, 0, 0]], device=device, requires_grad=True)
+    values, lengths = (keys.detach() * 10).requires_grad_(), torch.tensor([4, 1], device=device)
+    top, taken = batched_topk(keys, 2, lengths=lengths, values=values, padding=PADDING)
+    assert taken.sort().values.tolist() == [[70, 90], [-1, 20]] and top[1, 1] == -math.inf
+    of_keys, of_values = gradient(top.sum() + 2 * taken.sum(), keys, values)
+    assert of_keys.tolist() == (of_values / 2).tolist() == [[0, 0, 1, 1], [1, 0, 0, 0]]
+
+
+def test_a_second_derivative(device):
+    keys = scores(device).requires_grad_()
+    (first,) = torch.autograd.grad(batched_topk(keys, 1)[0].pow(3).sum(), keys, create_graph=True)
+    assert torch.equal(gradient(first.sum(), keys)[0], 6 * keys * (keys == WIDTH - 1))
+
+
+@pytest.mark.slow
+def test_a_compiled_router_learns(device):
+    def loss(keys):
+        return batched_topk(keys * 2, 2)[0].square().sum()
+
+    keys = scores(device).requires_grad_()
+    found = gradient(torch.compile(loss, fullgraph=True)(keys), keys)[0]
+    assert torch.equal(found, 8 * keys * (keys >= WIDTH - 2))
+
+
+def test_out_says_that_it_has_no_gradient(device):
+    keys, out = scores(device).requires_grad_(), torch.zeros(3, 1, device=device)
+    with pytest.warns(UserWarning, match="has no gradient") as warned:
+        assert not batched_topk_keys(keys, 1, out=out).requires_grad
+    assert out.tolist() == [[WIDTH - 1]] * 3 and warned[0].filename == __file__
+
+
+@pytest.mark.parametrize("calls_before", [0, 1])
+def test_overwriting_a_saved_tensor_makes_backward_raise(device, calls_before):
+    keys, out = torch.tensor([[9.0, 7, 1]], device=device), torch.zeros(1, 2, device=device)
+    for _ in range(calls_before):
+        batched_topk_keys(keys, 2, out=out)
+    loss = (torch.ones_like(out, requires_grad=True) * out).sum()
+    batched_topk_keys(keys * 100, 2, out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.parametrize(
+    ("name", "written"),
+    [("raw", "out_raw_indices"), ("row_k", "out"), ("hybrid_mtp_ngram", "draft_tokens")],
+)
+def test_every_call_raises_the_version_of_what_it_writes(device, name, written):
+    op, arguments = calls(device)[name]
+    for _ in range(3):
+        before = arguments[written]._version
+        op(**arguments)
+        assert arguments[written]._version > before
