@@ -75,7 +75,8 @@ void solve_row(const Problem& p, int row, std::vector<Candidate<Bits>>& best) {
   const bool is_float = p.key_type != KeyType::kInt32 && p.key_type != KeyType::kInt64;
   const Ranking<Bits> rank_of{is_float ? std::numeric_limits<Bits>::max() : Bits{0},
                               p.largest ? Bits{-1} : Bits{0}, static_cast<Bits>(p.negative_nans)};
-  const Window window = p.window(row);
+  const Window window =
+      p.values.item_bytes ? p.window<true, true>(row) : p.window<true, false>(row);
   const int length = window.length, requested = window.k, valid = std::min(length, requested);
   const Bits* keys = p.keys.row<const Bits>(row) + window.start;
   const bool backwards = p.tie_break == TieBreak::kLargerIndex;

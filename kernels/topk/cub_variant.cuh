@@ -19,6 +19,8 @@
 #define TOPK_KEY float
 #define TOPK_VALUE_BYTES 4  // 0 for keys alone
 #define TOPK_INDICES 1      // the values are the column indices
+#define TOPK_HAS_STARTS 0
+#define TOPK_HAS_RAW_INDICES 0
 #define TOPK_LARGEST 1
 #define TOPK_MAX_WIDTH 1024
 #define TOPK_MAX_K INT32_MAX

@@ -10,7 +10,14 @@
 #define FAIRLAP_TOPK_INLINE inline
 #endif
 
+// CUB's kernels take more registers if they can read int64 tensors, so their builds choose.
+#ifndef TOPK_MAY_HAVE_INT64
+#define TOPK_MAY_HAVE_INT64 1
+#endif
+
 namespace fairlap::topk {
+
+constexpr bool kMayHaveInt64 = TOPK_MAY_HAVE_INT64;
 
 struct Rows {
   void* data;
@@ -27,34 +34,27 @@ FAIRLAP_TOPK_INLINE int32_t clamped(int32_t count, int32_t limit) {
   return count < 0 ? 0 : count < limit ? count : limit;
 }
 
-FAIRLAP_TOPK_INLINE int64_t least(int64_t a, int64_t b, int64_t c) {
-  return a < b && a < c ? a : b < c ? b : c;
+FAIRLAP_TOPK_INLINE uint32_t least(uint32_t a, uint32_t b) {
+  return a < b ? a : b;
 }
 
-FAIRLAP_TOPK_INLINE int64_t greatest(int64_t a, int64_t b, int64_t c) {
-  return -least(-a, -b, -c);
+// How far `end` lies past `start`, or 0. Between any two int32s that fits.
+FAIRLAP_TOPK_INLINE uint32_t span(int32_t start, int32_t end) {
+  return start < end ? static_cast<uint32_t>(end) - start : 0;
 }
-
-// An int32 or an int64, as little-endian words.
-struct Words {
-  int32_t low, high;
-  bool is_wide;
-
-  FAIRLAP_TOPK_INLINE int32_t saturated() const {
-    return !is_wide || high == low >> 31 ? low : high < 0 ? INT32_MIN : INT32_MAX;
-  }
-};
 
 struct PerRow {
   const int32_t* data;  // null where the call has no such tensor
-  int64_t stride;       // in words
-  bool is_wide;         // the tensor is int64
+  int64_t stride;       // in items of 32 bits
+  bool is_int64;
 
-  // Apart from `saturated`, so that several loads can be in flight before the first is used.
-  FAIRLAP_TOPK_INLINE Words at(uint32_t row, int32_t otherwise) const {
+  // With kSaturates an int64 is clamped to int32. Otherwise this is its low half.
+  template <bool kSaturates>
+  FAIRLAP_TOPK_INLINE int32_t at(uint32_t row, int32_t otherwise) const {
     // Not __ldg: nvcc then no longer sees that a block agrees on the value, and CUB runs 9% slower.
-    const int32_t* words = data + row * stride;
-    return {data ? words[0] : otherwise, is_wide ? words[1] : 0, is_wide};
+    const int32_t low = data ? data[row * stride] : otherwise;
+    const int32_t high = kSaturates && is_int64 ? data[row * stride + 1] : low >> 31;
+    return high == low >> 31 ? low : high < 0 ? INT32_MIN : INT32_MAX;
   }
 };
 
@@ -64,15 +64,15 @@ struct Counts {
   int32_t limit;
 
   FAIRLAP_TOPK_INLINE int32_t operator()(uint32_t row) const {
-    return per_row.data ? clamped(per_row.at(row, limit).saturated(), limit) : limit;
+    return per_row.data ? clamped(per_row.at<kMayHaveInt64>(row, limit), limit) : limit;
   }
 };
 
 // What the sparse-attention transforms add. A page table is `values` with rows of its own.
 struct Transform {
   PerRow starts, offsets, value_rows, value_starts;
-  Rows indices_out;                      // gets the indices before their translation
-  int32_t value_row_count, value_width;  // with no table, those of the keys
+  Rows indices_out;  // gets the indices before their translation
+  int32_t value_row_count, value_width;
   int32_t page_bits;
 
   // `page` is the table's entry for `index`. The result wraps, as int32 arithmetic does in torch.
@@ -108,36 +108,50 @@ struct Problem {
   KeyType key_type;
   TieBreak tie_break;
   bool largest, sorted, padded;
+  bool has_int64;  // among the per-row tensors
   // The bit patterns of NaN that have the sign set, if they rank highest as in torch. Otherwise 0.
   uint32_t negative_nans;
 
   // Cut to the keys and the page table, so that no value in a tensor leads out of bounds.
-  template <bool kMayTransform = true>
+  template <bool kIsTransform, bool kHasTable>
   FAIRLAP_TOPK_INLINE Window window(int32_t row) const {
-    // All the loads come first, so that they are in flight together.
-    const Words length = lengths.per_row.at(row, lengths.limit);
-    const Words wanted = k.per_row.at(row, k.limit);
-    if (!kMayTransform) {
-      const int32_t keys_there = clamped(length.saturated(), lengths.limit);
-      return {0, keys_there, clamped(wanted.saturated(), k.limit), 0, row, 0};
-    }
-    const Transform& t = transform;
-    const Words start = t.starts.at(row, 0), offset = t.offsets.at(row, 0);
-    const Words batch = t.value_rows.at(row, row), entry = t.value_starts.at(row, 0);
+    const Window w = __builtin_expect(kMayHaveInt64 && has_int64, 0)
+                         ? as_given<kIsTransform, kHasTable, true>(row)
+                         : as_given<kIsTransform, kHasTable, false>(row);
+    const int32_t wanted = clamped(w.k, k.limit);
+    if (!kIsTransform) return {0, clamped(w.length, lengths.limit), wanted, 0, row, 0};
 
-    Window w{start.saturated(), length.saturated(), clamped(wanted.saturated(), k.limit),
-             offset.low,        batch.saturated(),  entry.saturated()};
-    if (!t.value_starts.data) w.value_start = w.start;
-    // Of the indices in [0, length), those in [first, end) have both a key and a table entry.
-    const int64_t page = 1 << t.page_bits;
-    const int64_t first = greatest(0, -int64_t{w.start}, -page * w.value_start);
-    const int64_t end = least(w.length, int64_t{lengths.limit} - w.start,
-                              page * (int64_t{t.value_width} - w.value_start));
-    if (first >= end || w.value_row < 0 || w.value_row >= t.value_row_count) return {0, 0, w.k};
-    w.offset = w.shifted(first);
-    w.start += first;
-    w.length = end - first;
-    return w;
+    // Of the indices in [0, length), those in [first, end) have a key, and an entry in any table.
+    uint32_t first = span(w.start, 0), end = least(span(0, w.length), span(w.start, lengths.limit));
+    if (kHasTable) {
+      const uint32_t most_pages = (1u << 31) >> transform.page_bits;
+      const auto tokens = [&](uint32_t pages) {
+        return least(pages, most_pages) << transform.page_bits;
+      };
+      const uint32_t before_the_table = tokens(span(w.value_start, 0));
+      if (first < before_the_table) first = before_the_table;
+      end = least(end, tokens(span(w.value_start, transform.value_width)));
+      if (static_cast<uint32_t>(w.value_row) >= uint32_t(transform.value_row_count)) end = 0;
+    }
+    const bool is_empty = first >= end;
+    return {is_empty ? 0 : static_cast<int32_t>(w.start + first),
+            is_empty ? 0 : static_cast<int32_t>(end - first),
+            wanted,
+            w.shifted(first),
+            w.value_row,
+            w.value_start};
+  }
+
+ private:
+  // Only the loads, so that they are in flight together.
+  template <bool kIsTransform, bool kHasTable, bool kSaturates>
+  FAIRLAP_TOPK_INLINE Window as_given(int32_t row) const {
+    return {kIsTransform ? transform.starts.at<kSaturates>(row, 0) : 0,
+            lengths.per_row.at<kSaturates>(row, lengths.limit),
+            k.per_row.at<kSaturates>(row, k.limit),
+            kIsTransform && !kHasTable ? transform.offsets.at<false>(row, 0) : 0,
+            kHasTable ? transform.value_rows.at<kSaturates>(row, row) : row,
+            kHasTable ? transform.value_starts.at<kSaturates>(row, 0) : 0};
   }
 };
 

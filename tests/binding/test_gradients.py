@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 
@@ -15,7 +16,8 @@ def gradient(loss, *inputs):
 
 def test_it_is_that_of_torch_topk(device):
     keys = scores(device).requires_grad_()
-    batched_topk(keys.detach(), 4), batched_topk_keys(keys.detach(), 4)  # which leave plans
+    for op in (batched_topk, batched_topk_keys) * 2:  # which leaves plans
+        op(keys.detach(), 4)
     right = gradient(keys.topk(4).values.square().sum(), keys)
     for top in (batched_topk(keys, 4)[0], batched_topk_keys(keys, 4)):
         torch.testing.assert_close(gradient(top.square().sum(), keys), right)
@@ -70,7 +72,7 @@ def test_out_says_that_it_has_no_gradient(device):
     assert out.tolist() == [[WIDTH - 1]] * 3 and warned[0].filename == __file__
 
 
-@pytest.mark.parametrize("calls_before", [0, 1])
+@pytest.mark.parametrize("calls_before", [0, 2])
 def test_overwriting_a_saved_tensor_makes_backward_raise(device, calls_before):
     keys, out = torch.tensor([[9.0, 7, 1]], device=device), torch.zeros(1, 2, device=device)
     for _ in range(calls_before):
@@ -91,3 +93,57 @@ def test_every_call_raises_the_version_of_what_it_writes(device, name, written):
         before = arguments[written]._version
         op(**arguments)
         assert arguments[written]._version > before
+
+
+def test_lengths_may_change_before_the_backward_pass(device):
+    keys, lengths = scores(device).requires_grad_(), torch.ones(3, dtype=torch.int32, device=device)
+    top, _ = batched_topk(keys, 2, lengths=lengths, padding=OutputPadding(0, -1))
+    lengths += 1
+    (found,) = gradient(top.sum(), keys)
+    assert found.tolist() == [[1] + [0] * (WIDTH - 1)] * 3 and found.is_contiguous()
+
+
+@pytest.mark.parametrize(
+    "pads", [(-1.0, 2**63 - 1), (np.float32(-1), np.int32(-1)), (-(10**30), 2**53 + 1)]
+)
+def test_pads_are_the_same_with_a_gradient(device, pads):
+    keys = scores(device, width=1).requires_grad_()
+    options = {"values": keys.detach().long(), "padding": OutputPadding(*pads)}
+    found = batched_topk(keys, 2, **options)
+    torch.testing.assert_close(found, batched_topk(keys.detach(), 2, **options), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"largest": None}, "largest must be True or False"),
+        ({"padding": OutputPadding(None, -1)}, "padding.key must be a number"),
+        ({"padding": OutputPadding(0, 1.5)}, "padding.value is 1.5"),
+    ],
+)
+def test_errors_are_the_same_with_a_gradient(device, change, message):
+    keys = scores(device).requires_grad_()
+    for values in (None, keys.detach().int()):
+        with pytest.raises((TypeError, ValueError), match=message):
+            batched_topk(keys, 2, values=values, **change)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("top", [lambda *call: batched_topk(*call)[0], batched_topk_keys])
+def test_torch_func(device, top):
+    keys, best = scores(device), scores(device) >= WIDTH - 2
+    assert torch.equal(torch.func.grad(lambda keys: top(keys, 2).sum())(keys), best.float())
+    found, tangent = torch.func.jvp(lambda keys: top(keys, 2), (keys,), (3 * keys,))
+    assert torch.equal(tangent, 3 * found)
+
+
+@pytest.mark.slow
+def test_an_export_from_plain_tensors_can_be_trained(device):
+    class Module(torch.nn.Module):
+        def forward(self, keys):
+            return batched_topk_keys(keys, 1) + batched_topk(keys, 1, values=keys * 2)[1]
+
+    keys = scores(device)
+    exported = torch.export.export(Module(), (keys,)).module()
+    (found,) = gradient(exported(keys.requires_grad_()).sum(), keys)
+    assert torch.equal(found, 3.0 * (keys == WIDTH - 1))

@@ -1,5 +1,7 @@
 """A call that follows a plan does what a validated one would."""
 
+import copy
+import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -19,6 +21,24 @@ pytestmark = pytest.mark.skipif(not plans._plain_call(), reason="plans need torc
 every_device = pytest.mark.parametrize("device", DEVICES)
 
 
+@pytest.fixture(autouse=True)
+def plan_at_first_sight(request, monkeypatch):
+    if "comes_again" not in request.node.name:
+        has_seen = plans.Plans.has_seen
+        monkeypatch.setattr(
+            plans.Plans, "has_seen", lambda *call: has_seen(*call) or has_seen(*call)
+        )
+
+
+def test_a_shape_gets_a_plan_when_it_comes_again():
+    batched_topk.plans._plans.clear()
+    counts = []
+    for width in (771, 772, 771):
+        batched_topk(scores("cpu", 1, width), 1)
+        counts.append(len(batched_topk.plans))
+    assert counts == [0, 0, 1]
+
+
 def without_validation(op):
     return mock.patch.object(op, "validate", side_effect=AssertionError("it was validated again"))
 
@@ -27,8 +47,8 @@ def without_validation(op):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_second_call_is_not_validated_and_reads_its_own_tensors(name, device):
     op = _select if name == "drop_in" else calls(device)[name][0]
-    op.plans._plans.clear()
     function, tensors = as_function(name, device)
+    op.plans._plans.clear()
     right = function(*tensors)
     op.plans._plans.clear()
     function(*as_function(name, device, seed=1)[1])
@@ -73,6 +93,16 @@ def test_a_changed_threshold_variable_is_seen(monkeypatch):
         ngram.ngram_match(**arguments)
         found.append(int(arguments["seq_lens_this_time"].sum()))
     assert found == [9, 3, 9]
+
+
+def test_every_call_returns_the_out_that_it_was_given():
+    out = torch.empty(3, 11)
+    assert all(batched_topk_keys(scores("cpu"), 11, out=out) is out for _ in range(2))
+
+
+def test_an_op_is_copied_and_pickled_as_a_function_is():
+    for op in (batched_topk, ngram.ngram_match):
+        assert copy.deepcopy(op) is op and pickle.loads(pickle.dumps(op)) is op
 
 
 def test_a_call_keeps_no_reference():

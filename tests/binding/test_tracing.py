@@ -1,5 +1,6 @@
 """The ops under each of torch's ways to trace, fake and compile a call."""
 
+import numpy as np
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
@@ -122,6 +123,17 @@ def test_fake_and_meta_tensors_give_shapes(name):
 def test_shapes_alone_get_the_same_errors(change, message):
     with pytest.raises((TypeError, ValueError), match=message):
         batched_topk(**{"keys": torch.ones(2, 4, device="meta"), "k": 2} | change)
+
+
+def test_a_meta_tensor_among_real_ones_is_refused():
+    with pytest.raises(ValueError, match="lengths is on meta, but keys is on cpu"):
+        batched_topk(torch.ones(2, 4), 1, lengths=torch.ones(2, dtype=torch.int32, device="meta"))
+
+
+@pytest.mark.slow
+def test_numpy_arguments_run_outside_the_graph():
+    top = torch.compile(lambda keys, k: batched_topk_keys(keys, k) + 1, backend="aot_eager")
+    assert top(torch.tensor([[1.0, 4]]), np.int64(1)).item() == 5
 
 
 def test_a_prepared_launch_cannot_be_traced():

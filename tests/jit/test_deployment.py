@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from unittest import mock
 
 import psutil
 import pytest
@@ -12,7 +13,7 @@ import torch
 
 from fairlap.cli.build import jobs_for
 from fairlap.errors import FairlapError
-from fairlap.jit import library
+from fairlap.jit import Library, library
 from fairlap.measure.timing.device import DeviceTimer
 from fairlap.topk import native
 from fairlap.topk.call import FLOATS
@@ -24,7 +25,7 @@ EVERY_OP = """
 import sys, op_calls
 for name in op_calls.NAMES:
     op, arguments = op_calls.calls(sys.argv[1])[name]
-    op(**arguments)
+    op(**arguments), op(**arguments)
     print(len(getattr(op, "plans", "-")))
 """
 
@@ -47,6 +48,15 @@ def test_a_built_cache_runs_every_op_without_a_compiler(tmp_path):
     warm = without_compiler(moved, "cpu")
     assert warm.returncode == 0, warm.stderr
     assert len(warm.stdout.split()) == len(NAMES) and "0" not in warm.stdout.split()
+
+
+def test_a_read_only_cache_serves_a_machine_with_another_compiler(tmp_path, monkeypatch):
+    monkeypatch.setenv("FAIRLAP_CACHE", str(tmp_path))
+    (tmp_path / "answer.cpp").write_text('extern "C" int f() { return 7; }')
+    answer = Library(tmp_path / "answer.cpp")
+    library.build_for([(answer, library.PORTABLE)])
+    monkeypatch.setattr("pathlib.Path.mkdir", mock.Mock(side_effect=PermissionError))
+    assert answer.load().f() == 7
 
 
 @pytest.mark.gpu

@@ -29,6 +29,7 @@ def op_info():
 def assert_like_torch(input, k, dim=-1, largest=True, sorted=True):
     """Returns whether one of our kernels served the call."""
     right = torch.topk(input, k, dim, largest, True)
+    topk(input, k, dim, largest, sorted)  # a shape's first call goes to torch
     with mock.patch.object(torch, "topk", wraps=torch.topk) as theirs:
         found = topk(input, k, dim, largest, sorted)
     assert type(found) is type(right) and found.indices.dtype == torch.int64
@@ -56,6 +57,7 @@ def test_torchs_own_samples(op_info, device):
 @pytest.mark.slow
 def test_gradients_of_torchs_own_samples(op_info, device):
     for sample in op_info.sample_inputs(device, torch.float32, requires_grad=True):
+        topk(sample.input, *sample.args)
         losses = (f(sample.input, *sample.args).values.square().sum() for f in (topk, torch.topk))
         torch.testing.assert_close(*(torch.autograd.grad(one, sample.input) for one in losses))
 
@@ -110,12 +112,36 @@ def test_what_our_kernels_serve(device):
 
 @every_device
 def test_a_result_can_be_changed_in_place(device):
-    for _ in range(2):
+    for _ in range(3):
         values, indices = topk(scores(device)[None], 2)
         values.mul_(torch.ones((), device=device, requires_grad=True))
         assert values.requires_grad and indices.resize_(9).shape == (9,)
 
 
+def test_a_shape_goes_to_torch_until_it_comes_again():
+    with mock.patch.object(torch, "topk", wraps=torch.topk) as theirs:
+        for width in (777, 777, 777, 778):
+            assert topk(scores("cpu", 1, width), 1).values.item() == width - 1
+    assert [call.args[0].shape[1] for call in theirs.call_args_list] == [777, 778]
+
+
+def test_tensors_that_only_torch_can_read_go_to_it():
+    class Subclass(torch.Tensor):
+        pass
+
+    keys = scores("cpu")
+    assert assert_like_torch(keys, 2)
+    unaligned = torch.frombuffer(bytearray(65), dtype=torch.float32, offset=1)
+    for input in (keys.as_subclass(Subclass), torch._neg_view(keys), unaligned):
+        assert not assert_like_torch(input, 2)
+
+
+def test_the_gradient_is_contiguous():
+    keys = scores("cpu").requires_grad_()
+    assert torch.autograd.grad(topk(keys, 2).values.sum(), keys)[0].is_contiguous()
+
+
+@pytest.mark.slow
 def test_out_and_transforms_go_to_torch():
     keys, out = scores("cpu"), (torch.empty(0), torch.empty(0, dtype=torch.int64))
     topk(keys, 2, out=out)

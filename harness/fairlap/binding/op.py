@@ -4,9 +4,11 @@ import functools
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, cast
 
+import numpy as np
 import torch
+from torch._compile import _disable_dynamo
 from torch.compiler import is_dynamo_compiling
 from torch.utils._pytree import tree_map
 
@@ -41,7 +43,7 @@ class Op(Generic[P, R]):
 
     1. A plan of an earlier call like it (plans.py).
     2. The op that is registered with torch, if torch must see the call (tracing.py).
-    3. Validation, which leaves a plan behind.
+    3. Validation, which leaves a plan behind if such a call has come before.
     """
 
     def __init__(
@@ -50,7 +52,7 @@ class Op(Generic[P, R]):
         """`environment` names the variables that `prepare` reads."""
         self.validate = prepare
         self.plans = Plans((CCCL_VARIABLE, *environment))
-        self._signature = inspect.signature(prepare)
+        self._names = list(inspect.signature(prepare).parameters)
         self._through_torch: Callable[..., R] | None = None
         self._is_differentiable = False
 
@@ -65,6 +67,8 @@ class Op(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if is_dynamo_compiling() and self._through_torch:
+            if any(map(_is_beyond_dynamo, leaves((*args, *kwargs.values())))):
+                return self._outside_the_graph(*args, **kwargs)
             return self._through_torch(*args, **kwargs)
         state = included_keys().raw_repr()
         result: R = self.plans.run(state, args, kwargs)
@@ -77,6 +81,10 @@ class Op(Generic[P, R]):
         ):
             return self._dispatch(self._through_torch, args, kwargs, any(map(is_foreign, given)))
         return self.validate_and_run(state, args, kwargs)
+
+    def __reduce__(self) -> str:
+        """Pickles and copies it by name, as a function is."""
+        return self.validate.__qualname__
 
     def through_torch(self, *, differentiable: bool = False) -> Callable[[F], F]:
         """Decorates a function with the op's signature, which calls its registered form."""
@@ -96,13 +104,20 @@ class Op(Generic[P, R]):
 
     def validate_and_run(self, state: object, args: Arguments, kwargs: Keywords) -> R:
         launch = self.validate(*args, **kwargs)
-        named = self._signature.bind(*args, **kwargs).arguments
+        named = dict(zip(self._names, args, strict=False)) | kwargs
         outputs = leaves(named.get(name) for name in _WRITTEN)
         written = [output for output in outputs if isinstance(output, torch.Tensor)]
-        self.plans.remember(state, args, kwargs, launch, written, named.get("out") is not None)
+        out = named.get("out")
+        self.plans.remember(state, args, kwargs, launch, written, out is not None)
         result = launch()
         torch.autograd.graph.increment_version(written)
-        return result
+        if out is None or any(map(is_foreign, leaves([out]))):
+            return result
+        return cast(R, out if isinstance(out, torch.Tensor) else tuple(out))  # as a plan does
+
+    @_disable_dynamo  # torch.compiler.disable would import Dynamo, which takes a second
+    def _outside_the_graph(self, *args: Any, **kwargs: Any) -> R:
+        return self(*args, **kwargs)
 
     def _dispatch(
         self, through_torch: Callable[..., R], args: Arguments, kwargs: Keywords, foreign: bool
@@ -114,10 +129,19 @@ class Op(Generic[P, R]):
             )
         try:
             return through_torch(*args, **kwargs)
-        except (AttributeError, IndexError, RuntimeError, TypeError):
+        except (AttributeError, IndexError, OverflowError, RuntimeError, TypeError):
             self._raise_own_error(args, kwargs)  # which names the argument, as torch's may not
             raise
 
     def _raise_own_error(self, args: Arguments, kwargs: Keywords) -> None:
-        with suppress(NoMemory):
+        with suppress(NoMemory, RuntimeError):  # of tensors that only torch can look into
             self.prepare(*args, **kwargs)
+
+
+def _is_beyond_dynamo(value: object) -> bool:
+    """It turns a NumPy scalar into a tensor, and cannot follow DLPack."""
+    if (
+        isinstance(value, (torch.Tensor, int, float, str)) or value is None
+    ):  # it has no `|` of types
+        return False
+    return isinstance(value, (np.ndarray, np.generic)) or is_foreign(value)

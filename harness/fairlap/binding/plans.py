@@ -2,7 +2,7 @@
 
 Validating in Python costs ten times what `torch.topk` does. A C++ op in torch's dispatcher would
 cost about the same as `torch.topk` with two arguments and more with ten, and would need a second
-copy of every rule. So the rules stay in Python, and run once for each combination of shapes,
+copy of every rule. So the rules stay in Python, and run only twice for each combination of shapes,
 strides, dtypes, devices and options. kernels/binding/plain_call.cpp repeats the result.
 
 A plan holds no tensor and no stream, so any thread, stream or graph capture may use it.
@@ -10,7 +10,7 @@ A plan holds no tensor and no stream, so any thread, stream or graph capture may
 
 import ctypes
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ import torch
 from fairlap.common.dlpack import capsule_pointer
 from fairlap.common.paths import KERNELS
 from fairlap.jit import Library
-from fairlap.jit.toolchain import NoCompiler
+from fairlap.jit.toolchain import CannotBuild
 from fairlap.launch import Launch, NativeLaunch
 
 PLAIN_CALL_LIBRARY = Library(KERNELS / "binding/plain_call.cpp", portable=True)
@@ -49,6 +49,7 @@ class Plans:
     def __init__(self, environment: tuple[str, ...] = ()) -> None:
         self._environment = environment
         self._plans: dict[bytes, _Plan] = {}
+        self._seen: set[bytes] = set()
         self._lock = threading.Lock()
         # Takes (state, args, kwargs), and returns the result, or NotImplemented without a plan.
         self.run: Callable[[object, Arguments, Keywords], Any] = lambda *call: NotImplemented
@@ -56,6 +57,22 @@ class Plans:
 
     def __len__(self) -> int:
         return len(self._plans)
+
+    def has_seen(self, state: object, args: Arguments, kwargs: Keywords) -> bool:
+        """Whether it was asked about such a call before.
+
+        Making a plan costs as much as validating. That would be wasted on a shape that never comes
+        again, such as a row that grows with every step.
+        """
+        if not self._describe and (bind := _plain_call()):
+            self.run, self._describe = bind(_context(self._plans, self._environment))
+        described = self._describe and self._describe(state, args, kwargs)
+        if not described or described[0] in self._seen:
+            return bool(described)
+        if len(self._seen) >= MAX_PLANS:
+            self._seen.clear()
+        self._seen.add(described[0])
+        return False
 
     def remember(
         self,
@@ -70,10 +87,8 @@ class Plans:
 
         With `has_out`, the call returns the first of `written`. Otherwise its results are new.
         """
-        if not isinstance(launch, NativeLaunch) or not (bind := _plain_call()):
+        if not isinstance(launch, NativeLaunch) or not self.has_seen(state, args, kwargs):
             return
-        if not self._describe:
-            self.run, self._describe = bind(_context(self._plans, self._environment))
         assert self._describe
         described = self._describe(state, args, kwargs)
         if described and (plan := _plan_of(launch, described[1], written, has_out)):
@@ -90,7 +105,7 @@ def _plain_call() -> Any:
         return None
     try:
         address = ctypes.cast(PLAIN_CALL_LIBRARY.load().fairlap_plain_call, ctypes.c_void_p).value
-    except NoCompiler:
+    except CannotBuild:
         return None
     return ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(address or 0)
 
@@ -126,7 +141,8 @@ def _plan_of(
 
     struct = launch.arguments
     assert struct is not None and ctypes.sizeof(struct) <= MAX_STRUCT_BYTES
-    pointers = dict(_pointers(struct))
+    words = memoryview(bytes(struct)).cast("P")
+    pointers = {at: address for at in _pointer_offsets(type(struct)) if (address := words[at // 8])}
     if not numbers.keys() >= set(pointers.values()):
         return None
     written_numbers = tuple(next(n for n, t in enumerate(given) if t is one) for one in written)
@@ -148,11 +164,12 @@ def _allocator(like: torch.Tensor) -> Callable[[], torch.Tensor]:
     return partial(allocate, tuple(like.shape), like.stride(), like.dtype)
 
 
-def _pointers(struct: ctypes.Structure, base: int = 0) -> Iterator[tuple[int, int]]:
-    """The offset and the value of each pointer that is not null."""
+@cache
+def _pointer_offsets(struct: type[ctypes.Structure]) -> list[int]:
+    offsets = []
     for name, kind, *_ in struct._fields_:
-        offset, value = base + getattr(type(struct), name).offset, getattr(struct, name)
-        if isinstance(value, ctypes.Structure):
-            yield from _pointers(value, offset)
-        elif kind is ctypes.c_void_p and value:
-            yield offset, value
+        inner = _pointer_offsets(kind) if issubclass(kind, ctypes.Structure) else []
+        offsets += [
+            getattr(struct, name).offset + at for at in inner + [0] * (kind is ctypes.c_void_p)
+        ]
+    return offsets

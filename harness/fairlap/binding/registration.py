@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from fairlap.binding.op import Op
 from fairlap.binding.plans import Arguments, Keywords
-from fairlap.common.arguments import NoMemory
+from fairlap.common.arguments import NoMemory, common_device
 
 _LIBRARY = torch.library.Library("fairlap", "FRAGMENT")
 
@@ -33,12 +33,16 @@ def register(
     `outputs` allocates the results for fake tensors. Without it, the op only writes in place.
     """
 
+    names = [argument.name for argument in torch._C.parse_schema(schema).arguments]
+
     def decorate(as_call: Callable[..., tuple[Arguments, Keywords]]) -> None:
         def kernel(*values: Any) -> Any:
             result = op.run_dispatched(*as_call(*values))
             return result if outputs else None
 
         def fake(*values: Any) -> Any:
+            named = zip(names, values, strict=True)
+            common_device({name: one for name, one in named if isinstance(one, torch.Tensor)})
             # Comparing a symbolic size with a limit would constrain it. The real call checks it.
             if not any(map(_is_symbolic, values)):
                 with _disable_current_modes(), suppress(NoMemory):

@@ -11,7 +11,7 @@ from filelock import FileLock
 from fairlap.errors import FairlapError, without_folders
 from fairlap.jit.folder import cache_folder as cache_folder
 from fairlap.jit.folder import read_note, write_note
-from fairlap.jit.toolchain import Compiler
+from fairlap.jit.toolchain import CannotBuild, Compiler
 from fairlap.jit.watchdog import watched
 
 _LOCAL_INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
@@ -51,7 +51,7 @@ def build(source: Path, compiler: Compiler, defines: tuple[str, ...] = ()) -> Pa
         with FileLock(entry / "lock"):
             return _intact_library(entry) or _compile(source, compiler, entry)
     except OSError as error:
-        raise FairlapError(
+        raise CannotBuild(
             f"cannot write the build cache {cache_folder()}: {error.strerror}. "
             "Set FAIRLAP_CACHE to a writable folder."
         ) from None

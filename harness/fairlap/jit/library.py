@@ -17,7 +17,7 @@ from fairlap.errors import FairlapError
 from fairlap.jit.cache import BuildError, build, recall, record
 from fairlap.jit.cccl import TESTED_VERSION, cccl, chosen_cccl, own_tree
 from fairlap.jit.driver import refuse_old_driver
-from fairlap.jit.toolchain import Compiler, NoCompiler, cuda_compiler, host_compiler
+from fairlap.jit.toolchain import CannotBuild, Compiler, cuda_compiler, host_compiler
 from fairlap.jit.watchdog import stop_compilers
 from fairlap.launch import NativeLaunch
 
@@ -111,11 +111,11 @@ def _build(library: Library, target: str) -> Path:
 def _build_or_recall(library: Library, target: str) -> Path:
     try:
         return _build(library, target)
-    except NoCompiler as error:
+    except CannotBuild as error:
         for one in (target, PORTABLE) if target == NATIVE else (target,):
             if built := recall(library.source, _recipe(library, one)):
                 return built
-        raise NoCompiler(
+        raise CannotBuild(
             f"{error} Or fill the cache with `fairlap build`: it lacks {library.source.name} for "
             "this call."
         ) from None

@@ -22,8 +22,8 @@ class Compiler:
     fingerprint: str
 
 
-class NoCompiler(FairlapError):
-    """A compiler is not installed. A warm cache can do without it."""
+class CannotBuild(FairlapError):
+    """There is no compiler, or the cache is read-only. A warm cache can do without a build."""
 
 
 @cache
@@ -32,7 +32,7 @@ def host_compiler(portable: bool = False) -> Compiler:
     name = os.environ.get("CXX") or "g++"
     program = shutil.which(name)
     if program is None:
-        raise NoCompiler(f"no C++ compiler: {name!r} was not found. Install g++, or set CXX.")
+        raise CannotBuild(f"no C++ compiler: {name!r} was not found. Install g++, or set CXX.")
     target = [] if portable else ["-march=native"]
     if platform.machine() == "x86_64" and not portable:
         target.append("-mprefer-vector-width=512")
@@ -51,7 +51,7 @@ def cuda_compiler(architecture: str, headers: Cccl | None = None) -> Compiler:
 
     program = find_nvidia_binary_utility("nvcc") or shutil.which("nvcc")
     if program is None:
-        raise NoCompiler(f"no CUDA compiler: nvcc was not found. {INSTALL_CUDA}")
+        raise CannotBuild(f"no CUDA compiler: nvcc was not found. {INSTALL_CUDA}")
     host, headers = host_compiler(), headers or cccl()
     release = re.search(r"V(\d[\d.]*)", _ask(program, "--version"))
     # nvcc looks for its runtime in lib64, and the wheels put it in lib.

@@ -55,6 +55,14 @@ class Call:
     # The bit patterns of NaN that have the sign set, if they rank highest as in torch. Otherwise 0.
     negative_nans: int = 0
 
+    @property
+    def has_int64(self) -> bool:
+        """Whether any per-row tensor is int64."""
+        per_row = [self.lengths, self.row_k]
+        if extra := self.transform:
+            per_row += extra.starts, extra.offsets, extra.value_rows, extra.value_starts
+        return any(one is not None and one.dtype == torch.int64 for one in per_row)
+
 
 def describe(
     keys: Tensor,
@@ -101,8 +109,8 @@ def describe(
         lengths=inputs.get("lengths"),
         k=slots,
         row_k=inputs.get("k"),
-        largest=_flag("largest", largest),
-        sorted=_flag("sorted", sorted),
+        largest=as_flag("largest", largest),
+        sorted=as_flag("sorted", sorted),
         tie_break=tie_break,
         outputs=tuple(outputs),
         pads=pads,
@@ -231,8 +239,8 @@ def _column(name: str, value: Any, rows: int) -> torch.Tensor:
     return tensor
 
 
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
+def as_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, (bool, np.bool_)):
         raise TypeError(f"{name} must be True or False, not {type(value).__name__}")
     return bool(value)
 

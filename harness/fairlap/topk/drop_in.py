@@ -7,25 +7,29 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 from fairlap.binding.op import Op
 from fairlap.binding.registration import define
+from fairlap.binding.tracing import PLAIN_TYPES, is_in_torch_func, is_intercepted
 from fairlap.errors import FairlapError
 from fairlap.jit import Library
 from fairlap.launch import returning
 from fairlap.topk.backends import CPU_LIBRARY, bind
 from fairlap.topk.call import FLOATS, MAX_WIDTH, describe
 from fairlap.topk.native import MAX_K, native_library
-from fairlap.topk.registered import scatter_gradient
 from fairlap.topk.variant import Variant
 
 Pair = tuple[torch.Tensor, torch.Tensor]
+_Result = torch.return_types.topk
+# Any other subclass, such as DTensor, has rules only for torch's own op.
+_OUR_TYPES = (*PLAIN_TYPES, FakeTensor)
 
 # Below these sizes torch.topk is as fast. On CUDA, sorting takes us two more calls.
 LEAST_CPU_WIDTH = 1 << 12
-LEAST_SORTED_CUDA_KEYS = 1 << 18
+LEAST_SORTED_CUDA_WIDTH, LEAST_SORTED_CUDA_KEYS = 1 << 15, 1 << 22
 
 
 def topk(
@@ -52,42 +56,69 @@ def topk(
         >>> values.tolist(), indices.tolist()
         ([[9.0, 7.0]], [[2, 3]])
     """
-    if out is None and _has_our_form(input, k, dim, largest, sorted):
-        if is_compiling():  # the sizes may be symbolic, so the registered op looks at them
-            return torch.return_types.topk(torch.ops.fairlap.topk(input, k, largest, sorted))
-        if _pays(input, k, sorted):
-            return torch.return_types.topk(_select_and_sort(_select, input, k, largest, sorted))
+    # Sizes may be symbolic while compiling, so then the registered op looks at them.
+    is_ours = out is None and type(input) in _OUR_TYPES and forward_ad._current_level < 0
+    if is_ours and (is_compiling() or _is_large_enough(input, sorted)):
+        if not _torch_must_see(input):
+            if pair := _on_our_kernels(input, k, dim, largest, sorted):
+                return _Result(pair)
+        elif _has_our_form(input, k, dim, largest, sorted) and not is_in_torch_func():
+            return _Result(torch.ops.fairlap.topk(input, k, largest, sorted))
     return torch.topk(input, k, dim, largest, sorted, out=out)
 
 
-def _has_our_form(input: Any, k: Any, dim: Any, largest: Any, sorted: Any) -> bool:
+def _torch_must_see(input: torch.Tensor) -> bool:
+    is_traced = is_compiling() or type(input) is FakeTensor or is_intercepted()
+    return is_traced or (input.requires_grad and torch.is_grad_enabled())
+
+
+def _is_large_enough(input: torch.Tensor, sorted: bool) -> bool:
+    if input.is_cuda and (not sorted or input.numel() >= LEAST_SORTED_CUDA_KEYS):
+        return True
+    least = LEAST_SORTED_CUDA_WIDTH if input.is_cuda else LEAST_CPU_WIDTH
+    return input.ndim > 0 and input.size(-1) >= least
+
+
+def _on_our_kernels(
+    input: torch.Tensor, k: int, dim: int, largest: bool, sorted: bool
+) -> Pair | None:
+    if torch._C._get_deterministic_algorithms() or input.is_neg():
+        return None
+    call = input, k, dim, largest, sorted
+    pair: Pair = _select.plans.run(None, call, {})
+    if pair is NotImplemented:
+        if not (_has_our_form(*call) and _fits(input, k)):
+            return None
+        # Validating takes longer than torch.topk, so a shape's first call is left to that.
+        if not (_select.plans.has_seen(None, call, {}) and _has_kernel(input.device, input.dtype)):
+            return None
+        pair = _select.validate_and_run(None, call, {})
+    if not (sorted and input.is_cuda and k > 1):
+        return pair
+    values, order = pair[0].sort(descending=largest)
+    return values, pair[1].gather(-1, order)
+
+
+def _has_our_form(input: torch.Tensor, k: Any, dim: Any, largest: Any, sorted: Any) -> bool:
     return (
-        isinstance(input, torch.Tensor)
-        and input.dtype in FLOATS
+        input.dtype in FLOATS
         and (type(k) is int or isinstance(k, torch.SymInt))
         and type(largest) is bool
         and type(sorted) is bool
         and type(dim) is int
         and input.ndim > 0
-        and (dim == -1 or dim == input.ndim - 1)
+        and dim in (-1, input.ndim - 1)
         and input.layout is torch.strided
-        and not input.is_nested
-        # torch.func and forward-mode AD have rules only for torch's own op.
-        and not torch._C._are_functorch_transforms_active()
-        and forward_ad._current_level < 0
     )
 
 
-def _pays(input: torch.Tensor, k: int, sorted: bool) -> bool:
-    width, is_cuda = input.shape[-1], input.is_cuda
+def _fits(input: torch.Tensor, k: int) -> bool:
     return (
-        (is_cuda or width >= LEAST_CPU_WIDTH)
-        and input.numel() >= (LEAST_SORTED_CUDA_KEYS if is_cuda and sorted else 1)
-        and 0 < k <= MAX_K
-        and k <= width <= MAX_WIDTH
+        0 < k <= MAX_K
+        and k <= input.shape[-1] <= MAX_WIDTH
         and (input.is_contiguous() or (input.ndim == 2 and input.stride(1) == 1))
-        and not torch._C._get_deterministic_algorithms()
-        and _has_kernel(input.device, input.dtype)
+        and input.data_ptr() != 0  # as it is for an empty or a meta tensor
+        and input.data_ptr() % input.itemsize == 0
     )
 
 
@@ -115,38 +146,25 @@ def _has_kernel(device: torch.device, dtype: torch.dtype) -> bool:
 
 
 @Op
-def _select(input: torch.Tensor, k: int, largest: bool, sorted: bool) -> Callable[[], Pair]:
+def _select(
+    input: torch.Tensor, k: int, dim: int, largest: bool, sorted: bool
+) -> Callable[[], Pair]:
+    """`dim` is the last. It is an argument so that a plan is only for the calls that passed."""
     keys, shape = input.detach().view(-1, input.shape[-1]), (*input.shape[:-1], k)
-    call = describe(keys, k, None, None, largest, sorted, None, None, None, keys_only=True)
-    values = call.outputs[0].view(shape)
-    indices = torch.empty(shape, dtype=torch.int64, device=keys.device)
-    outputs = call.outputs[0], indices.view(-1, k)
+    values = keys.new_empty(shape)
+    indices = keys.new_empty(shape, dtype=torch.int64)
+    sorted = sorted and not keys.is_cuda
+    call = describe(
+        keys, k, None, None, largest, sorted, None, None, values.view(-1, k), keys_only=True
+    )
+    outputs = *call.outputs, indices.view(-1, k)
     call = replace(call, outputs=outputs, negative_nans=_negative_nans(keys.dtype))
-    return returning((values.detach(), indices), bind(call, None))
-
-
-@_select.through_torch(differentiable=True)
-def _(input: torch.Tensor, k: int, largest: bool, sorted: bool) -> Pair:
-    pair: Pair = torch.ops.fairlap.topk(input, k, largest, sorted)
-    return pair
-
-
-def _select_and_sort(
-    select: Callable[..., Pair], input: torch.Tensor, k: int, largest: bool, sorted: bool
-) -> Pair:
-    if not (sorted and input.is_cuda):
-        return select(input, k, largest, sorted)
-    values, indices = select(input, k, largest, False)
-    values, order = values.sort(descending=largest)
-    return values, indices.gather(-1, order)
+    return returning((values, indices), bind(call, None))
 
 
 def _kernel(input: torch.Tensor, k: int, largest: bool, sorted: bool) -> Pair:
-    if _pays(input, k, sorted):
-        return _select_and_sort(
-            lambda *args: _select.run_dispatched(args, {}), input, k, largest, sorted
-        )
-    return _torch_topk(input, k, largest, sorted)
+    pair = _is_large_enough(input, sorted) and _on_our_kernels(input, k, -1, largest, sorted)
+    return pair or _torch_topk(input, k, largest, sorted)
 
 
 def _torch_topk(input: torch.Tensor, k: int, largest: bool, sorted: bool) -> Pair:
@@ -155,12 +173,17 @@ def _torch_topk(input: torch.Tensor, k: int, largest: bool, sorted: bool) -> Pai
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Pair) -> None:
-    ctx.width = inputs[0].shape[-1]
+    ctx.shape = inputs[0].shape
     ctx.save_for_backward(output[1])
 
 
 def _backward(ctx: Any, gradient: torch.Tensor, _: torch.Tensor) -> tuple[Any, ...]:
-    return scatter_gradient(gradient, ctx.saved_tensors[0], None, ctx.width), None, None, None
+    return (
+        gradient.new_zeros(ctx.shape).scatter(-1, ctx.saved_tensors[0], gradient),
+        None,
+        None,
+        None,
+    )
 
 
 define(

@@ -21,12 +21,17 @@ class OutputPadding:
         return self.key, self.value
 
 
-def as_pad(name: str, pad: object, dtype: torch.dtype) -> torch.Tensor:
-    """Converts a pad to a host scalar. A float may be rounded, but not to zero or infinity."""
+def as_number(name: str, pad: object) -> float:
     if isinstance(pad, np.generic):
         pad = pad.item()
-    if isinstance(pad, bool) or not isinstance(pad, int | float):
+    if isinstance(pad, bool) or not isinstance(pad, (int, float)):
         raise TypeError(f"{name} must be a number, not {type(pad).__name__}")
+    return pad
+
+
+def as_pad(name: str, pad: object, dtype: torch.dtype) -> torch.Tensor:
+    """Converts a pad to a host scalar. A float may be rounded, but not to zero or infinity."""
+    pad = as_number(name, pad)
     if not dtype.is_floating_point:
         whole = torch.iinfo(dtype)
         if whole.min <= pad <= whole.max and pad == int(pad):

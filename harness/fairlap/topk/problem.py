@@ -17,7 +17,7 @@ class Rows(ctypes.Structure):
 
 
 class PerRow(ctypes.Structure):
-    _fields_ = (("data", ctypes.c_void_p), ("stride", ctypes.c_int64), ("is_wide", ctypes.c_bool))
+    _fields_ = (("data", ctypes.c_void_p), ("stride", ctypes.c_int64), ("is_int64", ctypes.c_bool))
 
 
 class Counts(ctypes.Structure):
@@ -45,7 +45,7 @@ class Problem(ctypes.Structure):
         ("rows", ctypes.c_int32),
         ("key_type", ctypes.c_int32),
         ("tie_break", ctypes.c_int32),
-        *((name, ctypes.c_bool) for name in ("largest", "sorted", "padded")),
+        *((name, ctypes.c_bool) for name in ("largest", "sorted", "padded", "has_int64")),
         ("negative_nans", ctypes.c_uint32),
     )
 
@@ -60,7 +60,9 @@ def lay_out(call: Call) -> Problem:
     if given := call.transform:
         transform.starts, transform.offsets = _per_row(given.starts), _per_row(given.offsets)
         transform.value_rows = _per_row(given.value_rows)
-        transform.value_starts = _per_row(given.value_starts)
+        transform.value_starts = _per_row(
+            given.starts if given.value_starts is None else given.value_starts
+        )
         transform.indices_out = _rows(given.indices_out)
         transform.page_bits = given.page_size.bit_length() - 1
     return Problem(
@@ -77,6 +79,7 @@ def lay_out(call: Call) -> Problem:
         largest=call.largest,
         sorted=call.sorted,
         padded=bool(call.pads),
+        has_int64=call.has_int64,
         negative_nans=call.negative_nans,
     )
 

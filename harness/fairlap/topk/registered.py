@@ -7,18 +7,21 @@ import warnings
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from fairlap.binding.plans import Arguments, Keywords
 from fairlap.binding.registration import register
-from fairlap.binding.tracing import needs_gradient
+from fairlap.binding.tracing import is_in_torch_func, may_need_gradient, needs_gradient
 from fairlap.common.arguments import as_pair
+from fairlap.topk.call import DTYPES, as_flag
+from fairlap.topk.gradient import filled_slots, gather, scatter
 from fairlap.topk.ops import (
     batched_topk,
     batched_topk_keys,
     top_k_page_table_transform,
     top_k_ragged_transform,
 )
-from fairlap.topk.padding import OutputPadding
+from fairlap.topk.padding import OutputPadding, as_number, as_pad
 
 Tensor = torch.Tensor
 _OPS = torch.ops.fairlap
@@ -35,31 +38,41 @@ def _options(*values: Any) -> Keywords:
     return order | {"padding": padding, "impl": impl}
 
 
+def _order(largest: bool, sorted: bool, tie_break: str | None) -> tuple[bool, bool, str | None]:
+    """torch would take None or a number for a bool."""
+    return as_flag("largest", largest), as_flag("sorted", sorted), tie_break
+
+
 def _pads(padding: OutputPadding | None) -> tuple[float | None, float | None]:
-    return (None, None) if padding is None else (padding.key, padding.value)
+    if padding is None:
+        return None, None
+    value = None if padding.value is None else _scalar("padding.value", padding.value)
+    return _scalar("padding.key", padding.key), value
+
+
+def _scalar(name: str, pad: object) -> float:
+    """torch's Scalar holds no int beyond int64."""
+    number = as_number(name, pad)
+    return float(number) if isinstance(number, int) and not -(2**63) <= number < 2**63 else number
 
 
 def _slots(keys: Tensor, k: int, dtype: torch.dtype) -> Tensor:
-    return keys.new_empty((keys.shape[0], torch.sym_max(k, 0)), dtype=dtype)
+    slots = torch.sym_max(k, 0) if isinstance(k, torch.SymInt) else max(k, 0)
+    return keys.new_empty((keys.shape[0], slots), dtype=dtype)
 
 
 def _both_ks(k: int | Tensor) -> tuple[int, Tensor | None]:
     return (0, k) if isinstance(k, Tensor) else (k, None)
 
 
-def _columns(indices: Tensor, lengths: Tensor | None, width: int) -> Tensor:
-    """The indices as int64, with `width` in each slot that a short row did not fill."""
-    slots = torch.arange(indices.shape[-1], device=indices.device)
-    is_filled = slots < (width if lengths is None else lengths.clamp(max=width)[:, None])
-    return torch.where(is_filled, indices.long(), width)
-
-
-def scatter_gradient(
-    gradient: Tensor, indices: Tensor, lengths: Tensor | None, width: int
-) -> Tensor:
-    """The gradient of the keys. That of the pads goes to an extra column, which is dropped."""
-    zeros = gradient.new_zeros((*gradient.shape[:-1], width + 1))
-    return zeros.scatter(-1, _columns(indices, lengths, width), gradient)[..., :width]
+def _with_gradient(
+    keys: Tensor, k: int, lengths: Tensor | None, order: tuple[Any, ...], *pads_and_impl: Any
+) -> tuple[Tensor, Tensor]:
+    # torch.func cannot differentiate a registered op.
+    is_in_func = is_in_torch_func()
+    selected = keys.detach() if is_in_func else keys
+    top, indices = _OPS.batched_topk(selected, k, lengths, *order, *pads_and_impl)
+    return gather(keys, indices, lengths, pads_and_impl[0]) if is_in_func else top, indices
 
 
 def _warn_of_lost_gradient(*inputs: Tensor | None) -> None:
@@ -80,13 +93,14 @@ def _(keys: Tensor, k: int, lengths: Tensor | None, *options: Any) -> tuple[Argu
 def _save(ctx: Any, inputs: Arguments, output: tuple[Tensor, Tensor]) -> None:
     keys, _, lengths, *_ = inputs
     ctx.width, ctx.argument_count = keys.shape[1], len(inputs)
-    ctx.save_for_backward(output[1], lengths)
+    # Not `lengths` itself, which an engine changes in place before the backward pass.
+    ctx.save_for_backward(output[1], filled_slots(output[1], lengths, ctx.width))
 
 
 def _backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    indices, lengths = ctx.saved_tensors
+    indices, is_filled = ctx.saved_tensors
     others = (None,) * (ctx.argument_count - 1)
-    return scatter_gradient(gradient, indices, lengths, ctx.width), *others
+    return scatter(gradient, indices, is_filled, ctx.width), *others
 
 
 torch.library.register_autograd("fairlap::batched_topk", _backward, setup_context=_save)
@@ -117,21 +131,22 @@ def _batched_topk(
     out: tuple[Tensor, Tensor] | None = None,
     impl: str | None = None,
 ) -> tuple[Tensor, Tensor]:
-    order, (key_pad, value_pad) = (largest, sorted, tie_break), _pads(padding)
+    order, (key_pad, value_pad) = _order(largest, sorted, tie_break), _pads(padding)
     if out is not None:
         _warn_of_lost_gradient(keys, values)
     elif isinstance(k, Tensor):
         raise TypeError("k must be an int, or a tensor with an out to give the output's width")
     elif values is None:
-        top, indices = _OPS.batched_topk(keys, k, lengths, *order, key_pad, value_pad, impl)
-        return top, indices
-    elif needs_gradient(keys, values):
-        if values.shape != keys.shape or (key_pad is None) != (value_pad is None):
-            raise TypeError("values must have the shape of keys, and padding a pad for each")
+        return _with_gradient(keys, k, lengths, order, key_pad, value_pad, impl)
+    elif may_need_gradient(keys, values):
+        if values.shape != keys.shape or values.dtype not in DTYPES:
+            raise TypeError("values must have the shape of keys, and a dtype that keys may have")
+        if padding is not None and not torch.compiler.is_compiling():
+            with _disable_current_modes():
+                as_pad("padding.value", value_pad, values.dtype)
         index_pad = None if padding is None else -1
-        top, indices = _OPS.batched_topk(keys, k, lengths, *order, key_pad, index_pad, impl)
-        padded = torch.nn.functional.pad(values, (0, 1), value=value_pad)
-        return top, padded.gather(1, _columns(indices, lengths, keys.shape[1]))
+        top, indices = _with_gradient(keys, k, lengths, order, key_pad, index_pad, impl)
+        return top, gather(values, indices, lengths, value_pad)
     else:
         out = _slots(keys, k, keys.dtype), _slots(keys, k, values.dtype)
     keys_out, values_out = as_pair(out, "keys_out, values_out")
@@ -164,15 +179,14 @@ def _batched_topk_keys(
     out: Tensor | None = None,
     impl: str | None = None,
 ) -> Tensor:
-    order, (key_pad, value_pad) = (largest, sorted, None), _pads(padding)
+    order, (key_pad, value_pad) = _order(largest, sorted, None), _pads(padding)
     if out is not None:
         _warn_of_lost_gradient(keys)
     elif isinstance(k, Tensor):
         raise TypeError("k must be an int, or a tensor with an out to give the output's width")
-    elif needs_gradient(keys) and value_pad is None:
+    elif value_pad is None and may_need_gradient(keys):
         index_pad = None if padding is None else -1
-        top: Tensor = _OPS.batched_topk(keys, k, lengths, *order, key_pad, index_pad, impl)[0]
-        return top
+        return _with_gradient(keys, k, lengths, order, key_pad, index_pad, impl)[0]
     else:
         out = _slots(keys, k, keys.dtype)
     _OPS.batched_topk_keys(

@@ -38,11 +38,15 @@ class Variant:
     tie_break: TieBreak | None
     padded: bool = True
     negative_nans: int = 0  # as in Call
+    has_int64: bool = False  # among the per-row tensors
+    has_starts: bool = False
+    has_raw_indices: bool = False
     device: torch.device | None = None  # None for the current GPU
     capability: tuple[int, int] | None = None  # in place of a device, to build without a GPU
 
     @classmethod
     def of(cls, call: Call) -> "Variant":
+        extra = call.transform
         return cls(
             key=call.keys.dtype,
             value_bytes=sum(
@@ -57,6 +61,9 @@ class Variant:
             tie_break=call.tie_break,
             padded=bool(call.pads),
             negative_nans=call.negative_nans,
+            has_int64=call.has_int64,
+            has_starts=bool(extra and (extra.starts is not None or extra.value_starts is not None)),
+            has_raw_indices=bool(extra and extra.indices_out is not None),
             device=call.keys.device,
         )
 
@@ -85,6 +92,9 @@ class Variant:
             "KEY": CUDA_TYPES[self.key],
             "VALUE_BYTES": self.value_bytes,
             "INDICES": int(self.indices),
+            "MAY_HAVE_INT64": int(self.has_int64),
+            "HAS_STARTS": int(self.has_starts),
+            "HAS_RAW_INDICES": int(self.has_raw_indices),
             "LARGEST": int(self.largest),
             "MAX_WIDTH": width,
             "MAX_K": sort_tile if bounds_sort else INT32_MAX,

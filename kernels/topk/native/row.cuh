@@ -26,7 +26,7 @@ struct Row {
       : p(p),
         index(index),
         order(p.largest),
-        window(p.window<kIsTransform>(index)),
+        window(p.window<kIsTransform, kHasPages>(index)),
         keys(p.keys.row<const Bits>(index) + window.start) {}
 
   // Memory would idle until the row's length arrives.

@@ -87,6 +87,9 @@ def variant_of(axes: Axes, padded: bool) -> Variant:
         sorted=axes.sorted,
         tie_break=axes.tie_break,
         padded=padded,
+        has_int64=axes.lengths_dtype == "int64",
+        has_starts=axes.start is not None,
+        has_raw_indices=bool(axes.raw_indices),
     )
 
 

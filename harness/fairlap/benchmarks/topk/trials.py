@@ -37,7 +37,7 @@ def _trial(
     axes: Axes, keys: torch.Tensor, lengths: np.ndarray, starts: np.ndarray | None = None
 ) -> Trial:
     """`starts` are for a transform."""
-    axes = replace(axes, rows=len(keys), width=keys.shape[1])
+    axes = replace(axes, rows=len(keys), width=keys.shape[1], start=None if starts is None else 0)
     lengths = lengths.astype(np.int32)
     workload = partial(transform_workload, starts=starts) if axes.transform else workload_of
     return Trial(
@@ -120,8 +120,7 @@ def edge_cases() -> dict[str, Trial]:
         trials[f"{transform}-windows-{width}"] = _windowed(Axes(**shape, lengths="ragged"), rng)
     for width, (name, options) in product((_NARROW, _WIDE), _PAGING.items()):
         shape = {"rows": 20, "width": width, "k": 256, "lengths": "ragged", **options}
-        trials[f"{name}-{width}"] = drawn(**shape)
-        trials[f"{name}-windows-{width}"] = _windowed(Axes(**shape), rng)
+        trials[f"{name}-{width}"] = _windowed(Axes(**shape), rng)
     return trials
 
 
