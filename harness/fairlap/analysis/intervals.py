@@ -6,7 +6,7 @@ Samples within a round are not independent, so a round's median is the unit that
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from scipy.special import ndtr, stdtrit
@@ -33,7 +33,12 @@ class Estimate(Interval):
 
 def estimate(rounds: Sequence[Sequence[float]], resolution: float) -> Estimate:
     """The median of the rounds' medians. Its interval is never narrower than the resolution."""
-    medians = np.array([statistics.median(samples) for samples in rounds])
+    return _estimate(tuple(map(statistics.median, rounds)), resolution)
+
+
+@lru_cache(4096)  # a whole run's times, which a report asks for many times over
+def _estimate(round_medians: tuple[float, ...], resolution: float) -> Estimate:
+    medians = np.array(round_medians)
     resampled = np.median(medians[_resampled_rounds(len(medians))], axis=1)
     median = float(np.median(medians))
     low, high = _percentiles(resampled, len(medians))

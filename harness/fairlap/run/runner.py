@@ -3,6 +3,7 @@
 import resource
 import sys
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -128,11 +129,14 @@ def _time_together(
     plan: Plan,
     record: CaseRecord,
 ) -> None:
-    record.input_sha256 = originals.sha256()
     record.valid_bytes = int(originals.workload.valid_bytes)
     record.needed_bytes = int(originals.workload.needed_bytes)
-    for attempt in attempts:
-        attempt.prepare(originals, timers)
+    # These take seconds on a large input. They finish before any timing starts.
+    with ThreadPoolExecutor(2) as pool:
+        digest, making_changed = pool.submit(originals.sha256), pool.submit(originals.changed)
+        for attempt in attempts:
+            attempt.prepare(originals, timers)
+    record.input_sha256 = digest.result()
 
     after_round: Callable[[], None] = lambda: None  # noqa: E731
     if plan.uses_gpu:
@@ -143,7 +147,7 @@ def _time_together(
     record.stopped_by = sample_in_rounds(series, plan.settings.sampling, record.seed, after_round)
 
     try:
-        changed = originals.changed()
+        changed = making_changed.result()
     except Exception as error:
         for attempt in attempts:
             attempt.fail(f"in making the changed workload, {one_line(error)}")
