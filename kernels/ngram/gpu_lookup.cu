@@ -34,8 +34,17 @@ __global__ void __launch_bounds__(kThreads, 1) draft_by_row(const P p, const int
 }
 
 template <class P>
+int most_chunks_in_row(const P& p) {
+  return std::max(p.prompts.width - 2, 0) / kChunkTokens<P> + 1;
+}
+
+// Up to this, `launch_for` never chooses waves, whatever the batch and the GPU.
+constexpr int kChunksNeverInWaves =
+    std::min(kMostChunksPerLoneRow, kMostChunksPerRowWarp* kMostWarpsPerQueuedRow);
+
+template <class P>
 cudaError_t launch_for(const P& p, int multiprocessors, cudaStream_t stream) {
-  const int row_chunks = std::max(p.prompts.width - 2, 0) / kChunkTokens<P> + 1;
+  const int row_chunks = most_chunks_in_row(p);
   // As many warps a row as leave every row resident at once, and more if the rows need them.
   const int resident = kWarps / ((p.batch - 1) / multiprocessors + 1);
   const int needed = (row_chunks - 1) / kMostChunksPerRowWarp + 1;
@@ -64,8 +73,9 @@ const char* launch(const Lookup<T>& p, cudaStream_t stream) {
 
 extern "C" {
 
-int64_t fairlap_ngram_scratch_bytes(const void* /*lookup*/) {
-  return kScratchBytes;
+// Only waves use scratch. Both token types have one layout, and int64 gives the most chunks.
+int64_t fairlap_ngram_scratch_bytes(const Lookup<int64_t>* p) {
+  return most_chunks_in_row(*p) > kChunksNeverInWaves ? kScratchBytes : 0;
 }
 const char* fairlap_lookup_int32_gpu_fused(const Lookup<int32_t>* p, cudaStream_t stream) {
   return launch(*p, stream);

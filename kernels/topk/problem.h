@@ -10,7 +10,7 @@
 #define FAIRLAP_TOPK_INLINE inline
 #endif
 
-// CUB's kernels take more registers if they can read int64 tensors, so their builds choose.
+// Each GPU build chooses. The code that reads int64 tensors adds up to 1 us to a cold launch.
 #ifndef TOPK_MAY_HAVE_INT64
 #define TOPK_MAY_HAVE_INT64 1
 #endif
@@ -48,12 +48,16 @@ struct PerRow {
   int64_t stride;       // in items of 32 bits
   bool is_int64;
 
-  // With kSaturates an int64 is clamped to int32. Otherwise this is its low half.
-  template <bool kSaturates>
-  FAIRLAP_TOPK_INLINE int32_t at(uint32_t row, int32_t otherwise) const {
+  // An int64's low half.
+  FAIRLAP_TOPK_INLINE int32_t wrapped(uint32_t row, int32_t otherwise) const {
     // Not __ldg: nvcc then no longer sees that a block agrees on the value, and CUB runs 9% slower.
-    const int32_t low = data ? data[row * stride] : otherwise;
-    const int32_t high = kSaturates && is_int64 ? data[row * stride + 1] : low >> 31;
+    return data ? data[row * stride] : otherwise;
+  }
+
+  // An int64 is clamped to int32.
+  FAIRLAP_TOPK_INLINE int32_t at(uint32_t row, int32_t otherwise) const {
+    const int32_t low = wrapped(row, otherwise);
+    const int32_t high = kMayHaveInt64 && is_int64 ? data[row * stride + 1] : low >> 31;
     return high == low >> 31 ? low : high < 0 ? INT32_MIN : INT32_MAX;
   }
 };
@@ -64,7 +68,7 @@ struct Counts {
   int32_t limit;
 
   FAIRLAP_TOPK_INLINE int32_t operator()(uint32_t row) const {
-    return per_row.data ? clamped(per_row.at<kMayHaveInt64>(row, limit), limit) : limit;
+    return per_row.data ? clamped(per_row.at(row, limit), limit) : limit;
   }
 };
 
@@ -108,16 +112,19 @@ struct Problem {
   KeyType key_type;
   TieBreak tie_break;
   bool largest, sorted, padded;
-  bool has_int64;  // among the per-row tensors
   // The bit patterns of NaN that have the sign set, if they rank highest as in torch. Otherwise 0.
   uint32_t negative_nans;
 
   // Cut to the keys and the page table, so that no value in a tensor leads out of bounds.
   template <bool kIsTransform, bool kHasTable>
   FAIRLAP_TOPK_INLINE Window window(int32_t row) const {
-    const Window w = __builtin_expect(kMayHaveInt64 && has_int64, 0)
-                         ? as_given<kIsTransform, kHasTable, true>(row)
-                         : as_given<kIsTransform, kHasTable, false>(row);
+    // All the loads come first, so that they are in flight together.
+    const Window w{kIsTransform ? transform.starts.at(row, 0) : 0,
+                   lengths.per_row.at(row, lengths.limit),
+                   k.per_row.at(row, k.limit),
+                   kIsTransform && !kHasTable ? transform.offsets.wrapped(row, 0) : 0,
+                   kHasTable ? transform.value_rows.at(row, row) : row,
+                   kHasTable ? transform.value_starts.at(row, 0) : 0};
     const int32_t wanted = clamped(w.k, k.limit);
     if (!kIsTransform) return {0, clamped(w.length, lengths.limit), wanted, 0, row, 0};
 
@@ -140,18 +147,6 @@ struct Problem {
             w.shifted(first),
             w.value_row,
             w.value_start};
-  }
-
- private:
-  // Only the loads, so that they are in flight together.
-  template <bool kIsTransform, bool kHasTable, bool kSaturates>
-  FAIRLAP_TOPK_INLINE Window as_given(int32_t row) const {
-    return {kIsTransform ? transform.starts.at<kSaturates>(row, 0) : 0,
-            lengths.per_row.at<kSaturates>(row, lengths.limit),
-            k.per_row.at<kSaturates>(row, k.limit),
-            kIsTransform && !kHasTable ? transform.offsets.at<false>(row, 0) : 0,
-            kHasTable ? transform.value_rows.at<kSaturates>(row, row) : row,
-            kHasTable ? transform.value_starts.at<kSaturates>(row, 0) : 0};
   }
 };
 

@@ -125,7 +125,7 @@ def test_scratch_may_hold_anything(impl):
     arguments = call(4)
     tensors = to_tensors(arguments, "cuda")
     launch = ngram_match.prepare(**tensors, threshold=300, impl=impl)
-    launch._scratch.fill_(0xFF)
+    launch.scratch.fill_(0xFF)
     launch()
     assert_answer(tensors, "ngram_match", arguments, 300)
 

@@ -48,10 +48,10 @@ def _for_any_size() -> Iterator[Library]:
         yield from backends[ngram.DEFAULTS["cuda"]].libraries
     for key in FLOATS:
         yield library_for("cuda", key)
-        for transform, indices in product((False, True), repeat=2):
+        for transform, indices, has_int64 in product((False, True), repeat=3):
             for value_bytes in (4,) if transform or indices else (2, 4, 8):
                 kind = {"transform": transform, "indices": indices, "value_bytes": value_bytes}
-                yield native_library(Variant.any_size(key, **kind))
+                yield native_library(Variant.any_size(key, **kind, has_int64=has_int64))
 
 
 def _cub_libraries(overrides: Sequence[str], capability: tuple[int, int]) -> Iterator[Library]:

@@ -74,7 +74,8 @@ class Subject:
     """One implementation on one workload, with a private copy of the inputs."""
 
     def __init__(self, implementation: Implementation, originals: Originals) -> None:
-        if lacking := originals.workload.features.difference(implementation.features):
+        lacking = originals.workload.features.difference(implementation.features)
+        if lacking and not implementation.reference:
             raise Skipped(f"its features do not include {', '.join(sorted(lacking))}")
         self._implementation = implementation
         self._use(originals)

@@ -32,9 +32,9 @@ def _kernel(name: str, library: Library, device: DeviceType) -> NgramBackend:
             # Each call gets its own scratch, so that streams and graphs can run concurrently.
             scratch_bytes = library.load(call.device).fairlap_ngram_scratch_bytes
             scratch_bytes.restype = ctypes.c_int64
-            size = scratch_bytes(ctypes.byref(call.problem))
-            scratch = torch.empty(size, dtype=torch.uint8, device=call.device)
-            call.problem.scratch = scratch.data_ptr()
+            if size := scratch_bytes(ctypes.byref(call.problem)):
+                scratch = torch.empty(size, dtype=torch.uint8, device=call.device)
+                call.problem.scratch = scratch.data_ptr()
         entry = library.entry(f"{call.entry_prefix}_{name}", call.device)
         return NativeLaunch(entry, call.problem, call.device, keep=call.tensors, scratch=scratch)
 

@@ -34,6 +34,7 @@ def native_library(variant: Variant) -> Library:
         "NEGATIVE_NANS": variant.negative_nans,
         "VALUE_BITS": f"int{8 * (variant.value_bytes or 4)}_t",  # keys alone use the indices' build
         "GATHERS": int(not variant.indices),
+        "MAY_HAVE_INT64": int(variant.has_int64),
         "IS_TRANSFORM": int(variant.transform),
     }
     defines = tuple(f"TOPK_{name}={text}" for name, text in macros.items())

@@ -45,7 +45,7 @@ class Problem(ctypes.Structure):
         ("rows", ctypes.c_int32),
         ("key_type", ctypes.c_int32),
         ("tie_break", ctypes.c_int32),
-        *((name, ctypes.c_bool) for name in ("largest", "sorted", "padded", "has_int64")),
+        *((name, ctypes.c_bool) for name in ("largest", "sorted", "padded")),
         ("negative_nans", ctypes.c_uint32),
     )
 
@@ -79,7 +79,6 @@ def lay_out(call: Call) -> Problem:
         largest=call.largest,
         sorted=call.sorted,
         padded=bool(call.pads),
-        has_int64=call.has_int64,
         negative_nans=call.negative_nans,
     )
 

@@ -47,11 +47,11 @@ class Oracle:
         self._requested = np.broadcast_to(k, lengths.shape).clip(0)[:, None]
         self._valid = np.minimum(self._lengths, self._requested)
         self._most = int(self._valid.max(initial=0))
-        self._best = self._in_blocks(self._best_ranks)
+        self._best = self.in_blocks(self._best_ranks)
 
     def fault(self, keys: Output, indices: Output | None = None) -> str | None:
         """What is wrong with a result, if anything is."""
-        faults = self._in_blocks(lambda rows: self._fault_in(rows, keys, indices))
+        faults = self.in_blocks(lambda rows: self._fault_in(rows, keys, indices))
         return next(filter(None, faults.values()), None)
 
     def answer(self, slots: int) -> np.ndarray:
@@ -61,7 +61,8 @@ class Oracle:
         indices[:, : self._most] = np.where(np.arange(self._most) < self._valid, order, -1)
         return indices
 
-    def _in_blocks(self, job: Callable[[slice], T]) -> dict[int, T]:
+    def in_blocks(self, job: Callable[[slice], T]) -> dict[int, T]:
+        """Runs `job` on blocks of rows, in threads. The results are by each block's first row."""
         step = _BLOCK_ITEMS // max(self._keys.shape[1], 1) + 1
         starts = range(0, len(self._keys), step)
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:

@@ -41,29 +41,41 @@ def transform_workload(
         # The rows of a causal batch are one request's queries, and share its table.
         batches = arrays["row_to_batch"] = np.arange(rows)[::-1] * (axes.lengths != "causal")
         places = np.arange((batches.max() + 1) * entries, dtype=np.uint32)
-        arrays["src_page_table"] = (places * np.uint32(_SCATTER) % pages).reshape(-1, entries)
+        arrays["src_page_table"] = (places * np.uint32(_SCATTER) & (pages - 1)).reshape(-1, entries)
         origins = (batches * entries + first_entries) * page_size
     oracle = Oracle(windows, sizes, axes.k)
 
+    page_bits, is_paged = page_size.bit_length() - 1, axes.transform == "page_table"
+
     def scattered(places: np.ndarray, factor: int) -> np.ndarray:
-        if axes.transform == "ragged":
+        if not is_paged:
             return places
-        page = places // page_size * factor % pages
-        return np.asarray(page * page_size + places % page_size)
+        page = ((places >> page_bits) * factor) & (pages - 1)
+        return np.asarray((page << page_bits) | (places & (page_size - 1)))
 
     def check(outputs: Tensors) -> str | None:
-        found = outputs["values_out"].numpy().astype(np.int64)
-        indices = scattered(found, pow(_SCATTER, -1, pages)) - origins[:, None]
-        indices[(found < 0) | (indices < 0) | (indices >= width)] = width
-        indices[found == _PAD] = _PAD
-        is_selected = np.arange(axes.k) < sizes[:, None]
-        outside = is_selected & ((indices == _PAD) | (indices >= sizes[:, None]))
-        if outside.any():
-            return "row {}: slot {} is not from the row's window".format(*np.argwhere(outside)[0])
-        if axes.raw_indices and (other := outputs["out_raw_indices"].numpy() != indices).any():
-            return "row {}: slot {} has the wrong raw index".format(*np.argwhere(other)[0])
-        top = np.take_along_axis(bits(windows), indices % width, axis=1) * is_selected
-        return oracle.fault(
+        written, scores = {name: one.numpy() for name, one in outputs.items()}, bits(windows)
+        top, indices = np.empty((rows, axes.k), scores.dtype), np.empty((rows, axes.k), np.int32)
+
+        def translate_back(block: slice) -> str | None:
+            found, size = written["values_out"][block].astype(np.int64), sizes[block, None]
+            index = scattered(found, pow(_SCATTER, -1, pages)) - origins[block, None]
+            is_outside = (found < 0) | (index < 0) | (index >= size)
+            is_selected = np.arange(axes.k) < size
+            top[block] = np.take_along_axis(scores[block], index * ~is_outside, 1) * is_selected
+            indices[block] = np.where(found == _PAD, _PAD, np.where(is_outside, width, index))
+            faults = {"is not from the row's window": is_selected & is_outside}
+            if axes.raw_indices:
+                faults["has the wrong raw index"] = (
+                    written["out_raw_indices"][block] != indices[block]
+                )
+            for fault, is_wrong in faults.items():
+                if is_wrong.any():
+                    row, slot = np.argwhere(is_wrong)[0]
+                    return f"row {block.start + row}: slot {slot} {fault}"
+            return None
+
+        return next(filter(None, oracle.in_blocks(translate_back).values()), None) or oracle.fault(
             Output(top, np.array(POISON), np.array(0)),
             Output(indices, np.array(POISON), np.array(_PAD)),
         )
