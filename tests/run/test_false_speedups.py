@@ -25,7 +25,7 @@ from processes import PLUGINS
 from stored import make_run
 
 SAVED = "--plugin", PLUGINS / "saved_answer.py"
-STALE = "it gives a stale answer once its inputs change in place"
+STALE = "it is stale or wrong once its inputs change in place"
 TOPK = 'family = "topk"\n[axes]\nrows = 3\nwidth = 300\nk = 8\n'
 NGRAM = 'family = "ngram"\n[axes]\nbatch = 3\nseq_len = 300\n'
 

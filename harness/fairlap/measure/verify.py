@@ -134,7 +134,7 @@ class Subject:
         try:
             self.verify()
         except WrongResult as error:
-            error.args = (f"it gives a stale answer once its inputs change in place: {error}",)
+            error.args = (f"it is stale or wrong once its inputs change in place: {error}",)
             raise
 
     def _use(self, originals: Originals) -> None:

@@ -13,6 +13,7 @@ from fairlap.benchmarks.calls.workloads import (
     Axes,
     K,
     call_of,
+    edge_cases,
     generate,
     own_axes,
 )
@@ -75,5 +76,6 @@ CALLS = Family(
     summary="What each public op's Python call costs the host, on an input too small to matter.",
     axes=Axes,
     generate=generate,
+    edge_cases=edge_cases,
     implementations=(*_implementations("cuda"), *_implementations("cpu")),
 )

@@ -1,18 +1,22 @@
 """A tiny workload for each public op, borrowed from its own family, and the call to make on it."""
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from inspect import signature
-from typing import Any, Literal
+from itertools import product
+from typing import Any, Literal, get_args
 
 import torch
 from msgspec import Struct
+from msgspec.structs import fields
 
 from fairlap.benchmarks.ngram import workloads as ngram
 from fairlap.benchmarks.ngram.axes import Axes as NgramAxes
 from fairlap.benchmarks.topk import workloads as topk
 from fairlap.benchmarks.topk.axes import Axes as TopkAxes
 from fairlap.benchmarks.topk.axes import TransformName
-from fairlap.family import Data, Inputs, Tensors, Workload, equal_to
+from fairlap.family import Data, Inputs, Tensors, Trial, Workload, equal_to
 from fairlap.ngram.ops import OPS
 
 ROWS, WIDTH, K = 2, 64, 8
@@ -59,6 +63,16 @@ def own_axes(axes: Axes) -> Any:
 def generate(axes: Axes, seed: int, data: Data) -> Workload:
     family = ngram if axes.function in NGRAM_OPS else topk
     return _for_call(axes, family.generate(own_axes(axes), seed, data))
+
+
+def edge_cases() -> dict[str, Trial]:
+    """Every call that the axes allow."""
+    trials = {}
+    for values in product(*(get_args(field.type) for field in fields(Axes))):
+        with suppress(ValueError):
+            axes = Axes(function=values[0], arguments=values[1])
+            trials["-".join(values)] = Trial(partial(generate, axes, 0, {}), axes=axes)
+    return trials
 
 
 def _for_call(axes: Axes, workload: Workload) -> Workload:
