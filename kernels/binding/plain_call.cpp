@@ -1,6 +1,6 @@
 // The fast path of a plain call such as batched_topk(keys, k). It knows no op, and no rule.
 //
-// Python validates the first call with given shapes, dtypes and options, and stores a *plan* under
+// Python validates the first calls with given shapes, dtypes and options, and stores a *plan* under
 // a key made of those (harness/fairlap/binding/plans.py). For a later call this file makes the key,
 // finds the plan, allocates the outputs, fills in the addresses and launches. Anything unusual is
 // a miss, and goes back to Python.
