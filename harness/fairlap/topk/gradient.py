@@ -7,7 +7,8 @@ Tensor = torch.Tensor
 
 def filled_slots(indices: Tensor, lengths: Tensor | None, width: int) -> Tensor:
     slots = torch.arange(indices.shape[1], device=indices.device)
-    return slots < (width if lengths is None else lengths.clamp(max=width)[:, None])
+    # Not lengths.clamp: under jit.trace `width` is a CPU tensor, which only comparisons accept.
+    return slots < width if lengths is None else (slots < width) & (slots < lengths[:, None])
 
 
 def gather(source: Tensor, indices: Tensor, lengths: Tensor | None, pad: float | None) -> Tensor:
