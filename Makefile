@@ -35,6 +35,7 @@ microbench: $(SETUP)
 
 report: $(SETUP)
 	$(PYTHON) -m fairlap report results/h100 $(ARGS)
+	$(PYTHON) docs/generate.py
 
 test: lint
 	$(PYTEST) $(ARGS)

@@ -1,13 +1,16 @@
 import doctest
+import hashlib
 import inspect
 import re
+import runpy
 
 import pytest
 
 from fairlap import ngram, topk
 from fairlap.benchmarks.catalog import FAMILIES
 from fairlap.binding.op import Op
-from fairlap.common.paths import CHECKOUT
+from fairlap.common.paths import CHECKOUT, KERNELS
+from fairlap.results.folder import read_run
 from fairlap.run.experiment import load_experiment
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
@@ -52,4 +55,21 @@ def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         text = (page.parent / file if file else page).read_text()
         headings = re.findall(r"^#+ (.+)$", text, re.MULTILINE)
-        assert not anchor or anchor in [one.lower().replace(" ", "-") for one in headings]
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings
+        ]
+
+
+@pytest.mark.slow
+def test_the_generated_parts_are_the_reference_runs():
+    pages = runpy.run_path(CHECKOUT / "docs/generate.py")["generated_pages"]()
+    assert "| gpu_fused | vllm |" in pages[CHECKOUT / "README.md"]
+    for page, text in pages.items():
+        assert page.read_text() == text, "run `make report`"
+
+
+def test_the_reference_run_measured_these_kernels():
+    measured = read_run(CHECKOUT / "results/h100").header.provenance.kernel_sha256
+    assert {"topk/native.cu", "ngram/gpu_fused.cu"} <= measured.keys()
+    now = {name: hashlib.sha256((KERNELS / name).read_bytes()).hexdigest() for name in measured}
+    assert now == measured, "replace the reference run, as docs/runs.md says"

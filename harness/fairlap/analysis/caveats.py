@@ -8,6 +8,7 @@ import pandas as pd
 from fairlap.analysis.plausibility import screened
 from fairlap.results.records import CaseRecord, Run, Status, Telemetry
 
+SKIPPED = "Skipped"  # how a sentence about skipped cases begins
 _NAMED_CASES = 3
 # An interval over its median.
 _NOISY_WIDTH = {"cold": 0.1, "warm": 0.1, "wall": 0.5, "call": 0.5, "host": 0.5}
@@ -37,7 +38,7 @@ def gaps(run: Run) -> list[str]:
         *_not_measured(run, "wrong", "WRONG, so not timed"),
         *_not_measured(screened(run), "impossible", "IMPOSSIBLE, so left out of every mean"),
         *_not_measured(run, "error", "ERROR"),
-        *_not_measured(run, "skipped", "Skipped"),
+        *_not_measured(run, "skipped", SKIPPED),
     ]
     if lack := incompleteness(run):
         found.insert(0, f"This run is incomplete: {lack}.")

@@ -16,7 +16,7 @@ Where = Annotated[
 ]
 Timer = Annotated[
     str | None,
-    Option(metavar="NAME", help="cold, warm, wall or call. Default: the first there is."),
+    Option(metavar="NAME", help="cold, warm, wall, call or host. Default: the first there is."),
 ]
 Over = Annotated[
     str | None,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from fairlap.analysis.caveats import disturbances, gaps
+from fairlap.analysis.caveats import SKIPPED, disturbances, gaps
 from fairlap.analysis.tables import speedup_table, time_table
 from fairlap.report.answers import answers
 from fairlap.report.blocks import Bullets, Contents, Section
@@ -26,9 +26,11 @@ def write_report(run: Run, folder: Path) -> list[Path]:
 def _sections(run: Run) -> Iterator[Section]:
     times, speedups = time_table(run), speedup_table(run)
     warnings = disturbances(run, times)
-    if alerts := gaps(run):
-        yield Section("What this run lacks", [Bullets(alerts)])
-    yield from (answer.section() for answer in answers(run))
+    lacks = [Section("What this run lacks", [Bullets(alerts)])] if (alerts := gaps(run)) else []
+    # An answer says itself if a skipped case matters to it. Anything worse comes before them.
+    only_skips = all(alert.startswith(SKIPPED) for alert in alerts)
+    answered = [answer.section() for answer in answers(run)]
+    yield from answered + lacks if only_skips else lacks + answered
     yield from peer_sections(run, times, speedups)
     yield from call_cost_sections(run, times)
     yield Section("Contents of the details", [Contents()])

@@ -60,7 +60,7 @@ class Study:
     @property
     def context(self) -> str:
         """What a figure must say to stand alone."""
-        return f"{self.hardware}\n{self.info.family}: {self.fixed}"
+        return f"{self.hardware}\n{self.info.family}: {self.fixed}" if self.fixed else self.hardware
 
     def under(self, timer: str) -> "Study":
         times, speedups = (frame[frame["timer"] == timer] for frame in (self.times, self.speedups))
