@@ -12,7 +12,8 @@ BASELINE ?= results/h100
 NATIVE_SOURCES = $(shell find kernels tests docs -name '*.cpp' -o -name '*.cu' -o -name '*.cuh' -o -name '*.h')
 CLANG_FORMAT = $(PYTHON) -c 'import clang_format; clang_format.clang_format()'
 LINT_IMPORTS = $(PYTHON) -c 'from importlinter.cli import lint_imports_command as lint; lint()' --no-logo
-PYTEST = $(PYTHON) -m pytest -n auto --maxprocesses 8 --dist worksteal
+# Idle OpenMP threads would spin on the cores that the other workers need.
+PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -n auto --maxprocesses 8 --dist worksteal
 # Stock CUB's top-k is named too: racecheck crashes on a cluster launch that it was told to skip.
 SANITIZER = compute-sanitizer --error-exitcode 1 --kernel-name kns=fairlap --kernel-name kns=batched_topk
 

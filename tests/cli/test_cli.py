@@ -146,6 +146,7 @@ def test_list(cli, what, shown, hidden):
     assert shown in cli("list")[1]
 
 
+@pytest.mark.slow
 def test_a_long_run_ends_on_one_screen_unless_the_tables_are_asked_for(capsys):
     run = read_run(CHECKOUT / "results/h100")
     print_summary(run)

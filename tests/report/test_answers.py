@@ -32,8 +32,9 @@ def test_the_answers_follow_the_times(run):
     assert claim.sentence.startswith("No") and "gives 400×" in claim.sentence
     assert [row[1] for row in claim.table.rows][2:] == ["5.00×", "0.250×"]
     assert {tuple(row[2:]) for row in groups.table.rows} == {("5.00×", "0.250×", "10.0×", "0.500×")}
-    assert len(groups.table.rows) == 5 and "beats ours in 5 of the 5" in groups.sentence
-    assert padding.sentence.startswith("Yes: in the median case it saves 2.0 µs against a tail")
+    assert len(groups.table.rows) == 5 and "beats our kernel in 5 of the 5" in groups.sentence
+    assert padding.sentence.startswith("Yes. In the median case it saves 2.0 µs against a tail")
+    assert "it is 1.02× as fast as a tail kernel on the device" in padding.sentence
     assert padding.table.rows[0] == [
         "cold",
         "2.00 (won 16, lost 0)",

@@ -153,6 +153,7 @@ def test_the_committed_report_is_the_reference_runs_and_needs_no_torch(tmp_path)
 def test_the_reference_run_is_whole_and_right():
     run = read_run(REFERENCE_RUN)
     assert len(run.cases) == sum(len(one.cases) for one in run.header.experiments)
-    assert {one.status for case in run.cases for one in case.measurements} == {"ok"}
+    untimed = {one.reason for case in run.cases for one in case.measurements if one.status != "ok"}
+    assert untimed == {"like torch.topk, it has no prepared form"}
     for folder in (REFERENCE_RUN, CHECKOUT / "reports/h100"):
         assert sum(map(len, files_in(folder).values())) < 5e6

@@ -34,7 +34,11 @@ def excerpt_figure(selection: Selection) -> Figure:
                 f"{selection.over} does not do the whole job, so there is no speedup over it. "
                 "Drop --over to draw it beside the times."
             )
-        return speedup_figure(study, _named(study, selection.over))
+        over = _named(study, selection.over)
+        if selection.over == FASTEST:
+            peers = study.speedups["baseline"].map(labels_of(study.family)).unique()
+            over += f" ({' or '.join(peers)})"
+        return speedup_figure(study, over)
     if study.timed.empty:
         raise FairlapError("nothing here has a time. The report says why.")
     return experiment_figure(study, featured_impl(study.family, study.times))
@@ -54,7 +58,12 @@ def _table(study: Study, selection: Selection) -> Table:
         if _is_reference(study, over):  # a cost, and not a speedup
             heading, rows = f"{name} ÷ {over}", _inverted(rows)
         columns[heading] = {row["case"]: speedup_cell(row) for row in rows.to_dict("records")}
-        if len(ratios := rows.loc[rows["has_work"], "speedup"]) > 1:
+        if over == FASTEST:
+            peers = dict(zip(rows["case"], rows["baseline"].map(labels), strict=True))
+            columns["fastest peer"] = columns.get("fastest peer", {}) | peers
+        # As in the report, cases on data files are cross-checks, unless there are no others.
+        counted = rows["has_work"] & (~rows["own_data"] | bool(rows["own_data"].all()))
+        if len(ratios := rows.loc[counted, "speedup"]) > 1:
             some = f" ({count(len(ratios), 'case')})" if len(ratios) < len(study.cases) else ""
             means[heading] = f"{number(statistics.geometric_mean(ratios))}×{some}"
 

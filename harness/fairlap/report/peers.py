@@ -32,12 +32,17 @@ class Standing:
         rows = self.headline().drop_duplicates("input")
         if rows.empty:
             return f"{self.impl} was timed beside a peer only on files of your own."
-        ratios, losses = rows["speedup"], int((rows["ci_high"] < 1).sum())
+        labels, losses = labels_of(self.family), int((rows["ci_high"] < 1).sum())
+        by_peer = "; ".join(
+            f"{number(statistics.geometric_mean(own))}× over {labels[str(peer)]} on {len(own)} "
+            f"({ratio_range(own.min(), own.max())})"
+            for peer, own in rows.groupby("baseline")["speedup"]
+        )
         return (
             f"In geometric mean over {count(len(rows), 'input')}, {self.impl} is "
-            f"{number(statistics.geometric_mean(ratios))}× as fast as the fastest peer of each "
-            f"({self._peers(rows)}). The range is {ratio_range(ratios.min(), ratios.max())} under "
-            f"the cold timer, and it is slower on {losses or 'none'}."
+            f"{number(statistics.geometric_mean(rows['speedup']))}× as fast as the fastest peer "
+            f"that was measured on each, under the cold timer. By peer: {by_peer}. It is slower "
+            f"on {losses or 'none'}."
         )
 
     def by_experiment(self) -> Table:

@@ -55,6 +55,8 @@ def select(run: Run, filters: Filters) -> Selection:
         for study in studies(whole, time_table(whole), ratio_table(whole, {}))
     ]
     found = [study for study in found if len(study.speedups if over else study.times)]
+    if not found and over == FASTEST:
+        raise FairlapError(f"no peer has a {timer} time here that can be compared. Drop --over.")
     if not found:
         raise FairlapError(
             f"nothing here has a {timer} time that can be divided by that of {over}. A time with "

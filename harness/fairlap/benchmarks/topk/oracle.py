@@ -47,11 +47,14 @@ class Oracle:
         self._requested = np.broadcast_to(k, lengths.shape).clip(0)[:, None]
         self._valid = np.minimum(self._lengths, self._requested)
         self._most = int(self._valid.max(initial=0))
-        self._best = self.in_blocks(self._best_ranks)
+        blocks = self.in_blocks(self._best_ranks, keys.shape[1]).values()
+        self._best = np.concatenate([np.empty((0, self._most), self._keys.dtype), *blocks])
 
     def fault(self, keys: Output, indices: Output | None = None) -> str | None:
         """What is wrong with a result, if anything is."""
-        faults = self.in_blocks(lambda rows: self._fault_in(rows, keys, indices))
+        # Only a tie-break looks at whole rows. Blocks with few items would be all Python.
+        width = max(keys.found.shape[1], self._keys.shape[1] if self._tie_break else 0)
+        faults = self.in_blocks(lambda rows: self._fault_in(rows, keys, indices), width)
         return next(filter(None, faults.values()), None)
 
     def answer(self, slots: int) -> np.ndarray:
@@ -61,9 +64,9 @@ class Oracle:
         indices[:, : self._most] = np.where(np.arange(self._most) < self._valid, order, -1)
         return indices
 
-    def in_blocks(self, job: Callable[[slice], T]) -> dict[int, T]:
+    def in_blocks(self, job: Callable[[slice], T], row_items: int) -> dict[int, T]:
         """Runs `job` on blocks of rows, in threads. The results are by each block's first row."""
-        step = _BLOCK_ITEMS // max(self._keys.shape[1], 1) + 1
+        step = _BLOCK_ITEMS // max(row_items, 1) + 1
         starts = range(0, len(self._keys), step)
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             results = pool.map(lambda start: job(slice(start, start + step)), starts)
@@ -105,7 +108,7 @@ class Oracle:
                     yield is_tail & (found != output.pad), f"{name} slot {{slot}} is not the pad"
 
         top = keys.found[rows, : self._most]
-        ranks, best = self._ranks(top, valid), self._best[rows.start]
+        ranks, best = self._ranks(top, valid), self._best[rows]
         yield np.sort(ranks) != best, "the selected keys differ from the best at rank {slot}"
         if self._sorted:
             yield ranks != best, "slot {slot} is out of order"

@@ -52,15 +52,17 @@ def five_groups(run: Run) -> Answer:
     serial, tuned = ([spans[impl, cpu] for impl in claim.kernels] for cpu in claim.range_over)
     lost = sum(means[claim.kernels[1], claim.range_over[1], name] < 1 for name in groups)
     sentence = (
-        f"Over a serial CPU the RFC's design gains {serial[0]} and ours {serial[1]}, depending on "
-        f"the group, and over a tuned CPU {tuned[0]} and {tuned[1]}: the tuned CPU beats ours "
-        f"in {lost} of the {len(groups)} groups."
+        f"A tuned CPU beats our kernel in {lost} of the {len(groups)} groups. Ours is {tuned[1]} "
+        f"as fast as the tuned CPU, and {serial[1]} as fast as a serial one. For the RFC's design, "
+        f"those are {tuned[0]} and {serial[0]}."
     )
     rows = []
     for name in groups:
         with_work = speedups.loc[speedups["experiment"] == name, "case"].nunique()
         idle = len(infos[name].cases) - with_work
-        cases = f"{with_work}, without {idle} that may not draft" if idle else str(with_work)
+        cases = (
+            f"{with_work}; in {idle} more the budget allows no draft" if idle else str(with_work)
+        )
         rows.append([infos[name].title, cases, *(f"{number(means[*p, name])}×" for p in pairs)])
     header = ["group", "cases", *(f"{_NAMES[impl]} over {_NAMES[cpu]}" for impl, cpu in pairs)]
     caption = (

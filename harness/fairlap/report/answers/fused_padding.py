@@ -1,22 +1,25 @@
 """Does fusing the padding into CUB's launch pay? Only CUB's variants are compared."""
 
+import statistics
+
 import pandas as pd
 
 from fairlap.analysis.tables import ratio_table
 from fairlap.report.answers.answer import Answer, family_of, part_of, unanswered
 from fairlap.report.blocks import Figure, Table
 from fairlap.report.figures.strips import savings_figure
+from fairlap.report.numbers import number
 from fairlap.report.study import origin
 from fairlap.report.tables import ABSENT, TIMERS
 from fairlap.results.records import Run
 
 _QUESTION = "Does fusing the padding pay?"
 _EXPERIMENT, _FUSED, _STOCK = "topk_padding", "cub_fused", "cub_unpadded"
-_WORKAROUNDS = {"cub_tail_kernel": "a tail kernel", "cub_prefill": "a prefill"}
+_WORKAROUNDS = {"cub_tail_kernel": "a tail kernel", "cub_prefill": "filling first"}
 
 
 def fused_padding(run: Run) -> Answer:
-    run = part_of(run, [_EXPERIMENT])
+    serving, run = _on_serving_shapes(run), part_of(run, [_EXPERIMENT])
     ratios = ratio_table(run, {"topk": [(_FUSED, other) for other in (*_WORKAROUNDS, _STOCK)]})
     cases = sum(len(one.cases) for one in run.header.experiments if one.name == _EXPERIMENT)
     cold = ratios[ratios["timer"] == "cold"]
@@ -31,14 +34,9 @@ def fused_padding(run: Run) -> Answer:
     against = " and ".join(
         f"{saved[way]:.1f} µs against {_WORKAROUNDS[way]}" for way in _WORKAROUNDS
     )
-    behind = ""
-    if losses.any():
-        lost = savings[losses].groupby("timer", sort=False)["case"].nunique()
-        where = " and ".join(f"{many} under the {timer} timer" for timer, many in lost.items())
-        behind = f", but of the {cases} cases a workaround is faster in {where}"
     sentence = (
-        f"{verdict}: in the median case it saves {against}, and costs {-saved[_STOCK]:.1f} µs more "
-        f"than no padding (cold timer){behind}."
+        f"{verdict}. In the median case it saves {against}, and costs {-saved[_STOCK]:.1f} µs more "
+        f"than no padding (device time, cold timer).{_losses(savings[losses], cases)}{serving}"
     )
     rows = [
         [
@@ -61,6 +59,25 @@ def fused_padding(run: Run) -> Answer:
         return savings_figure(family_of(run, "topk"), savings, _WORKAROUNDS, title, origin(run))
 
     return Answer(_QUESTION, sentence, Table(caption, header, rows), figure)
+
+
+def _losses(losses: pd.DataFrame, cases: int) -> str:
+    lost = losses.groupby("timer", sort=False)["case"].nunique()
+    where = [f"{many} of the {cases} cases under the {timer} timer" for timer, many in lost.items()]
+    return f" A workaround is faster in {' and '.join(where)}." if where else ""
+
+
+def _on_serving_shapes(run: Run) -> str:
+    """Most cases of the experiment are short rows, which CUB only copies. These it selects from."""
+    ratios = ratio_table(part_of(run, ["topk_serving"]), {"topk": [(_FUSED, "cub_tail_kernel")]})
+    means = ratios.groupby("timer")["speedup"].agg(statistics.geometric_mean)
+    if not {"cold", "wall"} <= set(means.index):
+        return ""
+    return (
+        " On serving shapes, where selecting takes most of the time, it is "
+        f"{number(means['cold'])}× as fast as a tail kernel on the device, and "
+        f"{number(means['wall'])}× as seen from the host."
+    )
 
 
 def _cell(ratios: pd.DataFrame) -> str:

@@ -31,12 +31,12 @@ def the_claim(run: Run) -> Answer:
     at_large, at_small = ({i: of[i].median / of[design].median for i in of} for of in times)
     holds = min(at_large["cpu_serial"], at_large["cpu_tuned"]) >= _PUBLISHED
     sentence = (
-        f"{'Yes, on this machine' if holds else 'No'}: the RFC divided the time of copies by its "
-        f"kernel's, which here gives {number(at_large['copy_only'])}×, "
-        f"{'and' if holds else 'but'} over real CPU work its design gains "
-        f"{number(at_large['cpu_serial'])}× (serial) or {number(at_large['cpu_tuned'])}× (tuned) "
-        f"at {large}, and {number(at_small['cpu_serial'])}× or {number(at_small['cpu_tuned'])}× "
-        f"at {small}."
+        f"{'Yes, on this machine' if holds else 'No'}. The RFC divided the time of copies by the "
+        f"time of its kernel, which here gives {number(at_large['copy_only'])}× at {large}. "
+        f"Against real CPU work, its design is {number(at_large['cpu_serial'])}× as fast as serial "
+        f"code and {number(at_large['cpu_tuned'])}× as fast as tuned code (SIMD and threads). "
+        f"At {small}, those are {number(at_small['cpu_serial'])}× and "
+        f"{number(at_small['cpu_tuned'])}×."
     )
     rows = [
         [way, *(f"{number(at[impl])}×" for at in (at_large, at_small))]
