@@ -13,7 +13,7 @@ NATIVE_SOURCES = $(shell find kernels tests docs -name '*.cpp' -o -name '*.cu' -
 CLANG_FORMAT = $(PYTHON) -c 'import clang_format; clang_format.clang_format()'
 LINT_IMPORTS = $(PYTHON) -c 'from importlinter.cli import lint_imports_command as lint; lint()' --no-logo
 # Idle OpenMP threads would spin on the cores that the other workers need.
-PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -n auto --maxprocesses 8 --dist worksteal
+PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -n logical --maxprocesses 8 --dist worksteal
 # Stock CUB's top-k is named too: racecheck crashes on a cluster launch that it was told to skip.
 SANITIZER = compute-sanitizer --error-exitcode 1 --kernel-name kns=fairlap --kernel-name kns=batched_topk
 
