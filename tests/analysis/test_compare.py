@@ -201,6 +201,7 @@ def test_runs_that_cannot_be_compared_exit_2_unless_forced(gate, new, why, force
     assert code == forced_code and why in text
 
 
+@pytest.mark.slow
 def test_the_comment_is_short_and_keeps_names_as_text(gate):
     base, new = make_run(cases=60), make_run({"fast": 2}, cases=60)
     void(new.cases[0], "old", "wrong")

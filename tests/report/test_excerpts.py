@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from fairlap.common.paths import CHECKOUT
 from stored import make_run, save
 
 
@@ -77,3 +78,12 @@ def test_the_suffix_picks_the_format(cli, run):
         assert cli("figure", run, "sweep", "--out", name)[0] == 0
         assert Path(name).read_bytes().startswith(magic)
     assert "end the name in" in cli("figure", run, "sweep", "--out", "f.gif")[2]
+
+
+@pytest.mark.slow
+def test_the_fastest_peer_is_named_and_cross_checks_are_in_no_mean(cli):
+    table = "table", CHECKOUT / "results/h100"
+    out = cli(*table, "ngram_prompt_lookup", "--only", "gpu_fused", "--over", "fastest")[1]
+    assert out.count("| vllm |") == 14 and "× (7 cases) |" in out
+    code, _, error = cli(*table, "ngram_worst", "--over", "fastest")
+    assert code == 2 and "no peer has a cold time here" in error

@@ -32,6 +32,7 @@ def test_an_added_implementation_is_verified(cli, fake_timer):
     assert code == 1 and re.search("WRONG.*small_bins in .*pattern=narrow", out)
 
 
+@pytest.mark.slow
 def test_a_new_family_runs_with_its_own_experiment(cli, fake_timer):
     plugin = "--plugin", EXAMPLES / "row_max.py"
     assert "row_max_width" in cli("list", *plugin)[1]
