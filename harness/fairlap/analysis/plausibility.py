@@ -1,7 +1,5 @@
 """Finds cold times that are too short for the bytes that any implementation must read."""
 
-import statistics
-
 from msgspec.structs import replace
 
 from fairlap.results.records import EMPTY_LAUNCH, CaseRecord, Run
@@ -44,7 +42,7 @@ def screened(run: Run) -> Run:
 
 def _cold_times(case: CaseRecord) -> dict[str, float]:
     return {
-        one.impl: statistics.median(map(statistics.median, one.rounds))
+        one.impl: one.median_us
         for one in case.measurements
         if (one.timer, one.status) == ("cold", "ok")
     }

@@ -52,7 +52,7 @@ class Op(Generic[P, R]):
         """`environment` names the variables that `prepare` reads."""
         self.validate = prepare
         self.plans = Plans((CCCL_VARIABLE, *environment))
-        self._names = list(inspect.signature(prepare).parameters)
+        self.parameter_names = list(inspect.signature(prepare).parameters)
         self._through_torch: Callable[..., R] | None = None
         self._is_differentiable = False
 
@@ -104,7 +104,7 @@ class Op(Generic[P, R]):
 
     def validate_and_run(self, state: object, args: Arguments, kwargs: Keywords) -> R:
         launch = self.validate(*args, **kwargs)
-        named = dict(zip(self._names, args, strict=False)) | kwargs
+        named = dict(zip(self.parameter_names, args, strict=False)) | kwargs
         outputs = leaves(named.get(name) for name in _WRITTEN)
         written = [output for output in outputs if isinstance(output, torch.Tensor)]
         out = named.get("out")
@@ -140,8 +140,7 @@ class Op(Generic[P, R]):
 
 def _is_beyond_dynamo(value: object) -> bool:
     """It turns a NumPy scalar into a tensor, and cannot follow DLPack."""
-    if (
-        isinstance(value, (torch.Tensor, int, float, str)) or value is None
-    ):  # it has no `|` of types
+    # Tuples, because Dynamo cannot trace `|` between types.
+    if value is None or isinstance(value, (torch.Tensor, int, float, str)):
         return False
     return isinstance(value, (np.ndarray, np.generic)) or is_foreign(value)

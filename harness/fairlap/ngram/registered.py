@@ -1,6 +1,5 @@
 """The n-gram ops as torch knows them. Each writes in place."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -23,8 +22,7 @@ _TYPES = {
 
 def _register_as_it_is(name: str, op: Op[..., object]) -> None:
     """The registered op has the same arguments, but none by keyword alone."""
-    names = list(inspect.signature(op.validate).parameters)
-    schema = ", ".join(f"{_TYPES.get(one, 'Tensor')} {one}" for one in names)
+    schema = ", ".join(f"{_TYPES.get(one, 'Tensor')} {one}" for one in op.parameter_names)
 
     @register(op, f"{name}({schema}) -> ()")
     def _(*values: Any) -> tuple[Arguments, Keywords]:

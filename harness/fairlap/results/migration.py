@@ -1,7 +1,5 @@
 """Fills in what an older format did not store. It only adds, so the run stays whole."""
 
-import statistics
-
 from msgspec.structs import replace
 
 from fairlap.results.records import READ_FLOOR, Run
@@ -21,7 +19,7 @@ def migrate(run: Run) -> None:
 def _from_version_1(run: Run) -> None:
     if gpu := run.header.provenance.gpu:
         rates = [
-            case.valid_bytes / statistics.median(map(statistics.median, one.rounds))
+            case.valid_bytes / one.median_us
             for case in run.cases
             for one in case.measurements
             if (one.impl, one.timer, one.status) == (READ_FLOOR, "cold", "ok")

@@ -1,5 +1,6 @@
 """The stored format, as docs/runs.md describes it. A released version must stay readable."""
 
+import statistics
 from typing import Literal, TypeVar
 
 from msgspec import Struct
@@ -178,6 +179,11 @@ class Measurement(Struct, kw_only=True, omit_defaults=True):
             raise ValueError("a time has no samples")
         if any(min(samples) <= 0 for samples in self.rounds):
             raise ValueError("a time is not positive")
+
+    @property
+    def median_us(self) -> float:
+        """The median of the rounds' medians. Only if ok."""
+        return statistics.median(map(statistics.median, self.rounds))
 
     @property
     def is_broken(self) -> bool:

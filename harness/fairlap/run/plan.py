@@ -63,9 +63,8 @@ class Plan:
             for library in impl.libraries(case.axes)
         ]
         own += [PLAIN_CALL_LIBRARY] * any(impl.call is not None for impl in self.implementations)
-        own.sort(
-            key=lambda library: not library.flags
-        )  # a peer's takes longest, so it starts first
+        # A peer's library, the only kind with flags, takes longest. So it starts first.
+        own.sort(key=lambda library: not library.flags)
         return list(dict.fromkeys([*own, *timer_libraries(self.uses_gpu)]))
 
     def refuse_oversized(self) -> None:

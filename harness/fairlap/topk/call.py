@@ -23,6 +23,7 @@ MAX_PAGE_SIZE = 2**30
 # In the order of KeyType in kernels/topk/problem.h.
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64)
 FLOATS = DTYPES[:3]
+ROW_K_NEEDS_OUT = "k must be an int, or a tensor with an out to give the output's width"
 
 TieBreak = Literal["smaller_index", "larger_index"]
 
@@ -288,7 +289,7 @@ def _slots(k: Any, given: dict[str, torch.Tensor]) -> int:
     elif given:
         slots = max(widths.values())
     else:
-        raise ValueError("k must be an int, or a tensor with an out to give the output's width")
+        raise ValueError(ROW_K_NEEDS_OUT)
     if slots > INT32_MAX:
         raise ValueError(f"k is {slots:,}; the limit is {INT32_MAX:,}")
     for name, width in widths.items():

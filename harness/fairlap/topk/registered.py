@@ -13,7 +13,7 @@ from fairlap.binding.plans import Arguments, Keywords
 from fairlap.binding.registration import register
 from fairlap.binding.tracing import is_in_torch_func, may_need_gradient, needs_gradient
 from fairlap.common.arguments import as_pair
-from fairlap.topk.call import DTYPES, as_flag
+from fairlap.topk.call import DTYPES, ROW_K_NEEDS_OUT, as_flag
 from fairlap.topk.gradient import filled_slots, gather, scatter
 from fairlap.topk.ops import (
     batched_topk,
@@ -135,7 +135,7 @@ def _batched_topk(
     if out is not None:
         _warn_of_lost_gradient(keys, values)
     elif isinstance(k, Tensor):
-        raise TypeError("k must be an int, or a tensor with an out to give the output's width")
+        raise TypeError(ROW_K_NEEDS_OUT)
     elif values is None:
         return _with_gradient(keys, k, lengths, order, key_pad, value_pad, impl)
     elif may_need_gradient(keys, values):
@@ -183,7 +183,7 @@ def _batched_topk_keys(
     if out is not None:
         _warn_of_lost_gradient(keys)
     elif isinstance(k, Tensor):
-        raise TypeError("k must be an int, or a tensor with an out to give the output's width")
+        raise TypeError(ROW_K_NEEDS_OUT)
     elif value_pad is None and may_need_gradient(keys):
         index_pad = None if padding is None else -1
         return _with_gradient(keys, k, lengths, order, key_pad, index_pad, impl)[0]

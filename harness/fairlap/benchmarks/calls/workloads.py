@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from inspect import signature
 from itertools import product
 from typing import Any, Literal, get_args
 
@@ -104,7 +103,7 @@ def call_of(inputs: Inputs) -> tuple[list[Any], dict[str, Any], list[str]]:
         names = ["tokens", "lengths"]
         keywords = {name: inputs[name] for name in ("min_n", "max_n", "k")}
     elif op in NGRAM_OPS:
-        names = list(signature(OPS[op].validate).parameters)[:-2]  # without threshold and impl
+        names = OPS[op].parameter_names[:-2]  # without threshold and impl
         keywords = {"threshold": inputs["threshold"]}
     elif op in TRANSFORMS:
         given = "keys", "offsets", "src_page_table", "lengths", "k", "row_to_batch"

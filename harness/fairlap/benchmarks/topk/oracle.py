@@ -47,15 +47,18 @@ class Oracle:
         self._requested = np.broadcast_to(k, lengths.shape).clip(0)[:, None]
         self._valid = np.minimum(self._lengths, self._requested)
         self._most = int(self._valid.max(initial=0))
-        blocks = self.in_blocks(self._best_ranks, keys.shape[1]).values()
+        blocks = self._in_blocks(self._best_ranks, keys.shape[1])
         self._best = np.concatenate([np.empty((0, self._most), self._keys.dtype), *blocks])
 
     def fault(self, keys: Output, indices: Output | None = None) -> str | None:
         """What is wrong with a result, if anything is."""
         # Only a tie-break looks at whole rows. Blocks with few items would be all Python.
         width = max(keys.found.shape[1], self._keys.shape[1] if self._tie_break else 0)
-        faults = self.in_blocks(lambda rows: self._fault_in(rows, keys, indices), width)
-        return next(filter(None, faults.values()), None)
+        return self.first_fault(lambda rows: self._fault_in(rows, keys, indices), width)
+
+    def first_fault(self, judge: Callable[[slice], str | None], row_items: int) -> str | None:
+        """Runs `judge` on every block of rows. It looks at `row_items` items in each row."""
+        return next(filter(None, self._in_blocks(judge, row_items)), None)
 
     def answer(self, slots: int) -> np.ndarray:
         """One right result: each row's indices, best first, with -1 in the tail."""
@@ -64,13 +67,11 @@ class Oracle:
         indices[:, : self._most] = np.where(np.arange(self._most) < self._valid, order, -1)
         return indices
 
-    def in_blocks(self, job: Callable[[slice], T], row_items: int) -> dict[int, T]:
-        """Runs `job` on blocks of rows, in threads. The results are by each block's first row."""
+    def _in_blocks(self, job: Callable[[slice], T], row_items: int) -> list[T]:
         step = _BLOCK_ITEMS // max(row_items, 1) + 1
         starts = range(0, len(self._keys), step)
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            results = pool.map(lambda start: job(slice(start, start + step)), starts)
-            return dict(zip(starts, results, strict=True))
+            return list(pool.map(lambda start: job(slice(start, start + step)), starts))
 
     def _ranks(self, keys: np.ndarray, count: np.ndarray, *, zeros_tie: bool = True) -> np.ndarray:
         """Maps keys to integers, the best key to the smallest. Slots past `count` get the max."""

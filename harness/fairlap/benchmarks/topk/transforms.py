@@ -75,9 +75,7 @@ def transform_workload(
                     return f"row {block.start + row}: slot {slot} {fault}"
             return None
 
-        return next(
-            filter(None, oracle.in_blocks(translate_back, axes.k).values()), None
-        ) or oracle.fault(
+        return oracle.first_fault(translate_back, axes.k) or oracle.fault(
             Output(top, np.array(POISON), np.array(0)),
             Output(indices, np.array(POISON), np.array(_PAD)),
         )

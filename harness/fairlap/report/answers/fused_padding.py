@@ -19,8 +19,8 @@ _WORKAROUNDS = {"cub_tail_kernel": "a tail kernel", "cub_prefill": "filling firs
 
 
 def fused_padding(run: Run) -> Answer:
-    serving, run = _on_serving_shapes(run), part_of(run, [_EXPERIMENT])
-    ratios = ratio_table(run, {"topk": [(_FUSED, other) for other in (*_WORKAROUNDS, _STOCK)]})
+    pairs = [(_FUSED, other) for other in (*_WORKAROUNDS, _STOCK)]
+    ratios = ratio_table(part_of(run, [_EXPERIMENT]), {"topk": pairs})
     cases = sum(len(one.cases) for one in run.header.experiments if one.name == _EXPERIMENT)
     cold = ratios[ratios["timer"] == "cold"]
     if not cases or len(cold) < cases * (len(_WORKAROUNDS) + 1):
@@ -36,7 +36,8 @@ def fused_padding(run: Run) -> Answer:
     )
     sentence = (
         f"{verdict}. In the median case it saves {against}, and costs {-saved[_STOCK]:.1f} µs more "
-        f"than no padding (device time, cold timer).{_losses(savings[losses], cases)}{serving}"
+        f"than no padding (device time, cold timer).{_losses(savings[losses], cases)}"
+        f"{_on_serving_shapes(run)}"
     )
     rows = [
         [
