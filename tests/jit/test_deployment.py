@@ -1,5 +1,6 @@
 """Building ahead of time, running without a compiler, and being interrupted."""
 
+import glob
 import os
 import shutil
 import signal
@@ -118,7 +119,8 @@ def test_an_interrupted_build_leaves_nothing_behind(tmp_path, stop):
         found = psutil.process_iter(["cmdline"])
         return [one for one in found if str(cache) in " ".join(one.info["cmdline"] or ())]
 
-    wait_until(lambda: any(cache.glob("*/tmp*/tmpxft*")))
+    # Path.glob would raise if a finished build removed its folder meanwhile.
+    wait_until(lambda: glob.glob("*/tmp*/tmpxft*", root_dir=cache))  # noqa: PTH207
     assert compilers()
     build.send_signal(stop)
     assert finish(build)[0] != 0
