@@ -63,3 +63,10 @@ def cli(monkeypatch, capsys, tmp_path):
         return stopped.value.code or 0, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def deterministic_torch():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)

@@ -15,15 +15,16 @@ constexpr int kGroupKeys = 32;           // compared with the threshold at once
 constexpr int kLeastSpareCandidates = 256;
 
 // An integer that is smaller for a better key. Floats order by their bits, as in CUB.
-template <class Bits>
+template <class Bits, bool kRotates>
 struct Ranking {
   Bits magnitude;  // all bits but the sign for floats, and none for integers
   Bits reversal;   // all bits where the largest are wanted
-  Bits rotation;   // so many of the lowest keys wrap around to the top
+  Bits rotation;   // so many of the lowest keys wrap around to the top. It costs 5%, so it is
+                   // optional
 
   Bits operator()(Bits key) const {
     const std::make_unsigned_t<Bits> ascending = key ^ (key < 0 ? magnitude : 0);
-    return static_cast<Bits>(ascending - rotation) ^ reversal;
+    return static_cast<Bits>(ascending - (kRotates ? rotation : 0)) ^ reversal;
   }
 };
 
@@ -37,8 +38,8 @@ Candidate<Bits> pack(Bits rank, int place) {
 }
 
 // Leaves the k best of `length` keys in `best`. Of equal keys, the first in the scan wins.
-template <class Bits, int kStep>
-void select(const Bits* keys, int length, int k, Ranking<Bits> rank_of,
+template <int kStep, class Ranking, class Bits>
+void select(const Bits* keys, int length, int k, Ranking rank_of,
             std::vector<Candidate<Bits>>& best) {
   const int room = std::min(length, k + std::max(k, kLeastSpareCandidates));
   best.resize(room + kGroupKeys);
@@ -70,18 +71,19 @@ void with_bits(int item_bytes, Function function) {
   if (item_bytes == 8) function(int64_t{});
 }
 
-template <class Bits>
+template <class Bits, bool kRotates>
 void solve_row(const Problem& p, int row, std::vector<Candidate<Bits>>& best) {
   const bool is_float = p.key_type != KeyType::kInt32 && p.key_type != KeyType::kInt64;
-  const Ranking<Bits> rank_of{is_float ? std::numeric_limits<Bits>::max() : Bits{0},
-                              p.largest ? Bits{-1} : Bits{0}, static_cast<Bits>(p.negative_nans)};
+  const Ranking<Bits, kRotates> rank_of{is_float ? std::numeric_limits<Bits>::max() : Bits{0},
+                                        p.largest ? Bits{-1} : Bits{0},
+                                        static_cast<Bits>(p.negative_nans)};
   const Window window =
       p.values.item_bytes ? p.window<true, true>(row) : p.window<true, false>(row);
   const int length = window.length, requested = window.k, valid = std::min(length, requested);
   const Bits* keys = p.keys.row<const Bits>(row) + window.start;
   const bool backwards = p.tie_break == TieBreak::kLargerIndex;
-  if (valid > 0 && backwards) select<Bits, -1>(keys + length - 1, length, valid, rank_of, best);
-  if (valid > 0 && !backwards) select<Bits, 1>(keys, length, valid, rank_of, best);
+  if (valid > 0 && backwards) select<-1>(keys + length - 1, length, valid, rank_of, best);
+  if (valid > 0 && !backwards) select<1>(keys, length, valid, rank_of, best);
   if (p.sorted) std::sort(best.begin(), best.begin() + valid);
 
   const auto write = [&](const Rows& to, uint64_t pad, auto item_at) {
@@ -109,21 +111,24 @@ void solve_row(const Problem& p, int row, std::vector<Candidate<Bits>>& best) {
   });
 }
 
-template <class Bits>
+template <class Bits, bool kRotates>
 void solve(const Problem& p) {
   const int64_t work = int64_t{p.rows} * std::max(p.lengths.limit, p.k.limit);
 #pragma omp parallel if (p.rows > 1 && work >= kThreadedKeys)
   {
     static thread_local std::vector<Candidate<Bits>> best;
 #pragma omp for schedule(guided) nowait
-    for (int row = 0; row < p.rows; ++row) solve_row<Bits>(p, row, best);
+    for (int row = 0; row < p.rows; ++row) solve_row<Bits, kRotates>(p, row, best);
   }
 }
 
 }  // namespace
 
 extern "C" const char* fairlap_topk_cpu(const Problem* p, void*) {
-  with_bits(p->keys.item_bytes, [&](auto bits) { solve<decltype(bits)>(*p); });
+  with_bits(p->keys.item_bytes, [&](auto bits) {
+    using Bits = decltype(bits);
+    p->negative_nans ? solve<Bits, true>(*p) : solve<Bits, false>(*p);
+  });
   return nullptr;
 }
 

@@ -1,15 +1,13 @@
-// An exact, padded, unsorted top-k of 16- and 32-bit floats, for k up to 2048, in one launch.
+// An exact, padded top-k of 16- and 32-bit floats, for k up to 4096, in one launch.
 //
-// The host knows only the width, which picks a kernel: native/held_rows.cuh up to 8192 keys, and
-// native/long_rows.cuh past that. Each row then takes the cheapest path for its own length.
-// Neither uses global scratch, so calls on different streams share nothing.
+// native/plan.cuh picks one of three kernels, and docs/topk.md explains them. None uses global
+// scratch, so calls on different streams share nothing.
 //
 // harness/fairlap/topk/native.py sets the macros.
-#include <algorithm>
+#include <array>
 
 #include "../cuda_status.cuh"
-#include "native/held_rows.cuh"
-#include "native/long_rows.cuh"
+#include "native/plan.cuh"
 
 #ifndef TOPK_KEY_BITS
 #define TOPK_KEY_BITS int32_t
@@ -26,68 +24,102 @@ using ThisRow =
     Row<Order<TOPK_KEY_BITS, TOPK_NEGATIVE_NANS>, TOPK_VALUE_BITS, TOPK_GATHERS, TOPK_IS_TRANSFORM>;
 constexpr bool kHasClusters = std::min({__CUDA_ARCH_LIST__}) >= 900;
 
-// For each of the blocks that share a row.
-int lines_to_prefetch(const Problem& p, int blocks = 1) {
-  const int row_lines = (p.lengths.limit + ThisRow::kLineKeys - 1) / ThisRow::kLineKeys;
-  const int lines = std::min(row_lines, kLinesPrefetchedBlind / p.rows);
-  return p.transform.starts.data ? 0 : (lines + blocks - 1) / blocks;
-}
+std::array<Gpu, 128> gpus;  // by device, of which torch has no more
 
-template <class Shape>
-cudaError_t launch_held(const Problem& p, cudaStream_t stream) {
-  const int blocks = (p.rows - 1) / Shape::kTeamsPerBlock + 1;
-  select_held_rows<Shape, ThisRow>
-      <<<blocks, dim3(Shape::kThreads, Shape::kTeamsPerBlock), 0, stream>>>(p,
-                                                                            lines_to_prefetch(p));
-  return cudaGetLastError();
-}
-
-cudaError_t launch_long(const Problem& p, int multiprocessors, cudaStream_t stream) {
-  const int fitting = std::max(std::min(multiprocessors / p.rows, kPackingBlocksPerRow),
-                               multiprocessors * kClusteredPercent / 100 / p.rows);
-  const int useful =
-      std::min(p.lengths.limit / kLeastKeysPerBlock, kHasClusters ? kMostBlocksPerRow : 1);
-  const unsigned crew = std::max(std::min(fitting, useful), 1);
-
-  const auto kernel =
-      crew > 1 ? select_long_rows<ThisRow, kHasClusters> : select_long_rows<ThisRow, false>;
+struct LaunchConfig : cudaLaunchConfig_t {
   cudaLaunchAttribute cluster{cudaLaunchAttributeClusterDimension};
-  cluster.val.clusterDim = {crew, 1, 1};
-  const dim3 grid = crew > 1 ? dim3(crew, p.rows) : dim3(p.rows);
-  const cudaLaunchConfig_t config{
-      grid, LongShape::kThreads, sizeof(LongStorage), stream, &cluster, crew > 1};
-  return cudaLaunchKernelEx(&config, kernel, p, lines_to_prefetch(p, crew));
+
+  LaunchConfig(unsigned rows, unsigned blocks_per_row, unsigned threads, size_t shared_bytes,
+               cudaStream_t stream)
+      : cudaLaunchConfig_t{blocks_per_row > 1 ? dim3(blocks_per_row, rows) : dim3(rows),
+                           threads,
+                           shared_bytes,
+                           stream,
+                           &cluster,
+                           blocks_per_row > 1} {
+    cluster.val.clusterDim = {blocks_per_row, 1, 1};
+  }
+};
+
+template <int kLanes, int kItems, bool kHasChunks = false>
+cudaError_t launch_small_k(const Problem& p, int threads, cudaStream_t stream) {
+  const LaunchConfig config(divide_up(p.rows, threads / kLanes), 1, threads, 0, stream);
+  return cudaLaunchKernelEx(&config, select_small_k<ThisRow, kLanes, kItems, kHasChunks>,
+                            Arguments<ThisRow>(p));
 }
 
-cudaError_t launch(const Problem& p, int multiprocessors, cudaStream_t stream) {
-  // A team also writes k slots, however narrow the row.
-  const int span = std::max(p.lengths.limit, p.k.limit);
-  const bool is_few = p.rows <= kRowsForLargerTeam * multiprocessors;
-  if (span <= Upto256::kKeys && !is_few) return launch_held<Upto256>(p, stream);
-  if (span <= (is_few ? Upto256::kKeys : Upto1024::kKeys)) return launch_held<Upto1024>(p, stream);
-  if (span <= Upto2048::kKeys) return launch_held<Upto2048>(p, stream);
-  if (span <= Upto4096::kKeys && !is_few) return launch_held<Upto4096>(p, stream);
-  if (span <= Upto8192::kKeys) return launch_held<Upto8192>(p, stream);
-  return launch_long(p, multiprocessors, stream);
+cudaError_t launch(const Problem& p, const SmallKPlan& plan, cudaStream_t stream) {
+  const int width = p.lengths.limit, lanes = plan.lanes_per_row;
+  if (lanes == 16 && width <= 64) return launch_small_k<16, 4>(p, plan.threads, stream);
+  if (lanes == 16 && width <= 128) return launch_small_k<16, 8>(p, plan.threads, stream);
+  if (width <= 256) return launch_small_k<32, 8>(p, plan.threads, stream);
+  return launch_small_k<32, 16, true>(p, plan.threads, stream);
+}
+
+constexpr auto kHeldKernel = select_held_rows<ThisRow, kHeldItems>;
+constexpr auto kFewItemsKernel = select_held_rows<ThisRow, tuning::held::kFewItems>;
+constexpr auto kManyItemsKernel = select_held_rows<ThisRow, tuning::held::kManyItems>;
+constexpr auto kStreamedKernel = select_streamed_rows<ThisRow, false>;
+constexpr auto kClusterKernel = select_streamed_rows<ThisRow, kHasClusters>;
+
+cudaError_t launch(const Problem& p, const HeldPlan& plan, cudaStream_t stream) {
+  const LaunchConfig config(p.rows, 1, plan.threads, plan.layout.bytes, stream);
+  const auto kernel = plan.items == kHeldItems  ? kHeldKernel
+                      : plan.items < kHeldItems ? kFewItemsKernel
+                                                : kManyItemsKernel;
+  return cudaLaunchKernelEx(&config, kernel, Arguments<ThisRow>(p), plan.layout, plan.blind_warps);
+}
+
+cudaError_t launch(const Problem& p, const StreamedPlan& plan, cudaStream_t stream) {
+  const LaunchConfig config(p.rows, plan.blocks_per_row, plan.threads, plan.layout.bytes, stream);
+  const auto kernel = plan.blocks_per_row > 1 ? kClusterKernel : kStreamedKernel;
+  return cudaLaunchKernelEx(&config, kernel, Arguments<ThisRow>(p), plan.layout, plan.options);
+}
+
+cudaError_t launch(const Problem& p, const Gpu& gpu, cudaStream_t stream) {
+  const Planner<ThisRow::Bits> planner(p, gpu);
+  if (const auto plan = planner.small_k()) return launch(p, *plan, stream);
+  if (const auto plan = planner.held()) return launch(p, *plan, stream);
+  return launch(p, planner.streamed(), stream);
 }
 
 }  // namespace
 
 // On each device, before its first launch.
 extern "C" const char* fairlap_topk_native_set_up(void*, cudaStream_t) {
+  int device;
+  FAIRLAP_TRY(cudaGetDevice(&device));
+  Gpu gpu{};
+  FAIRLAP_TRY(count_multiprocessors(&gpu.multiprocessors));
+  FAIRLAP_TRY(cudaDeviceGetAttribute(&gpu.shared_bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor,
+                                     device));
+
+  const int bytes = gpu.shared_bytes_per_block(1);
   constexpr auto kLimit = cudaFuncAttributeMaxDynamicSharedMemorySize;
-  FAIRLAP_TRY(cudaFuncSetAttribute(select_long_rows<ThisRow, false>, kLimit, sizeof(LongStorage)));
-  FAIRLAP_TRY(
-      cudaFuncSetAttribute(select_long_rows<ThisRow, kHasClusters>, kLimit, sizeof(LongStorage)));
+  for (const auto kernel : {kFewItemsKernel, kHeldKernel, kManyItemsKernel})
+    FAIRLAP_TRY(cudaFuncSetAttribute(kernel, kLimit, bytes));
+  FAIRLAP_TRY(cudaFuncSetAttribute(kStreamedKernel, kLimit, bytes));
+  if (kHasClusters) {
+    FAIRLAP_TRY(cudaFuncSetAttribute(kClusterKernel, kLimit, bytes));
+    FAIRLAP_TRY(
+        cudaFuncSetAttribute(kClusterKernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
+    for (int blocks = 2; blocks <= kMaxClusterBlocks; ++blocks) {
+      const LaunchConfig config(1, blocks, kMaxThreads, bytes, nullptr);
+      // A GPU may refuse a size over 8, which then stays at 0.
+      if (cudaOccupancyMaxActiveClusters(gpu.resident_clusters + blocks, kClusterKernel, &config))
+        cudaGetLastError();
+    }
+  }
+  gpus.at(device) = gpu;
   return nullptr;
 }
 
 extern "C" const char* fairlap_topk_native(const Problem* p, cudaStream_t stream) {
-  if (p->k.limit > kMaxK) return "k is over 2048";
+  if (p->k.limit > kMaxK) return "k is over 4096";
   if (p->rows == 0 || p->k.limit == 0) return nullptr;
-  int multiprocessors;
-  FAIRLAP_TRY(count_multiprocessors(&multiprocessors));
-  FAIRLAP_TRY(launch(*p, multiprocessors, stream));
+  int device;
+  FAIRLAP_TRY(cudaGetDevice(&device));
+  FAIRLAP_TRY(launch(*p, gpus[device], stream));
   return nullptr;
 }
 

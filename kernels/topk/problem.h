@@ -108,6 +108,7 @@ struct Problem {
   uint64_t key_pad, value_pad;  // bits, in the low bytes
   void* scratch;
   size_t scratch_bytes;
+  int32_t* fallbacks;  // if not null, `native` adds 1 for each row whose sample misled it
   int32_t rows;
   KeyType key_type;
   TieBreak tie_break;
@@ -115,18 +116,27 @@ struct Problem {
   // The bit patterns of NaN that have the sign set, if they rank highest as in torch. Otherwise 0.
   uint32_t negative_nans;
 
-  // Cut to the keys and the page table, so that no value in a tensor leads out of bounds.
   template <bool kIsTransform, bool kHasTable>
   FAIRLAP_TOPK_INLINE Window window(int32_t row) const {
-    // All the loads come first, so that they are in flight together.
-    const Window w{kIsTransform ? transform.starts.at(row, 0) : 0,
-                   lengths.per_row.at(row, lengths.limit),
-                   k.per_row.at(row, k.limit),
-                   kIsTransform && !kHasTable ? transform.offsets.wrapped(row, 0) : 0,
-                   kHasTable ? transform.value_rows.at(row, row) : row,
-                   kHasTable ? transform.value_starts.at(row, 0) : 0};
+    return cut<kIsTransform, kHasTable>(requested<kIsTransform, kHasTable>(row));
+  }
+
+  // As the tensors have it. This only loads, so the loads are in flight together.
+  template <bool kIsTransform, bool kHasTable>
+  FAIRLAP_TOPK_INLINE Window requested(int32_t row) const {
+    return {kIsTransform ? transform.starts.at(row, 0) : 0,
+            lengths.per_row.at(row, lengths.limit),
+            k.per_row.at(row, k.limit),
+            kIsTransform && !kHasTable ? transform.offsets.wrapped(row, 0) : 0,
+            kHasTable ? transform.value_rows.at(row, row) : row,
+            kHasTable ? transform.value_starts.at(row, 0) : 0};
+  }
+
+  // Cut to the keys and the page table, so that no value in a tensor leads out of bounds.
+  template <bool kIsTransform, bool kHasTable>
+  FAIRLAP_TOPK_INLINE Window cut(Window w) const {
     const int32_t wanted = clamped(w.k, k.limit);
-    if (!kIsTransform) return {0, clamped(w.length, lengths.limit), wanted, 0, row, 0};
+    if (!kIsTransform) return {0, clamped(w.length, lengths.limit), wanted, 0, w.value_row, 0};
 
     // Of the indices in [0, length), those in [first, end) have a key, and an entry in any table.
     uint32_t first = span(w.start, 0), end = least(span(0, w.length), span(w.start, lengths.limit));

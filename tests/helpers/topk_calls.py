@@ -44,7 +44,9 @@ class Trial:
         self, keys, k, lengths=None, *, device, values="indices", padded=True, skew=0, **options
     ):
         rows, width = keys.shape
-        self.options = {name: value for name, value in options.items() if name != "impl"}
+        self.options = {
+            name: value for name, value in options.items() if name not in ("impl", "deterministic")
+        }
         self.k, self.skew, self.padded = np.array(k), skew, padded
         inputs = {"keys": torch.nn.functional.pad(keys, (skew, 0))}
         if lengths is not None:

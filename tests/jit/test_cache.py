@@ -88,7 +88,7 @@ def test_a_missing_nvcc_names_the_remedy(monkeypatch):
 @pytest.mark.slow
 def test_the_cuda_sources_compile(architecture):
     # The first is a program, and the others need headers that fairlap does not install.
-    apart = "example.cu", "cub_upstream.cu", "flashinfer.cu"
+    apart = "example.cu", "cub_upstream.cu", "flashinfer.cu", "sglang.cu"
     sources = [source for source in KERNELS.rglob("*.cu") if source.name not in apart]
     compiler = cuda_compiler(architecture)
     with ThreadPoolExecutor(4) as pool:

@@ -1,7 +1,9 @@
 """Deliberately wrong kernels must be caught."""
 
 import ctypes
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -91,3 +93,17 @@ def test_work_done_in_prepare_does_not_count(device):
 def test_a_reference_must_leave_the_outputs_alone(device):
     with pytest.raises(WrongResult, match="a reference wrote to draft_tokens"):
         verify(right, device, reference=True)
+
+
+@pytest.mark.parametrize("damaged", ["draft_tokens", "guard"])
+def test_only_the_very_bytes_that_were_verified_skip_the_oracle(device, damaged):
+    workload = generate(Axes(batch=3, seq_len=100, hit="low_input", threshold=23), 0, {})
+    check = mock.Mock(wraps=workload.check)
+    impl = Implementation(name="suspect", summary="", prepare=right, device=device)
+    subject = Subject(impl, Originals(replace(workload, check=check)))
+    _, second = subject.new_instance(), subject.new_instance()
+    subject.verify()
+    assert check.call_count == 1
+    second.outputs.tensors.get(damaged, second.outputs.memory).view(-1)[-1] += 1
+    with pytest.raises(WrongResult):
+        subject.verify()

@@ -87,16 +87,21 @@ def test_the_shipped_experiments():
         "ngram_threshold_x_batch": 15,
         "ngram_worst": 10,
         "topk_batch": 5,
+        "topk_engines": 18,
         "topk_k": 4,
         "topk_long_rows": 4,
+        "topk_one_row": 3,
+        "topk_options": 15,
         "topk_padding": 16,
         "topk_page_size": 3,
         "topk_pattern": 7,
+        "topk_routing": 14,
         "topk_scores": 2,
         "topk_segment_size": 6,
         "topk_serving": 11,
         "topk_transform_inputs": 9,
         "topk_transforms": 12,
+        "topk_worst": 5,
     }
 
 

@@ -98,7 +98,6 @@ def test_a_pad_that_the_dtype_cannot_hold_is_refused(dtype, pad, limit):
         ({"largest": "no"}, "largest must be True or False"),
         ({"impl": "cub_fused"}, "takes cuda tensors"),
         ({"impl": "fastest"}, "unknown impl"),
-        ({"impl": "torch_topk", "tie_break": "larger_index"}, "no tie_break"),
     ],
 )
 def test_a_bad_call_names_the_argument_and_writes_nothing(change, message):

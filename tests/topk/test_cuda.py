@@ -56,7 +56,9 @@ def test_a_call_is_ordered_on_the_current_stream(impl, width):
 
 @both_backends
 @pytest.mark.parametrize(
-    "options", [{"impl": "native"}, {"impl": "cub_fused"}, {"sorted": True}], ids=str
+    "options",
+    [{"impl": "native"}, {"impl": "cub_fused"}, {"sorted": True, "impl": "cub_fused"}],
+    ids=str,
 )
 def test_two_streams_at_once(width, options):
     trial(width, **options).run()
@@ -92,7 +94,8 @@ def test_a_replay_reads_lengths_again(impl, width):
     [
         ({}, 1),
         ({"impl": "cub_fused"}, 1),
-        ({"sorted": True}, 2),
+        ({"sorted": True, "deterministic": True}, 1),
+        ({"sorted": True, "impl": "cub_fused"}, 2),
         ({"impl": "cub_prefill"}, 2),
         ({"impl": "cub_tail_kernel"}, 2),
     ],

@@ -16,7 +16,6 @@ every_device = pytest.mark.parametrize("device", DEVICES)
 @pytest.fixture(autouse=True)
 def at_any_size(monkeypatch):
     monkeypatch.setattr(drop_in, "LEAST_CPU_WIDTH", 1)
-    monkeypatch.setattr(drop_in, "LEAST_SORTED_CUDA_KEYS", 1)
 
 
 @pytest.fixture(scope="module")
@@ -102,10 +101,10 @@ def test_every_nan_is_highest(device, dtype, largest, width):
 
 @every_device
 def test_what_our_kernels_serve(device):
-    keys = torch.randn(2, 3, 3000, device=device)
+    keys = torch.randn(2, 3, 5000, device=device)
     for input in (keys, keys[0, 0], keys[:, 1], keys[0, :, 5:], keys[0, 0].expand(4, -1)):
-        assert assert_like_torch(input, 7) and assert_like_torch(input, 2048, input.ndim - 1)
-    for call in [(keys, 2, 1), (keys, 0), (keys, 2049), (keys.double(), 2), (keys[..., ::2], 2)]:
+        assert assert_like_torch(input, 7) and assert_like_torch(input, 4096, input.ndim - 1)
+    for call in [(keys, 2, 1), (keys, 0), (keys, 4097), (keys.double(), 2), (keys[..., ::2], 2)]:
         assert not assert_like_torch(*call)
     assert not assert_like_torch(keys[:0], 2)
 
@@ -152,9 +151,9 @@ def test_out_and_transforms_go_to_torch():
 
 
 @every_device
-def test_deterministic_algorithms_go_to_torch(device):
-    torch.use_deterministic_algorithms(True)
-    try:
-        assert not assert_like_torch(scores(device), 2)
-    finally:
-        torch.use_deterministic_algorithms(False)
+def test_under_deterministic_algorithms_the_first_call_is_like_the_others(
+    device, deterministic_torch
+):
+    keys = torch.ones(3, 777, device=device)
+    for _ in range(3):
+        assert topk(keys, 5).indices.tolist() == [[0, 1, 2, 3, 4]] * 3

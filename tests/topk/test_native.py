@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 import torch
 
+from fairlap.benchmarks.topk.axes import Axes
 from fairlap.benchmarks.topk.oracle import bits
+from fairlap.benchmarks.topk.rows import make_keys
 from fairlap.topk import batched_topk, native
 from fairlap.topk.backends import default_for
 from fairlap.topk.call import FLOATS, describe
@@ -15,9 +17,9 @@ from topk_calls import Trial, around, check, random_keys
 
 NATIVE = {"device": "cuda", "impl": "native"}
 gpu = pytest.mark.gpu
-# A few rows take a larger team or a cluster, and many take neither.
+# A few rows take more threads or a cluster, and many take neither.
 few_and_many = pytest.mark.parametrize("rows", [10, 140])
-every_kernel = pytest.mark.parametrize("width", [250, 1000, 2047, 4096, 8192, 40_000])
+every_kernel = pytest.mark.parametrize("width", [250, 1000, 4096, 8192, 15_000, 40_000])
 
 
 def cycled(items, rows):
@@ -35,17 +37,17 @@ def test_lengths_on_every_side_of_k(rows, width, dtype):
 
 @gpu
 @few_and_many
-@pytest.mark.parametrize("edge", [256, 1024, 2048, 4096, 8192, 16384, 65536])
+@pytest.mark.parametrize("edge", [64, 128, 256, 512, 4096, 12288, 16384, 65536])
 def test_the_edge_of_each_kernel(rows, edge):
-    for width, k in [(edge, min(edge // 2, 2047)), (edge + 1, min(edge, 2048)), (edge + 4, 1)]:
+    for width, k in [(edge, min(edge // 2, 2047)), (edge + 1, min(edge, 4096)), (edge + 4, 1)]:
         check(random_keys(rows, width), k, cycled(range(width - 6, width + 1), rows), **NATIVE)
 
 
 @gpu
-@pytest.mark.parametrize("rows", [1, 17, 24, 33, 60, 70])
-@pytest.mark.parametrize("k", [1, 2048])
+@pytest.mark.parametrize("rows", [1, 9, 15, 17, 22, 30, 39, 66, 70])
+@pytest.mark.parametrize("k", [1, 4096])
 def test_each_size_of_cluster(rows, k):
-    lengths = cycled([100_003, 8193, 8192, 9000, 70_001, 3], rows)
+    lengths = cycled([100_003, 8193, 8192, 12_289, 70_001, 3], rows)
     check(random_keys(rows, 100_003), k, lengths, **NATIVE)
 
 
@@ -60,7 +62,7 @@ def test_the_build_for_sm80_which_has_no_clusters(width, monkeypatch):
 
 
 @gpu
-@pytest.mark.parametrize("k", [3, 2048])
+@pytest.mark.parametrize("k", [3, 4096])
 def test_the_widest_rows(k):
     check(random_keys(3, 2**21), k, [2**21, 2**19 + 1, 2**21 - 1], **NATIVE)
 
@@ -76,7 +78,7 @@ def test_the_widest_rows_in_sorted_chunks():
 @pytest.mark.sanitize
 @pytest.mark.parametrize("largest", [True, False])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_a_sample_of_two_tiles(dtype, largest):
+def test_a_sample_of_more_runs_than_threads(dtype, largest):
     """The second row is not aligned."""
     check(random_keys(2, 2**19 + 9, dtype), 2048, largest=largest, **NATIVE)
 
@@ -133,25 +135,106 @@ def test_sorted_periodic_and_tied_rows(rows, k):
     check(torch.stack(patterns).repeat(rows // 10, 1), k, **NATIVE)
 
 
-def sampled_columns(length):
-    """As in sample.cuh, for a row of up to 65,536 keys."""
-    runs, in_row = np.arange(512, dtype=np.uint64), length // 4
-    hashed = (runs * runs * 0x9E3779B9 % 2**32 * (in_row >> 9)) >> 32
-    return (4 * ((runs * in_row >> 9) + hashed).astype(int)[:, None] + np.arange(4)).ravel()
+def count_fallbacks(keys, k, **options):
+    """Checks the result too."""
+    call = Trial(keys, k, **NATIVE, **options)
+    launch = batched_topk.prepare(**call.arguments)
+    fallbacks = torch.zeros(1, dtype=torch.int32, device="cuda")
+    launch.arguments.fallbacks = fallbacks.data_ptr()
+    launch()
+    call.check()
+    return fallbacks.item()
+
+
+def keys_of(pattern, rows, width, k, **more):
+    axes = Axes(rows=rows, width=width, k=k, pattern=pattern, **more)
+    return make_keys(axes, (rows, width), np.random.default_rng(0))
+
+
+@gpu
+@pytest.mark.parametrize(
+    ("rows", "width"),
+    [pytest.param(2, 40_000, marks=pytest.mark.sanitize), (22, 65536), (140, 40_000), (1, 2**21)],
+)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(("largest", "tie_break"), [(True, None), (False, "larger_index")])
+def test_every_misleading_row_takes_the_fallback(rows, width, dtype, largest, tie_break):
+    keys = keys_of("misleading", rows, width, 2048, dtype=dtype, largest=largest)
+    assert count_fallbacks(keys, 2048, largest=largest, tie_break=tie_break) == rows
 
 
 @gpu
 @pytest.mark.sanitize
-@pytest.mark.parametrize("rows", [4, 140])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_rows_built_against_the_sample(rows, dtype):
-    """The sample is all high, so too few keys pass, or all low, so too many do."""
-    keys = random_keys(rows, 40_000)
-    keys[2::4], keys[3::4] = keys[2::4].round(), keys[3::4].sign()
-    keys[0::2, sampled_columns(40_000)] += 20 + torch.arange(2048) / 16
-    keys[1::2, sampled_columns(40_000)] -= 20
-    check(keys.to(dtype), 2048, **NATIVE)
-    check(keys.to(dtype), 2047, largest=False, **NATIVE)
+@pytest.mark.parametrize("rows", [2, 70])
+def test_a_sample_of_only_the_best_keys_takes_the_fallback(rows):
+    """Too few keys pass its threshold."""
+    is_sampled = keys_of("misleading", rows, 23_000, 2048) == 1
+    assert count_fallbacks(random_keys(rows, 23_000) + 20 * is_sampled, 4096) == rows
+
+
+@gpu
+@pytest.mark.parametrize("pattern", ["normal", "relu", "equal", "narrow", "ascending"])
+@pytest.mark.parametrize("k", [30, 2048])
+def test_ordinary_rows_need_no_fallback(pattern, k):
+    assert count_fallbacks(keys_of(pattern, 40, 50_000, k), k) == 0
+
+
+@gpu
+@pytest.mark.parametrize("width", [37, 64, 128, 250, 512, 2200])
+@pytest.mark.parametrize("k", [1, 8, 20])
+def test_a_small_k_on_many_rows(width, k):
+    """An odd number of them, so that the last has a warp to itself."""
+    rows, columns = 1201, torch.arange(width)
+    keys = random_keys(rows, width)
+    keys[1::5], keys[2::5] = keys[1::5].round(), (columns // 32).float()
+    keys[3::5] = torch.where(columns % 32 < 7, columns, -columns).float()
+    lengths = cycled([*around(k, width), width], rows)
+    check(keys, k, lengths, **NATIVE)
+    check(
+        keys, cycled([k, 0, k, 1], rows), lengths, sorted=True, tie_break="larger_index", **NATIVE
+    )
+
+
+@gpu
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("width", "k"), [(64, 8), (128, 8), (250, 20), (512, 3)])
+def test_each_small_k_kernel_on_ties(width, k):
+    keys = random_keys(1101, width, torch.bfloat16).round()
+    check(keys, k, cycled(around(k, width), 1101), tie_break="smaller_index", **NATIVE)
+
+
+@gpu
+@few_and_many
+@pytest.mark.parametrize(
+    ("width", "k"),
+    [
+        (200, 50),
+        pytest.param(3000, 1000, marks=pytest.mark.sanitize),
+        (16384, 4096),
+        (40_000, 256),
+        (40_000, 4096),
+    ],
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_sorted_output_by_buckets_and_by_merging(rows, width, k, dtype):
+    """The ties crowd a bucket."""
+    keys = random_keys(rows, width, dtype)
+    keys[1::3], keys[2::3, ::7] = keys[1::3].round(), -math.inf
+    check(keys, k, cycled(around(k, width), rows), sorted=True, largest=k != 256, **NATIVE)
+
+
+@gpu
+def test_a_cluster_finishes_while_another_kernel_holds_the_sms():
+    call, matrix = Trial(random_keys(3, 2**18), 2048, **NATIVE).run(), torch.ones(8192, 8192).cuda()
+    call.poison()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        product = matrix @ matrix
+    for _ in range(20):
+        call.run()
+    torch.cuda.synchronize()
+    call.check()
+    assert product[0, 0] == 8192
 
 
 @gpu
@@ -198,9 +281,9 @@ def test_more_than_two_to_the_31_keys():
     [
         ({}, "native"),
         ({"largest": False, "keys": torch.ones(1, 9, dtype=torch.float16)}, "native"),
-        ({"k": 2049}, "cub_fused"),
-        ({"sorted": True}, "cub_fused"),
-        ({"tie_break": "smaller_index"}, "cub_fused"),
+        ({"k": 4096, "sorted": True, "tie_break": "larger_index", "deterministic": True}, "native"),
+        ({"k": 4097}, "cub_fused"),
+        ({"k": 4097, "deterministic": True}, "torch_topk"),
         ({"keys": torch.ones(1, 9, dtype=torch.int32)}, "cub_fused"),
     ],
 )

@@ -119,7 +119,7 @@ def test_sorted_with_k_above_the_width(impl):
     check(random_keys(10, NARROW), 20_000, around(100, NARROW), sorted=True, largest=False, **impl)
 
 
-@bit_ordered
+@selections
 @both_backends
 @pytest.mark.parametrize("tie_break", ["smaller_index", "larger_index"])
 def test_tie_breaks(impl, width, tie_break):

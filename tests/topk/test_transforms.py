@@ -7,6 +7,7 @@ import torch
 from fairlap.benchmarks.catalog import FAMILIES
 from fairlap.benchmarks.topk.axes import Axes
 from fairlap.benchmarks.topk.flashinfer import FLASHINFER, flashinfer_library
+from fairlap.benchmarks.topk.sglang import SGLANG
 from fairlap.errors import Skipped
 from fairlap.family import Implementation
 from fairlap.measure.verify import Originals, Subject
@@ -230,3 +231,19 @@ def test_an_absent_flashinfer_is_skipped_with_the_remedy(monkeypatch, tmp_path):
 def test_flashinfer_reads_windows_as_we_do(cli, transform):
     code, out, _ = cli("check", "flashinfer", "--case", f"{transform}-windows-20001")
     assert code == 0 and "1 passed" in out, out
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not SGLANG.version(), reason="needs SGLang")
+@pytest.mark.parametrize("transform", ["ragged", "page_table"])
+@pytest.mark.parametrize(("rows", "decode"), [(2, True), (40, True), (3, None)])
+def test_sglang_is_right_on_new_scores_under_its_old_plan(transform, rows, decode):
+    family = FAMILIES["topk"]
+    axes = Axes(rows=rows, width=131072, k=512, transform=transform, decode=decode)
+    originals = Originals(family.workload(axes, 0, {}))
+    subject = Subject(
+        next(one for one in family.implementations if one.name == "sglang"), originals
+    )
+    instance = subject.new_instance()
+    subject.verify_on(originals.changed(), [instance.launch])
+    assert (instance.outputs.tensors["values_out"] >= 0).all()

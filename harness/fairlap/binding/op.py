@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map
 from fairlap.binding.plans import Arguments, Keywords, Plans
 from fairlap.binding.tracing import (
     included_keys,
+    is_deterministic,
     is_tracing,
     leaves,
     needs_dispatcher,
@@ -31,8 +32,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # The arguments that an op writes, if it has them.
 _WRITTEN = ("out", "out_raw_indices", "draft_tokens", "seq_lens_this_time")
-# A plan's state inside the registered op, where torch has already seen the call.
-_DISPATCHED = None
 
 
 class Op(Generic[P, R]):
@@ -70,7 +69,8 @@ class Op(Generic[P, R]):
             if any(map(_is_beyond_dynamo, leaves((*args, *kwargs.values())))):
                 return self._outside_the_graph(*args, **kwargs)
             return self._through_torch(*args, **kwargs)
-        state = included_keys().raw_repr()
+        # What a plan depends on, besides the arguments. One int is quicker to read than a tuple.
+        state = included_keys().raw_repr() ^ -is_deterministic()
         result: R = self.plans.run(state, args, kwargs)
         if result is not NotImplemented:
             return result
@@ -97,10 +97,11 @@ class Op(Generic[P, R]):
 
     def run_dispatched(self, args: Arguments, kwargs: Keywords) -> R:
         """The body of the registered op."""
-        result: R = self.plans.run(_DISPATCHED, args, kwargs)
+        state = is_deterministic()  # torch has seen the call, so its keys no longer matter
+        result: R = self.plans.run(state, args, kwargs)
         if result is not NotImplemented:
             return result
-        return self.validate_and_run(_DISPATCHED, args, kwargs)
+        return self.validate_and_run(state, args, kwargs)
 
     def validate_and_run(self, state: object, args: Arguments, kwargs: Keywords) -> R:
         launch = self.validate(*args, **kwargs)

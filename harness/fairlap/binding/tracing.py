@@ -12,6 +12,7 @@ included_keys = torch._C._dispatch_tls_local_include_set
 _ALWAYS_THERE = (
     DispatchKeySet(DispatchKey.BackendSelect) | DispatchKeySet(DispatchKey.ADInplaceOrView)
 ).raw_repr()
+is_deterministic = torch._C._get_deterministic_algorithms  # without a Python call around it
 is_in_torch_func = torch._C._are_functorch_transforms_active
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 

@@ -62,6 +62,8 @@ class Library:
         if not self.flags:
             return compiler
         fingerprint = f"{compiler.fingerprint}{self.flags}"
+        if any(flag.startswith("-std=") for flag in self.flags):  # the later default would win
+            compiler = replace(compiler, flags=tuple(f for f in compiler.flags if "-std=" not in f))
         return replace(compiler, command=(*compiler.command, *self.flags), fingerprint=fingerprint)
 
     def load(self, device: torch.device | None = None) -> ctypes.CDLL:

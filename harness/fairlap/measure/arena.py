@@ -62,10 +62,12 @@ class Arena:
                 return self._place(start + int(broken[0]))
         return None
 
+    def equals(self, other: "Arena") -> bool:
+        return torch.equal(self.memory.view(torch.int64), other.memory.view(torch.int64))
+
     def first_change(self, original: "Arena") -> str | None:
         """Where this arena first differs from the one that it was copied from, or None."""
-        words, original_words = self.memory.view(torch.int64), original.memory.view(torch.int64)
-        if torch.equal(words, original_words):
+        if self.equals(original):
             return None
         return self._place(int((self.memory != original.memory).view(torch.uint8).argmax()))
 

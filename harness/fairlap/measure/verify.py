@@ -58,13 +58,13 @@ class Instance:
             tensor.copy_(self.on_entry.tensors[name])
 
     def collect(self) -> Arena:
-        """The last call's outputs, on the host."""
+        """The last call's outputs."""
         for name, tensor in self._allocated().items():
             output = self.outputs.tensors[name]
             if tensor.shape != output.shape:
                 raise WrongResult(f"{name} is {list(tensor.shape)}, not {list(output.shape)}")
             output.copy_(tensor)
-        return self.outputs.copy_to(_HOST)
+        return self.outputs
 
     def _allocated(self) -> Tensors:
         return self.launch.results() if isinstance(self.launch, Allocating) else {}
@@ -147,9 +147,14 @@ class Subject:
         )
         on_gpu = impl.device == "cuda"
         self._original_inputs, self._on_entry = originals.cuda if on_gpu else originals.host
+        # Outputs with these very bytes are right, so the oracle need not see them again.
+        self._verified = None if self._check else self._on_entry
 
     def _verify_outputs(self, instance: Instance) -> None:
-        outputs = instance.collect()
+        written = instance.collect()
+        if self._verified and written.equals(self._verified):
+            return
+        outputs = written.copy_to(_HOST)
         if change := outputs.broken_guard():
             raise WrongResult(f"wrote {change}")
         if self._check:
@@ -160,5 +165,6 @@ class Subject:
                 error = WrongResult(fault)
                 error.outputs, error.workload = outputs.tensors, self._workload
                 raise error
+            self._verified = outputs if self.device == _HOST else written.copy_to(self.device)
         elif change := instance.outputs.first_change(self._on_entry):
             raise WrongResult(f"a reference wrote {change}")

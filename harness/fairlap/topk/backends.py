@@ -1,5 +1,9 @@
 """The top-k backends by name, and the default among them."""
 
+import warnings
+
+import torch
+
 from fairlap.common.arguments import refuse_meta
 from fairlap.common.paths import KERNELS
 from fairlap.jit import Library
@@ -31,12 +35,25 @@ BACKENDS: dict[str, Backend[Call, Variant]] = {
 def default_for(call: Call, device: str) -> str:
     if device == "cpu":
         return "cpu"
-    return "cub_fused" if NATIVE.why_not(Variant.of(call)) else "native"
+    if not NATIVE.why_not(Variant.of(call)):
+        return "native"
+    return "torch_topk" if call.deterministic and not call.transform else "cub_fused"
 
 
 def bind(call: Call, impl: str | None) -> Launch:
     refuse_meta(call.keys.device)
-    device = call.keys.device.type
-    backend = choose(BACKENDS, default_for(call, device) if impl is None else impl, device)
+    if torch.are_deterministic_algorithms_enabled() and not call.deterministic:
+        stricter = call.made_deterministic()
+        if reason := _backend_for(stricter, impl).why_not(Variant.of(stricter)):
+            # The call worked before torch's setting had a meaning here, so it must not raise.
+            warnings.warn(f"this top-k is not deterministic: {reason}", stacklevel=5)
+        else:
+            call = stricter
+    backend = _backend_for(call, impl)
     backend.refuse_unsupported(Variant.of(call))
     return backend.bind(call)
+
+
+def _backend_for(call: Call, impl: str | None) -> Backend[Call, Variant]:
+    device = call.keys.device.type
+    return choose(BACKENDS, default_for(call, device) if impl is None else impl, device)

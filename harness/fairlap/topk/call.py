@@ -1,6 +1,6 @@
 """Validates the arguments of the top-k ops."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -55,6 +55,10 @@ class Call:
     transform: Transform | None = None
     # The bit patterns of NaN that have the sign set, if they rank highest as in torch. Otherwise 0.
     negative_nans: int = 0
+    deterministic: bool = False  # whether the slots are fixed too. If so, there is a tie-break
+
+    def made_deterministic(self) -> "Call":
+        return replace(self, deterministic=True, tie_break=self.tie_break or "smaller_index")
 
     @property
     def has_int64(self) -> bool:
@@ -77,6 +81,7 @@ def describe(
     out: tuple[Tensor, Tensor] | Tensor | None,
     *,
     keys_only: bool,
+    deterministic: bool = False,
 ) -> Call:
     """The call of `batched_topk`, or with `keys_only` of `batched_topk_keys`."""
     keys = _keys("keys", keys, DTYPES)
@@ -90,8 +95,6 @@ def describe(
         inputs["lengths"] = _column("lengths", lengths, rows)
     if hasattr(k, "__dlpack__"):
         inputs["k"] = _column("k", k, rows)
-    if tie_break not in (None, *get_args(TieBreak)):
-        raise ValueError(unknown("tie_break", tie_break, (None, *get_args(TieBreak))))
 
     dtypes = [keys.dtype]
     if not keys_only:
@@ -104,7 +107,7 @@ def describe(
     outputs = list(given.values()) or [
         torch.empty((rows, slots), dtype=dtype, device=device) for dtype in dtypes
     ]
-    return Call(
+    call = Call(
         keys=keys,
         values=values,
         lengths=inputs.get("lengths"),
@@ -112,10 +115,18 @@ def describe(
         row_k=inputs.get("k"),
         largest=as_flag("largest", largest),
         sorted=as_flag("sorted", sorted),
-        tie_break=tie_break,
+        tie_break=None,
         outputs=tuple(outputs),
         pads=pads,
     )
+    return with_ties(call, tie_break, deterministic)
+
+
+def with_ties(call: Call, tie_break: TieBreak | None, deterministic: bool) -> Call:
+    if tie_break not in (None, *get_args(TieBreak)):
+        raise ValueError(unknown("tie_break", tie_break, (None, *get_args(TieBreak))))
+    call = replace(call, tie_break=tie_break)
+    return call.made_deterministic() if as_flag("deterministic", deterministic) else call
 
 
 def ragged_call(

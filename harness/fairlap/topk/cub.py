@@ -1,6 +1,7 @@
 """The backends that are built on cub::DeviceBatchedTopK. They differ in how they pad."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -17,6 +18,16 @@ from fairlap.topk.variant import Variant
 def cub_pads() -> bool:
     """Whether the chosen CCCL has an OutputPadding of its own."""
     return chosen_cccl().mentions("cub/device/device_batched_topk.cuh", "OutputPadding")
+
+
+def bind_with_scratch(entry: Any, call: Call) -> Launch:
+    """For an entry point that, as CUB does, only sets `scratch_bytes` when it has no scratch."""
+    device, problem = call.keys.device, lay_out(call)
+    NativeLaunch(entry, problem, device)()
+    # Each call gets its own scratch, so that streams and graphs can run concurrently.
+    scratch = torch.empty(max(problem.scratch_bytes, 1), dtype=torch.uint8, device=device)
+    problem.scratch = scratch.data_ptr()
+    return NativeLaunch(entry, problem, device, keep=call, scratch=scratch)
 
 
 @dataclass(frozen=True)
@@ -52,14 +63,9 @@ class _Padding:
         return Library(KERNELS / "topk" / self._kernel_for(variant).source, defines)
 
     def bind(self, call: Call) -> Launch:
-        variant, device, problem = Variant.of(call), call.keys.device, lay_out(call)
-        name = self._kernel_for(variant).name
-        entry = self.library(variant).entry(f"fairlap_topk_{name}", device)
-        NativeLaunch(entry, problem, device)()  # with no scratch, it only sets scratch_bytes
-        # Each call gets its own scratch, so that streams and graphs can run concurrently.
-        scratch = torch.empty(max(problem.scratch_bytes, 1), dtype=torch.uint8, device=device)
-        problem.scratch = scratch.data_ptr()
-        return NativeLaunch(entry, problem, device, keep=call, scratch=scratch)
+        variant = Variant.of(call)
+        name = f"fairlap_topk_{self._kernel_for(variant).name}"
+        return bind_with_scratch(self.library(variant).entry(name, call.keys.device), call)
 
     def _kernel_for(self, variant: Variant) -> _Kernel:
         if variant.transform and self.transform:

@@ -13,7 +13,7 @@ from torch.compiler import is_compiling
 
 from fairlap.binding.op import Op
 from fairlap.binding.registration import define
-from fairlap.binding.tracing import PLAIN_TYPES, is_in_torch_func, is_intercepted
+from fairlap.binding.tracing import PLAIN_TYPES, is_deterministic, is_in_torch_func, is_intercepted
 from fairlap.errors import FairlapError
 from fairlap.jit import Library
 from fairlap.launch import returning
@@ -27,9 +27,7 @@ _Result = torch.return_types.topk
 # Any other subclass, such as DTensor, has rules only for torch's own op.
 _OUR_TYPES = (*PLAIN_TYPES, FakeTensor)
 
-# Below these sizes torch.topk is as fast. On CUDA, sorting takes us two more calls.
-LEAST_CPU_WIDTH = 1 << 12
-LEAST_SORTED_CUDA_WIDTH, LEAST_SORTED_CUDA_KEYS = 1 << 15, 1 << 22
+LEAST_CPU_WIDTH = 1 << 12  # below this torch.topk is as fast
 
 
 def topk(
@@ -44,7 +42,7 @@ def topk(
     """A drop-in for `torch.topk`, with its shapes, dtypes, NaN order, errors and gradient.
 
     fairlap's kernels take float32, float16 and bfloat16 along the last dimension, with k up to
-    2,048. Every other call goes to `torch.topk`. As there, which of equal keys is selected is not
+    4,096. Every other call goes to `torch.topk`. As there, which of equal keys is selected is not
     specified.
 
     Returns:
@@ -58,7 +56,7 @@ def topk(
     """
     # Sizes may be symbolic while compiling, so then the registered op looks at them.
     is_ours = out is None and type(input) in _OUR_TYPES and forward_ad._current_level < 0
-    if is_ours and (is_compiling() or _is_large_enough(input, sorted)):
+    if is_ours and (is_compiling() or _is_large_enough(input)):
         if not _torch_must_see(input):
             if pair := _on_our_kernels(input, k, dim, largest, sorted):
                 return _Result(pair)
@@ -72,31 +70,27 @@ def _torch_must_see(input: torch.Tensor) -> bool:
     return is_traced or (input.requires_grad and torch.is_grad_enabled())
 
 
-def _is_large_enough(input: torch.Tensor, sorted: bool) -> bool:
-    if input.is_cuda and (not sorted or input.numel() >= LEAST_SORTED_CUDA_KEYS):
-        return True
-    least = LEAST_SORTED_CUDA_WIDTH if input.is_cuda else LEAST_CPU_WIDTH
-    return input.ndim > 0 and input.size(-1) >= least
+def _is_large_enough(input: torch.Tensor) -> bool:
+    return input.is_cuda or (input.ndim > 0 and input.size(-1) >= LEAST_CPU_WIDTH)
 
 
 def _on_our_kernels(
     input: torch.Tensor, k: int, dim: int, largest: bool, sorted: bool
 ) -> Pair | None:
-    if torch._C._get_deterministic_algorithms() or input.is_neg():
+    if input.is_neg():
         return None
-    call = input, k, dim, largest, sorted
-    pair: Pair = _select.plans.run(None, call, {})
-    if pair is NotImplemented:
-        if not (_has_our_form(*call) and _fits(input, k)):
-            return None
-        # Validating takes longer than torch.topk, so a shape's first call is left to that.
-        if not (_select.plans.has_seen(None, call, {}) and _has_kernel(input.device, input.dtype)):
-            return None
-        pair = _select.validate_and_run(None, call, {})
-    if not (sorted and input.is_cuda and k > 1):
+    state, call = is_deterministic(), (input, k, dim, largest, sorted)
+    pair: Pair = _select.plans.run(state, call, {})
+    if pair is not NotImplemented:
         return pair
-    values, order = pair[0].sort(descending=largest)
-    return values, pair[1].gather(-1, order)
+    if not (_has_our_form(*call) and _fits(input, k)):
+        return None
+    # Validating takes longer than torch.topk, so a shape's first call is left to that, unless every
+    # call must give the same result.
+    is_worth_it = _select.plans.has_seen(state, call, {}) or state
+    if not (is_worth_it and _has_kernel(input.device, input.dtype)):
+        return None
+    return _select.validate_and_run(state, call, {})
 
 
 def _has_our_form(input: torch.Tensor, k: Any, dim: Any, largest: Any, sorted: Any) -> bool:
@@ -153,7 +147,6 @@ def _select(
     keys, shape = input.detach().view(-1, input.shape[-1]), (*input.shape[:-1], k)
     values = keys.new_empty(shape)
     indices = keys.new_empty(shape, dtype=torch.int64)
-    sorted = sorted and not keys.is_cuda
     call = describe(
         keys, k, None, None, largest, sorted, None, None, values.view(-1, k), keys_only=True
     )
@@ -163,7 +156,7 @@ def _select(
 
 
 def _kernel(input: torch.Tensor, k: int, largest: bool, sorted: bool) -> Pair:
-    pair = _is_large_enough(input, sorted) and _on_our_kernels(input, k, -1, largest, sorted)
+    pair = _is_large_enough(input) and _on_our_kernels(input, k, -1, largest, sorted)
     return pair or _torch_topk(input, k, largest, sorted)
 
 

@@ -14,15 +14,13 @@ from fairlap.topk.call import FLOATS, Call
 from fairlap.topk.problem import lay_out
 from fairlap.topk.variant import Variant
 
-MAX_K = 2048
+MAX_K = 4096
 
 
 def why_not_native(variant: Variant) -> str | None:
     if variant.key not in FLOATS:
         return "native takes float32, float16 or bfloat16 keys"
-    if variant.k > MAX_K:
-        return f"native takes k up to {MAX_K:,}"
-    return "native neither sorts nor breaks ties" if variant.sorted or variant.tie_break else None
+    return f"native takes k up to {MAX_K:,}" if variant.k > MAX_K else None
 
 
 def native_library(variant: Variant) -> Library:

@@ -8,7 +8,7 @@ from fairlap.binding.op import Op
 from fairlap.common.arguments import Tensor
 from fairlap.launch import returning
 from fairlap.topk.backends import bind
-from fairlap.topk.call import TieBreak, describe, page_table_call, ragged_call
+from fairlap.topk.call import TieBreak, describe, page_table_call, ragged_call, with_ties
 from fairlap.topk.padding import OutputPadding
 
 
@@ -22,6 +22,7 @@ def batched_topk(
     largest: bool = True,
     sorted: bool = False,
     tie_break: TieBreak | None = None,
+    deterministic: bool = False,
     padding: OutputPadding | None = None,
     out: tuple[Tensor, Tensor] | None = None,
     impl: str | None = None,
@@ -39,9 +40,13 @@ def batched_topk(
         largest: Whether the largest keys are the best, or the smallest.
         sorted: Whether to write the best key first. Default: any order.
         tie_break: "smaller_index" or "larger_index". Default: any of the tied keys.
+        deterministic: Whether every call must put the same items in the same slots, whatever else
+            is in the batch. The smaller index then wins a tie, unless `tie_break` says otherwise.
+            `torch.use_deterministic_algorithms(True)` turns it on.
         padding: OutputPadding(key, value).
         out: (keys_out, values_out) to write into, each with at least k columns.
-        impl: Default: "cpu" on the CPU. On CUDA, "native" if it applies, else "cub_fused".
+        impl: Default: "cpu" on the CPU. On CUDA, "native" if it applies, else "cub_fused", or
+            "torch_topk" for a deterministic call.
 
     Returns:
         keys_out: [rows, k], of the dtype of `keys`.
@@ -55,9 +60,8 @@ def batched_topk(
         >>> top.tolist(), indices.tolist()
         ([[9.0, 7.0, 5.0], [8.0, 2.0, -inf]], [[2, 3, 0], [1, 0, -1]])
     """
-    call = describe(
-        keys, k, lengths, values, largest, sorted, tie_break, padding, out, keys_only=False
-    )
+    given = keys, k, lengths, values, largest, sorted, tie_break, padding, out
+    call = describe(*given, keys_only=False, deterministic=deterministic)
     keys_out, values_out = call.outputs
     return returning((keys_out, values_out), bind(call, impl))
 
@@ -70,6 +74,7 @@ def batched_topk_keys(
     lengths: Tensor | None = None,
     largest: bool = True,
     sorted: bool = False,
+    deterministic: bool = False,
     padding: OutputPadding | None = None,
     out: Tensor | None = None,
     impl: str | None = None,
@@ -82,7 +87,7 @@ def batched_topk_keys(
         lengths: int32 or int64 [rows]. The keys in each row. Default: full rows.
         padding: OutputPadding(key).
         out: A tensor to write into, with at least k columns.
-        largest, sorted, impl: As in `batched_topk`.
+        largest, sorted, deterministic, impl: As in `batched_topk`.
 
     Returns:
         [rows, k], of the dtype of `keys`.
@@ -91,7 +96,8 @@ def batched_topk_keys(
         >>> batched_topk_keys(torch.tensor([[5, 1, 9, 7]]), 2, largest=False, sorted=True).tolist()
         [[1, 5]]
     """
-    call = describe(keys, k, lengths, None, largest, sorted, None, padding, out, keys_only=True)
+    given = keys, k, lengths, None, largest, sorted, None, padding, out
+    call = describe(*given, keys_only=True, deterministic=deterministic)
     return returning(call.outputs[0], bind(call, impl))
 
 
@@ -103,6 +109,8 @@ def top_k_ragged_transform(
     k: int,
     *,
     row_starts: Tensor | None = None,
+    tie_break: TieBreak | None = None,
+    deterministic: bool = False,
     out: Tensor | None = None,
     impl: str | None = None,
 ) -> Callable[[], torch.Tensor]:
@@ -118,7 +126,7 @@ def top_k_ragged_transform(
         k: The output slots per row.
         row_starts: int32 or int64 [rows]. Default: zeros.
         out: int32 [rows, at least k] to write into. Default: a new tensor.
-        impl: As in `batched_topk`.
+        tie_break, deterministic, impl: As in `batched_topk`.
 
     Returns:
         int32 [rows, k], in any order. Slots that a short window cannot fill hold -1.
@@ -130,7 +138,7 @@ def top_k_ragged_transform(
         [[101]]
     """
     call = ragged_call(input, offsets, lengths, k, row_starts, out)
-    return returning(call.outputs[0], bind(call, impl))
+    return returning(call.outputs[0], bind(with_ties(call, tie_break, deterministic), impl))
 
 
 @Op
@@ -144,6 +152,8 @@ def top_k_page_table_transform(
     row_starts: Tensor | None = None,
     page_size: int = 1,
     page_table_row_starts: Tensor | None = None,
+    tie_break: TieBreak | None = None,
+    deterministic: bool = False,
     out: Tensor | None = None,
     out_raw_indices: Tensor | None = None,
     impl: str | None = None,
@@ -165,7 +175,7 @@ def top_k_page_table_transform(
             which is allowed only with pages of one token.
         out: int32 [rows, at least k] to write into. Default: a new tensor.
         out_raw_indices: int32 [rows, at least k]. Receives each i, in the same slot.
-        impl: As in `batched_topk`.
+        tie_break, deterministic, impl: As in `batched_topk`.
 
     Returns:
         int32 [rows, k], in any order. Slots that a short window cannot fill hold -1.
@@ -182,4 +192,4 @@ def top_k_page_table_transform(
         page_table_row_starts=page_table_row_starts,
         out_raw_indices=out_raw_indices,
     )
-    return returning(call.outputs[0], bind(call, impl))
+    return returning(call.outputs[0], bind(with_ties(call, tie_break, deterministic), impl))

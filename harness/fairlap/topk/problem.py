@@ -42,6 +42,7 @@ class Problem(ctypes.Structure):
         ("value_pad", ctypes.c_uint64),
         ("scratch", ctypes.c_void_p),
         ("scratch_bytes", ctypes.c_size_t),
+        ("fallbacks", ctypes.c_void_p),
         ("rows", ctypes.c_int32),
         ("key_type", ctypes.c_int32),
         ("tie_break", ctypes.c_int32),

@@ -25,22 +25,27 @@ from fairlap.topk.padding import OutputPadding, as_number, as_pad
 
 Tensor = torch.Tensor
 _OPS = torch.ops.fairlap
-_OPTIONS = (
-    "bool largest, bool sorted, str? tie_break, Scalar? key_pad, Scalar? value_pad, str? impl"
-)
+_TIES = "str? tie_break, bool deterministic"
+_OPTIONS = f"bool largest, bool sorted, {_TIES}, Scalar? key_pad, Scalar? value_pad, str? impl"
 
 
 def _options(*values: Any) -> Keywords:
     """From the arguments of `_OPTIONS`, those of `batched_topk`."""
-    largest, sorted, tie_break, key_pad, value_pad, impl = values
+    largest, sorted, tie_break, deterministic, key_pad, value_pad, impl = values
     padding = None if key_pad is None else OutputPadding(key_pad, value_pad)
-    order = {"largest": largest, "sorted": sorted, "tie_break": tie_break}
-    return order | {"padding": padding, "impl": impl}
+    ties = {"tie_break": tie_break, "deterministic": deterministic}
+    return {"largest": largest, "sorted": sorted, **ties, "padding": padding, "impl": impl}
 
 
-def _order(largest: bool, sorted: bool, tie_break: str | None) -> tuple[bool, bool, str | None]:
+def _order(
+    largest: bool, sorted: bool, tie_break: str | None, deterministic: bool
+) -> tuple[Any, ...]:
     """torch would take None or a number for a bool."""
-    return as_flag("largest", largest), as_flag("sorted", sorted), tie_break
+    return as_flag("largest", largest), as_flag("sorted", sorted), *_ties(tie_break, deterministic)
+
+
+def _ties(tie_break: str | None, deterministic: bool) -> tuple[str | None, bool]:
+    return tie_break, as_flag("deterministic", deterministic)
 
 
 def _pads(padding: OutputPadding | None) -> tuple[float | None, float | None]:
@@ -127,11 +132,12 @@ def _batched_topk(
     largest: bool = True,
     sorted: bool = False,
     tie_break: str | None = None,
+    deterministic: bool = False,
     padding: OutputPadding | None = None,
     out: tuple[Tensor, Tensor] | None = None,
     impl: str | None = None,
 ) -> tuple[Tensor, Tensor]:
-    order, (key_pad, value_pad) = _order(largest, sorted, tie_break), _pads(padding)
+    order, (key_pad, value_pad) = _order(largest, sorted, tie_break, deterministic), _pads(padding)
     if out is not None:
         _warn_of_lost_gradient(keys, values)
     elif isinstance(k, Tensor):
@@ -175,11 +181,12 @@ def _batched_topk_keys(
     lengths: Tensor | None = None,
     largest: bool = True,
     sorted: bool = False,
+    deterministic: bool = False,
     padding: OutputPadding | None = None,
     out: Tensor | None = None,
     impl: str | None = None,
 ) -> Tensor:
-    order, (key_pad, value_pad) = _order(largest, sorted, None), _pads(padding)
+    order, (key_pad, value_pad) = _order(largest, sorted, None, deterministic), _pads(padding)
     if out is not None:
         _warn_of_lost_gradient(keys)
     elif isinstance(k, Tensor):
@@ -198,10 +205,11 @@ def _batched_topk_keys(
 @register(
     top_k_ragged_transform,
     "top_k_ragged_transform(Tensor input, Tensor offsets, Tensor lengths, SymInt k, "
-    "Tensor? row_starts, Tensor(a!) out, str? impl) -> ()",
+    f"Tensor? row_starts, {_TIES}, Tensor(a!) out, str? impl) -> ()",
 )
 def _(*given: Any) -> tuple[Arguments, Keywords]:
-    return given[:4], dict(zip(("row_starts", "out", "impl"), given[4:], strict=True))
+    names = "row_starts", "tie_break", "deterministic", "out", "impl"
+    return given[:4], dict(zip(names, given[4:], strict=True))
 
 
 @top_k_ragged_transform.through_torch()
@@ -212,11 +220,14 @@ def _ragged(
     k: int,
     *,
     row_starts: Tensor | None = None,
+    tie_break: str | None = None,
+    deterministic: bool = False,
     out: Tensor | None = None,
     impl: str | None = None,
 ) -> Tensor:
     out = _slots(input, k, torch.int32) if out is None else out
-    _OPS.top_k_ragged_transform(input.detach(), offsets, lengths, k, row_starts, out, impl)
+    ties = _ties(tie_break, deterministic)
+    _OPS.top_k_ragged_transform(input.detach(), offsets, lengths, k, row_starts, *ties, out, impl)
     return out
 
 
@@ -224,11 +235,11 @@ def _ragged(
     top_k_page_table_transform,
     "top_k_page_table_transform(Tensor input, Tensor src_page_table, Tensor lengths, SymInt k, "
     "Tensor? row_to_batch, Tensor? row_starts, SymInt page_size, Tensor? page_table_row_starts, "
-    "Tensor(a!) out, Tensor(b!)? out_raw_indices, str? impl) -> ()",
+    f"{_TIES}, Tensor(a!) out, Tensor(b!)? out_raw_indices, str? impl) -> ()",
 )
 def _(*given: Any) -> tuple[Arguments, Keywords]:
-    names = "row_starts", "page_size", "page_table_row_starts", "out", "out_raw_indices", "impl"
-    return given[:5], dict(zip(names, given[5:], strict=True))
+    names = "row_starts", "page_size", "page_table_row_starts", "tie_break", "deterministic"
+    return given[:5], dict(zip((*names, "out", "out_raw_indices", "impl"), given[5:], strict=True))
 
 
 @top_k_page_table_transform.through_torch()
@@ -242,6 +253,8 @@ def _page_table(
     row_starts: Tensor | None = None,
     page_size: int = 1,
     page_table_row_starts: Tensor | None = None,
+    tie_break: str | None = None,
+    deterministic: bool = False,
     out: Tensor | None = None,
     out_raw_indices: Tensor | None = None,
     impl: str | None = None,
@@ -249,6 +262,7 @@ def _page_table(
     out = _slots(input, k, torch.int32) if out is None else out
     _OPS.top_k_page_table_transform(
         *(input.detach(), src_page_table, lengths, k, row_to_batch, row_starts),
-        *(page_size, page_table_row_starts, out, out_raw_indices, impl),
+        *(page_size, page_table_row_starts, *_ties(tie_break, deterministic)),
+        *(out, out_raw_indices, impl),
     )
     return out

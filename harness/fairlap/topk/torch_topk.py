@@ -11,9 +11,7 @@ from fairlap.topk.variant import Variant
 
 
 def _why_not(variant: Variant) -> str | None:
-    if variant.transform:
-        return "torch_topk has no transforms"
-    return "torch_topk has no tie_break" if variant.tie_break else None
+    return "torch_topk has no transforms" if variant.transform else None
 
 
 def bind_torch_topk(call: Call) -> Launch:
@@ -32,7 +30,11 @@ def bind_torch_topk(call: Call) -> Launch:
         if call.lengths is not None:
             past_the_end = columns >= call.lengths[:, None]
             masked, unfilled = keys.masked_fill(past_the_end, worst), past_the_end[:, :count]
-        top, index = _select(masked, count, call)
+        if call.tie_break:
+            index = _sort_with_tie_break(call, columns)[:, :count]
+            top = keys.gather(1, index)
+        else:
+            top, index = _select(masked, count, call)
         selected = [top]
         if len(call.outputs) == 2:
             selected.append(index.int() if call.values is None else call.values.gather(1, index))
@@ -70,6 +72,20 @@ def _select(masked: torch.Tensor, count: int, call: Call) -> tuple[torch.Tensor,
     else:
         top, index = masked.sort(descending=call.largest, stable=True)
     return top[:, :count], index[:, :count]
+
+
+def _sort_with_tie_break(call: Call, columns: torch.Tensor) -> torch.Tensor:
+    """Each row's columns, best first. Floats order by their bits, as in the other backends."""
+    ranks, width = call.keys, call.keys.shape[1]
+    if ranks.is_floating_point():
+        bits = ranks.view(torch.int32 if ranks.itemsize == 4 else torch.int16)
+        ranks = torch.where(bits < 0, bits ^ torch.iinfo(bits.dtype).max, bits)
+    lengths = width if call.lengths is None else call.lengths.clamp(0, width)[:, None]
+    is_key, order = columns < lengths, columns.long().expand_as(ranks)
+    if call.tie_break == "larger_index":
+        order = torch.where(is_key, lengths - 1 - order, order)
+    ranks = ranks.gather(1, order).masked_fill(~is_key, _worst_key(ranks.dtype, call.largest))
+    return order.gather(1, ranks.argsort(descending=call.largest, stable=True))
 
 
 TORCH_TOPK = Backend(("cpu", "cuda"), bind_torch_topk, why_not=_why_not)

@@ -36,6 +36,7 @@ class Variant:
     largest: bool
     sorted: bool
     tie_break: TieBreak | None
+    deterministic: bool = False
     padded: bool = True
     negative_nans: int = 0  # as in Call
     has_int64: bool = False  # among the per-row tensors
@@ -59,6 +60,7 @@ class Variant:
             largest=call.largest,
             sorted=call.sorted,
             tie_break=call.tie_break,
+            deterministic=call.deterministic,
             padded=bool(call.pads),
             negative_nans=call.negative_nans,
             has_int64=call.has_int64,
@@ -106,6 +108,8 @@ class Variant:
         return (*defines, _NO_BACKEND_ASSERTION) if self.tie_break else defines
 
     def why_not_cub(self, capability: tuple[int, int]) -> str | None:
+        if self.deterministic:
+            return "CUB does not fix the order of its output, so it cannot be deterministic"
         limit = f"{self.block_items:,} items of these dtypes"
         if self.sorted and min(self.k, self.width) > self.block_items:
             return f"k is {self.k:,}, but CUB sorts at most {limit}; use sorted=False"

@@ -1,106 +1,112 @@
-// The keys of a long row that pass a threshold, in shared memory.
+// The keys of a long row that pass a threshold. They end up in the leader's `Block::entries`.
 #pragma once
 
-#include "select.cuh"
-#include "tuning.cuh"
+#include "cluster.cuh"
+#include "sample.cuh"
+#include "share.cuh"
 
 namespace fairlap::topk::native {
 
-// Ranks under `limit` pass. Where a crowd shares that rank, up to k of the crowd are kept apart.
-struct Threshold {
-  uint32_t limit;
-  bool keeps_ties;
-
-  // Passes the keys through `bin`, which narrowing left with at most `most` unless it is one rank.
-  __device__ Threshold(Bin bin, int most, uint32_t worst)
-      : keeps_ties(bin.through() > most || bin.high() == worst) {
-    limit = bin.high() + !keeps_ties;
-  }
+// The list has the keys under the threshold and then, if those are fewer than k, enough ties. Each
+// part is in column order.
+struct Candidates {
+  int under, ties;
+  uint32_t limit;  // no rank among them is worse
 };
 
-template <class Shape>
-struct Candidates {
-  static constexpr int kThreads = Shape::kThreads, kCapacity = Shape::kKeys;
-  static_assert(kCapacity >= kMaxK);
+template <class Row, class Cluster>
+class CandidateSearch {
+ public:
+  __device__ CandidateSearch(const Row& row, Block& block, Share<Row>& share, Cluster& cluster)
+      : row(row), block(block), share(share), cluster(cluster), k(row.selected()) {}
 
-  alignas(Run<uint32_t>) uint32_t ranks[kCapacity];
-  int columns[kCapacity];
-  int tie_columns[kMaxK];
-  int passed, tied;  // these go on counting when the lists are full
-
-  // A barrier must follow.
-  __device__ void clear() {
-    if (threadIdx.x == 0) passed = tied = 0;
-  }
-
-  // Reads the columns [begin, end) once. A barrier must follow.
-  template <class Row>
-  __device__ __forceinline__ void filter(const Row& row, int begin, int end, Threshold threshold) {
-    const auto passes = row.order.better_than(threshold.limit);
-    const uint32_t tie = row.order.key(threshold.limit);
-    bool wants_ties = threshold.keeps_ties;
+  // The share has been started. Every block of the cluster sees the same counts, and so takes the
+  // same branches.
+  __device__ __forceinline__ Candidates run(Threshold threshold) {
+    list_under(threshold.limit);
+    if (__builtin_expect(!has_enough(), 0)) {
 #pragma unroll 1
-    for (int first = begin; first < end; first += Shape::kKeys) {
-      Tile<Shape> tile;
-      row.load(tile, first, end);
-      const unsigned mask = tile.where(passes);
-      int slot = reserve(passed, __popc(mask));
-      // Few keys pass, and they are in L1. Loading those again beats a store for every register.
-      for_each_bit(slot + __popc(mask) <= kCapacity ? mask : 0, [&](int item) {
-        const int column = first + tile.position(item);
-        columns[slot] = column;
-        ranks[slot++] = row.order.rank(__ldg(row.keys + column));
-      });
-      if (!wants_ties) continue;
-      const unsigned ties = tile.where([&](uint32_t key) { return key == tie; }) & tile.keys();
-      slot = reserve(tied, __popc(ties));
-      for_each_bit(slot < row.window.k ? ties : 0, [&](int item) {
-        if (slot < row.window.k) tie_columns[slot++] = first + tile.position(item);
-      });
-      wants_ties = !__any_sync(kAllLanes, slot >= row.window.k);
+      for (bool is_exact = false; !(threshold.has_ties && add_ties(threshold.limit));
+           is_exact = true) {
+        if (is_exact) return {};  // only if the keys changed under the kernel
+        threshold = exact_threshold();
+        share.start();
+        list_under(threshold.limit);
+        if (has_enough()) break;
+      }
     }
-  }
-
-  // Appends these lists to another block's, which may still be filtering.
-  __device__ __forceinline__ void send(Candidates& to, int k) const {
-    move_share(passed, to.passed, kCapacity, [&](int from, int slot) {
-      to.ranks[slot] = ranks[from];
-      to.columns[slot] = columns[from];
-    });
-    move_share(min(tied, k), to.tied, k,
-               [&](int from, int slot) { to.tie_columns[slot] = tie_columns[from]; });
-  }
-
-  // Adds as many ties as it takes to make k. Returns how many candidates there are, or 0 if the
-  // threshold let through too few or too many.
-  __device__ __forceinline__ int complete(Threshold threshold, int k) {
-    const int count = passed;
-    if (k <= count && count <= kCapacity) return count;
-    const bool is_short = count < k && count + tied >= k;
-#pragma unroll 1
-    for (int slot = count + threadIdx.x; is_short && slot < k; slot += kThreads) {
-      ranks[slot] = threshold.limit;
-      columns[slot] = tie_columns[slot - count];
-    }
-    __syncthreads();
-    return is_short ? k : 0;
+    send_to_leader();
+    return {under.total, max(k - under.total, 0), threshold.limit};
   }
 
  private:
-  // Each warp reserves room for its share of `count` entries, and moves what there is room for.
-  template <class Move>
-  __device__ __forceinline__ static void move_share(int count, int& taken, int room, Move move) {
-    constexpr unsigned kWarps = kThreads / kWarpSize;
-    const int share = (count + kWarps - 1) / kWarps;
-    const int first = threadIdx.x / kWarpSize * share, own = min(share, count - first);
-    if (own <= 0) return;
-    int slot = 0;
-    if (lane_rank() == 0) slot = atomicAdd(&taken, own);
-    slot = __shfl_sync(kAllLanes, slot, 0);
-#pragma unroll 1
-    for (int i = lane_rank(); i < min(own, room - max(slot, first)); i += kWarpSize)
-      move(first + i, slot + i);
+  __device__ bool has_enough() const { return k <= under.total && under.total <= block.capacity(); }
+
+  __device__ __forceinline__ void list_under(uint32_t limit) {
+    under = cluster.sum(share.list_under(limit, [&](int count) { cluster.announce(count); }));
   }
+
+  // The fallback: radix passes over the whole row.
+  __device__ __forceinline__ Threshold exact_threshold() {
+    int32_t* fallbacks = row.p.fallbacks;
+    if (fallbacks && cluster.rank() == 0 && threadIdx.x == 0) atomicAdd(fallbacks, 1);
+    const int capacity = block.capacity();
+    // Wider digits than the block's own, so that three passes are enough. The list is not in use.
+    const FallbackHistogram histogram{reinterpret_cast<int*>(block.entries()), kFallbackDigitBits};
+    histogram.clear(block.scan);
+    __syncthreads();
+    const Bin bin =
+        narrow(block, histogram, Bin{0, Row::Order::kBits}, k, capacity, [&](auto count) {
+          share.start();
+          share.for_each_rank(count);
+          cluster.add_up(histogram, block.warp());
+        });
+    return {bin, capacity, Row::Order::kWorst};
+  }
+
+  // Fills the list up to k with keys of this rank, if it is short and the row has that many.
+  __device__ __forceinline__ bool add_ties(uint32_t rank) {
+    const int needed = k - under.total;
+    if (needed <= 0) return false;
+    Entry* list = block.entries();
+    int* own_ties = reinterpret_cast<int*>(list + k);  // the capacity is at least 1.5 k
+    const bool backwards = row.prefers_larger_index();
+    share.start(backwards);
+    const int listed = share.list_ties(rank, needed, own_ties);
+    cluster.announce(listed);
+    const ClusterSum ties = cluster.sum(listed);
+    if (ties.total < needed) return false;
+
+    const int ahead = backwards ? ties.total - ties.before - ties.own : ties.before;
+    own_ties_taken = max(min(ties.own, needed - ahead), 0);
+#pragma unroll 1
+    for (int i = threadIdx.x; i < own_ties_taken; i += blockDim.x) {
+      Entry* slot = list + (backwards ? k - 1 - (ahead + i) : under.total + ahead + i);
+      cluster.rank() > 0 ? cluster.send(slot, {rank, own_ties[i]})
+                         : void(*slot = {rank, own_ties[i]});
+    }
+    __syncthreads();
+    return true;
+  }
+
+  __device__ __forceinline__ void send_to_leader() {
+    if (cluster.rank() == 0)
+      return cluster.receive(max(under.total, k) - under.own - own_ties_taken);
+    if (threadIdx.x == blockDim.x - 1) cluster.send_least(&block.best_candidate());
+    Entry* list = block.entries();
+#pragma unroll 1
+    for (int i = threadIdx.x; i < under.own; i += blockDim.x) {
+      cluster.send(list + under.before + i, list[i]);
+    }
+  }
+
+  const Row& row;
+  Block& block;
+  Share<Row>& share;
+  Cluster& cluster;
+  const int k;
+  ClusterSum under;
+  int own_ties_taken = 0;
 };
 
 }  // namespace fairlap::topk::native

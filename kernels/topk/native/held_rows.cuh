@@ -1,43 +1,68 @@
-// The kernel for rows that fit a team's registers: one read, a radix selection, one write.
+// The kernel for rows that fit a block's registers: one read, a radix selection, one write.
 #pragma once
 
-#include "row.cuh"
 #include "select.cuh"
+#include "sort.cuh"
 
 namespace fairlap::topk::native {
 
-template <class Shape, class Row>
-__global__ void __launch_bounds__(Shape::kThreads* Shape::kTeamsPerBlock,
-                                  Shape::kBlocksPerMultiprocessor)
-    select_held_rows(const __grid_constant__ Problem p, const int prefetched_lines) {
-  struct Storage {
-    Selector<Shape> selector;
-    alignas(Run<uint32_t>) uint32_t ranks[Row::kWritesKeys ? Shape::kKeys : 1];
-  };
-  __shared__ Storage teams[Shape::kTeamsPerBlock];
-  const unsigned team = Shape::kTeamsPerBlock > 1 ? threadIdx.y : 0;
-  const unsigned index = blockIdx.x * Shape::kTeamsPerBlock + team;
-  if (Shape::kTeamsPerBlock > 1 && index >= p.rows) return;
-  Row::prefetch_start(p, index, 0, prefetched_lines);
-  const Row row(p, index);
-  if (!row.needs_selection()) return row.template copy<Shape::kThreads>();
+constexpr int kHeldItems = 16;  // per thread, as a rule
 
-  Storage& storage = teams[team];
-  Selector<Shape>& selector = storage.selector;
-  selector.clear();
-  sync_team<Shape>();
-  Tile<Shape> tile;
-  row.load(tile, 0, row.window.length);
-  tile.rank(row.order);
-  if constexpr (Row::kWritesKeys) tile.store(storage.ranks);
+// Blocks with fewer items may be a single warp.
+template <int kItems>
+constexpr int kHeldCountsPerThread = kItems < kHeldItems ? 8 : 4;
 
-  const int k = row.window.k;
-  const Bin bin = selector.narrow(row.order.kBits, k, 0, [&](auto visit) { tile.for_each(visit); });
-  selector.choose(tile, bin, k);
-  row.template write<Shape::kThreads>(
-      k, [&](int slot) { return selector.chosen[slot]; },
-      [&](int position) { return row.order.key(storage.ranks[position]); },
-      [](int position) { return position; });
+template <int kItems, class Bits>
+__device__ __forceinline__ void copy_held_row(const Block& block, Span<Bits> span) {
+  const Stage<Bits, kItems> stage{block.stages()};
+  stage.copy(block.warp(), span, block.warp() * stage.kStretch);
+}
+
+// Once each warp has started its copy.
+template <int kItems, class Row>
+__device__ __forceinline__ void select_held_row(Block& block, const Row& row) {
+  using Order = typename Row::Order;
+  const Stage<typename Row::Bits, kItems> stage{block.stages()};
+  Tile<kItems> tile(block.warp(), row.span.end);
+  tile.keys = row.span.keys_from(tile.first);
+  __pipeline_commit();
+  const auto histogram = block.histogram<kHeldCountsPerThread<kItems>>();
+  histogram.clear(block.scan);
+  __syncthreads();
+  wait_for_copies<0>();
+  if (!tile.is_idle) {
+    const auto words = stage.read();
+    tile.for_each_item([&](int item) { tile.ranks[item] = row.order.rank(words.of, item); });
+    if (__builtin_expect(__any_sync(kAllLanes, ~tile.keys & low_bits(kItems)), 0)) {
+      tile.for_each_item([&](int item) {
+        if (!(tile.keys >> item & 1)) tile.ranks[item] = Order::kWorst;
+      });
+    }
+  }
+  choose(block, histogram, row, tile, row.window.length, Bin{0, Order::kBits});
+  write_chosen(block, histogram, row, block.entries(), reinterpret_cast<Entry*>(block.stages()),
+               [&](int position) {
+                 return Entry{row.order.rank(stage.key(position)), position - row.span.begin};
+               });
+}
+
+// The first `blind_warps` copy their keys without waiting for the row's length.
+template <class Row, int kItems>
+__global__ void __maxnreg__(tuning::held::kRegisters<kItems>)
+    select_held_rows(const __grid_constant__ Arguments<Row> arguments,
+                     const __grid_constant__ SharedLayout layout, const int blind_warps) {
+  const Problem p = arguments.unpack();
+  const Window requested = Row::request_early(p, blockIdx.x);
+  Block block(layout);
+  const bool is_blind = block.warp() < blind_warps;
+  if (is_blind) copy_held_row<kItems>(block, Row::widest_span(p, blockIdx.x));
+  const Row row = Row::receive(p, blockIdx.x, requested);
+  if (row.is_a_copy()) {
+    row.copy(block.warp());
+    return abandon_copies();
+  }
+  if (!is_blind) copy_held_row<kItems>(block, row.span);
+  select_held_row<kItems>(block, row);
 }
 
 }  // namespace fairlap::topk::native

@@ -1,120 +1,149 @@
-// One row of a Problem: where its keys are, and how its output is written.
+// One row of a Problem: how its keys are read, and how its output is written.
 #pragma once
 
-#include "../problem.h"
+#include "arguments.cuh"
 #include "order.cuh"
-#include "tile.cuh"
+#include "stage.cuh"
 #include "tuning.cuh"
 
 namespace fairlap::topk::native {
 
 // A row's values are gathered from a tensor, or else they are its indices.
-template <class KeyOrder, class ValueOut, bool kGathers, bool kIsTransform>
+template <class KeyOrder, class ValueOut, bool Gathers, bool IsTransform>
 struct Row {
-  using Bits = typename KeyOrder::Bits;
+  using Order = KeyOrder;
+  using Bits = typename Order::Bits;
   static constexpr int kLineKeys = kLineBytes / sizeof(Bits);
-  static constexpr bool kWritesKeys = !kIsTransform;
+  static constexpr int kVectorKeys = kVectorBytes / sizeof(Bits);
+  static constexpr bool kGathers = Gathers, kIsTransform = IsTransform;
   static constexpr bool kHasPages = kIsTransform && kGathers;
 
   const Problem& p;
   const unsigned index;
-  const KeyOrder order;
+  const Order order;
   const Window window;
   const Bits* const keys;
+  const Span<Bits> span;
 
-  __device__ Row(const Problem& p, unsigned index)
+  // Starts the loads of the row's length and the like. The constructor waits for them.
+  __device__ static Window request(const Problem& p, unsigned index) {
+    return p.requested<kIsTransform, kHasPages>(index);
+  }
+
+  // The same for a whole block, which calls `receive` when it has nothing else to do. threadIdx.y
+  // is 0, but if ptxas knew that all threads load one address, it would wait right here.
+  __device__ static Window request_early(const Problem& p, unsigned index) {
+    return request(p, index + threadIdx.y);
+  }
+  __device__ static Row receive(const Problem& p, unsigned index, Window requested) {
+    const auto agree = [](int32_t& field) { field = __shfl_sync(kAllLanes, field, 0); };
+    agree(requested.length);
+    agree(kIsTransform ? requested.start : requested.k);
+    if (kHasPages) agree(requested.value_row), agree(requested.value_start);
+    return {p, index, requested};
+  }
+
+  __device__ Row(const Problem& p, unsigned index, Window requested)
       : p(p),
         index(index),
-        order(p.largest),
-        window(p.window<kIsTransform, kHasPages>(index)),
-        keys(p.keys.row<const Bits>(index) + window.start) {}
+        order(kIsTransform || p.largest),
+        window(p.cut<kIsTransform, kHasPages>(requested)),
+        keys(p.keys.row<const Bits>(index) + window.start),
+        span(Span<Bits>::of(keys, window.length)) {}
 
-  // Memory would idle until the row's length arrives.
-  __device__ static void prefetch_start(const Problem& p, unsigned index, int first, int lines) {
-    const unsigned column = (first + threadIdx.x) * kLineKeys;
-    if (threadIdx.x < lines && column < p.lengths.limit)
-      prefetch(p.keys.row<const Bits>(index) + column);
+  // The row at its full width. Memory would idle until its length arrives, so some keys are read
+  // blind from this. That is only possible where windows start at column 0.
+  __device__ static Span<Bits> widest_span(const Problem& p, unsigned index) {
+    return Span<Bits>::of(p.keys.row<const Bits>(index), p.lengths.limit);
   }
 
-  __device__ bool needs_selection() const { return 0 < window.k && window.k < window.length; }
-
-  __device__ Bits worst_key() const { return order.key(order.kWorst); }
-
-  __device__ bool is_aligned() const {
-    return reinterpret_cast<uintptr_t>(keys) % sizeof(Run<Bits>) == 0;
+  __device__ int selected() const { return min(window.k, window.length); }
+  __device__ bool is_sorted() const { return !kIsTransform && p.sorted; }
+  __device__ bool prefers_larger_index() const { return p.tie_break == TieBreak::kLargerIndex; }
+  __device__ bool is_a_copy() const {
+    return selected() == 0 || (window.length <= window.k && !is_sorted());
   }
 
-  // The columns from `first`, a multiple of a run, up to `end`. A last run is read whole, if the
-  // tensor's row has that much.
-  template <class Shape>
-  __device__ __forceinline__ void load(Tile<Shape>& tile, int first, int end) const {
-    const int stop = min(end + kRun - 1, first + Shape::kKeys) & -kRun;
-    const Bits* own = keys + first + tile.position(0);
-    __builtin_assume(__isGlobal(own));
-    tile.load(end - first, is_aligned() && stop <= p.lengths.limit - window.start, worst_key(),
-              [&](int run) { return own + run * tile.kKeysPerRound; });
+  // By a block.
+  __device__ __forceinline__ void copy(int warp) const {
+    pad(threadIdx.x, blockDim.x);
+    write(warp, [&](int column) { return entry_at(column); });
   }
 
-  // A row that needs no selection is a copy and a fill.
-  template <int kThreads>
-  __device__ __forceinline__ void copy() const {
-    const int count = min(window.k, window.length);
-    const auto same = [](int number) { return number; };
-    fill<kThreads>(count);
-    write<kThreads>(count, same, [&](int column) { return __ldg(keys + column); }, same);
+  __device__ Entry entry_at(int column) const {
+    return {kIsTransform ? 0 : order.rank(__ldg(keys + column)), column};
   }
 
-  // `source_of` names a slot's key, for `key_of` and `column_of`.
-  template <int kThreads, class SourceOf, class KeyOf, class ColumnOf>
-  __device__ __forceinline__ void write(int count, SourceOf source_of, KeyOf key_of,
-                                        ColumnOf column_of) const {
-    const ValueOut* values = p.values.row<const ValueOut>(window.value_row) + window.value_start;
+  // A block writes `entry_for(slot)` to each slot that has a key.
+  template <class EntryFor>
+  __device__ __forceinline__ void write(int warp, EntryFor entry_for) const {
+    constexpr int kBatch = tuning::kStoresInFlight;
+    const int count = selected();
 #pragma unroll 1
-    for (int first = threadIdx.x; first < count; first += kStoresInFlight * kThreads) {
-      Bits key[kStoresInFlight];
-      ValueOut value[kStoresInFlight];
-      int32_t shifted[kStoresInFlight];
+    for (int start = warp * kBatch * kWarpSize; start < count; start += kBatch * blockDim.x) {
+      const int first = start + lane_rank();
+      Output outputs[kBatch];
 #pragma unroll
-      for (int i = 0; i < kStoresInFlight; ++i) {
-        const int source = source_of(min(first + i * kThreads, count - 1));
-        shifted[i] = window.shifted(column_of(source));
-        if constexpr (kWritesKeys) key[i] = key_of(source);
-        const int entry = shifted[i] >> (kHasPages ? p.transform.page_bits : 0);
-        value[i] = kGathers ? __ldg(values + entry) : static_cast<ValueOut>(entry);
+      for (int i = 0; i < kBatch; ++i) {
+        outputs[i] = output_of(entry_for(min(first + i * kWarpSize, count - 1)));
       }
-      Bits* keys_out = p.keys_out.row<Bits>(index) + first;
-      ValueOut* values_out = p.values_out.row<ValueOut>(index) + first;
+      const Slots slots = slots_from(first);
 #pragma unroll
-      for (int i = 0; i < kStoresInFlight; ++i) {
-        if constexpr (kHasPages) value[i] = p.transform.place_in(value[i], shifted[i]);
-        if (kWritesKeys && first + i * kThreads < count) keys_out[i * kThreads] = key[i];
-        if (has_values() && first + i * kThreads < count) values_out[i * kThreads] = value[i];
+      for (int i = 0; i < kBatch; ++i) {
+        store(slots, i * kWarpSize, outputs[i], i * kWarpSize < count - first);
       }
-      if (!has_raw_indices()) continue;
-#pragma unroll
-      for (int i = 0; i < kStoresInFlight; ++i) {
-        if (first + i * kThreads < count) raw_indices()[first + i * kThreads] = shifted[i];
-      }
+    }
+  }
+
+  __device__ void write_one(int slot, Entry entry) const {
+    store(slots_from(slot), 0, output_of(entry));
+  }
+
+  __device__ __forceinline__ void pad(int thread, int threads) const {
+    const Output pads{static_cast<Bits>(p.key_pad), static_cast<ValueOut>(p.value_pad),
+                      static_cast<int32_t>(p.value_pad)};
+    const Slots slots = slots_from(window.length);
+#pragma unroll 1
+    for (int i = thread; i < (p.padded ? window.k - window.length : 0); i += threads) {
+      store(slots, i, pads);
     }
   }
 
  private:
-  __device__ bool has_values() const { return kIsTransform || p.values_out.item_bytes; }
-  __device__ bool has_raw_indices() const {
-    return kHasPages && p.transform.indices_out.item_bytes;
-  }
-  __device__ int32_t* raw_indices() const { return p.transform.indices_out.row<int32_t>(index); }
+  struct Output {
+    Bits key;
+    ValueOut value;
+    int32_t raw_index;
+  };
 
-  template <int kThreads>
-  __device__ __forceinline__ void fill(int first) const {
-    Bits* keys_out = p.keys_out.row<Bits>(index);
-    ValueOut* values_out = p.values_out.row<ValueOut>(index);
-#pragma unroll 1
-    for (int slot = first + threadIdx.x; slot < (p.padded ? window.k : 0); slot += kThreads) {
-      if (kWritesKeys) keys_out[slot] = static_cast<Bits>(p.key_pad);
-      if (has_values()) values_out[slot] = static_cast<ValueOut>(p.value_pad);
-      if (has_raw_indices()) raw_indices()[slot] = static_cast<int32_t>(p.value_pad);
+  struct Slots {
+    Bits* keys;
+    ValueOut* values;
+    int32_t* raw_indices;
+  };
+
+  __device__ __forceinline__ Output output_of(Entry entry) const {
+    const int32_t shifted = window.shifted(entry.column);
+    Output output{order.key(entry.rank), static_cast<ValueOut>(shifted), shifted};
+    if constexpr (kGathers) {
+      const ValueOut* values = p.values.row<const ValueOut>(window.value_row) + window.value_start;
+      output.value = __ldg(values + (shifted >> (kHasPages ? p.transform.page_bits : 0)));
     }
+    if constexpr (kHasPages) output.value = p.transform.place_in(output.value, shifted);
+    return output;
+  }
+
+  __device__ Slots slots_from(unsigned slot) const {
+    return {p.keys_out.row<Bits>(index) + slot, p.values_out.row<ValueOut>(index) + slot,
+            p.transform.indices_out.row<int32_t>(index) + slot};
+  }
+
+  __device__ __forceinline__ void store(Slots slots, int i, Output output,
+                                        bool exists = true) const {
+    if (exists & !kIsTransform) slots.keys[i] = output.key;
+    if (exists & (kIsTransform || p.values_out.data)) slots.values[i] = output.value;
+    if (exists & (kHasPages && p.transform.indices_out.data))
+      slots.raw_indices[i] = output.raw_index;
   }
 };
 

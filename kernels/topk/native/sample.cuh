@@ -1,76 +1,99 @@
-// A sample of a long row, and where in it to set the threshold.
+// A sample of a long row, and the threshold that it suggests.
 #pragma once
 
-#include <cuda/std/bit>
-
-#include "tile.cuh"
-#include "tuning.cuh"
+#include "select.cuh"
 
 namespace fairlap::topk::native {
 
-// The threshold's place in the sample, and how much further it may fall to save a pass.
-struct Aim {
-  int wanted, slack;
+// Ranks under `limit` pass. If `has_ties`, too many keys may have the rank `limit` to pass as well.
+struct Threshold {
+  uint32_t limit;
+  bool has_ties;
+
+  // Passes the keys through `bin`, which narrowing left with at most `most` unless it is one rank.
+  __device__ Threshold(Bin bin, int most, uint32_t worst)
+      : has_ties(bin.through() > most || bin.high() == worst) {
+    limit = bin.high() + !has_ties;
+  }
 };
 
-// One run from each of equal stretches, at a hashed offset so that no period lines up with it.
-template <class Shape>
+constexpr int kSampledRunKeys = 4;
+
+struct SampleOptions {
+  int stride_bits;
+  int wanted, most;  // the threshold's place in the sample, and the latest that it may be
+};
+
+// A run of adjacent keys from each stretch of 2^stride_bits positions. Its offset in the stretch is
+// hashed, so that no period in the row lines up with it. The `misleading` pattern of
+// harness/fairlap/benchmarks/topk/rows.py is built against these positions.
+template <class Row>
 class Sample {
-  static_assert(kRun << kLeastSampleBits <= Shape::kKeys / 2 && kMostKeysPerSampledRun >= 4 * kRun,
-                "a sample of more than half the row might not hold the keys that it aims for");
+  using Bits = typename Row::Bits;
+  using Order = typename Row::Order;
 
  public:
-  __device__ explicit Sample(int length)
-      : length(length),
-        run_bits(max(kLeastSampleBits + (length > kLengthForMoreSamples),
-                     cuda::std::bit_width((length - 1u) / kMostKeysPerSampledRun))) {}
+  struct alignas(kSampledRunKeys * sizeof(Bits)) Run {
+    uint32_t words[kSampledRunKeys / Order::kKeysPerWord];
+  };
 
-  // A sample of several tiles is folded into one, which keeps the best key of each position. Only
-  // its best hundred or so matter, and those seldom share a position.
-  template <class Row>
-  __device__ __forceinline__ void load(Tile<Shape>& tile, const Row& row) const {
-    load_tile(0, tile, row);
+  // It borrows the list of candidates, which is still empty.
+  __device__ Sample(Block& block, const SampleOptions& options)
+      : block(block), options(options), runs(reinterpret_cast<Run*>(block.entries())) {}
+
+  __device__ __forceinline__ void copy(Span<Bits> span) const {
 #pragma unroll 1
-    for (int number = 1; __builtin_expect(number * Shape::kKeys < size(), 0); ++number) {
-      Tile<Shape> next;
-      load_tile(number, next, row);
-      next.for_each([&](int item, uint32_t key) {
-        if (row.order.rank(key) < row.order.rank(tile.items[item])) tile.items[item] = key;
-      });
+    for (uint32_t run = threadIdx.x; run < runs_in(span); run += blockDim.x) {
+      constexpr uint32_t kGoldenRatio = 0x9e3779b9;
+      // The + 1 keeps the first run out of the first vector, which may start before the row.
+      const uint32_t hashed = (run + 1) * (run + 1) * kGoldenRatio >> (32 - options.stride_bits);
+      const uint32_t position = (run << options.stride_bits) + (hashed & -kSampledRunKeys);
+      __pipeline_memcpy_async(runs + run, span.origin + position, sizeof(Run));
     }
   }
 
-  __device__ Aim aim(int k) const {
-    const float rate = __fdividef(size(), length), share = k * rate;
-    const float safe = share + kSampleDeviations * share * rsqrtf(share) + kSampleMargin;
-    const float wanted = fmaxf(safe, kLeastCandidates * rate);
-    const float slack = fmaxf(wanted * kSampleSlack, kCheapCandidates * rate - wanted);
-    return {static_cast<int>(wanted), static_cast<int>(slack)};
+  // Once the copy has arrived, and a barrier has followed.
+  template <class Histogram>
+  __device__ __forceinline__ Threshold threshold(const Row& row, Histogram histogram) const {
+    const int count = runs_in(row.span), wanted = min(options.wanted, count * kSampledRunKeys);
+    const auto for_each_rank = [&](Run run, auto visit) {
+#pragma unroll
+      for (int i = 0; i < kSampledRunKeys; ++i) visit(row.order.rank(run.words, i));
+    };
+
+    const auto sweep = [&](auto count_rank) {
+#pragma unroll 1
+      for (int run = threadIdx.x; run < count; run += blockDim.x)
+        for_each_rank(runs[run], count_rank);
+      __syncthreads();
+    };
+
+    // The threshold is usually near the best of 32 runs, on which all warps agree. One pass over
+    // the ranks around that is then enough. The ranks outside count in its first digit or its last.
+    uint32_t best = Order::kWorst;
+    for_each_rank(runs[lane_rank() * count / unsigned(kWarpSize)],
+                  [&](uint32_t rank) { best = min(best, rank); });
+    best = __reduce_min_sync(kAllLanes, best);
+    constexpr int kBits = tuning::sample::kGuessBits<Order::kBits>;
+    constexpr uint32_t kSize = 1u << kBits;
+    const Bin guess{min(max(best, kSize / 2) - kSize / 2, Order::kWorst - (kSize - 1)), kBits};
+    Bin bin = radix_pass(block, histogram, guess, wanted, [&](auto count_rank) {
+      sweep([&](uint32_t rank) { count_rank(min(max(rank, guess.low), guess.high())); });
+    });
+    const bool is_outside = bin.low == guess.low || bin.high() == guess.high();
+    if (__builtin_expect(is_outside || !is_narrow(bin, options.most), 0)) {
+      bin = narrow(block, histogram, is_outside ? Bin{0, Order::kBits} : bin, wanted, options.most,
+                   sweep);
+    }
+    return {bin, options.most, Order::kWorst};
   }
 
  private:
-  static constexpr unsigned kGoldenRatio = 0x9e3779b9;
+  __device__ int runs_in(Span<Bits> span) const { return span.end >> options.stride_bits; }
 
-  int length, run_bits;
-
-  __device__ int size() const { return kRun << run_bits; }
-
-  __device__ int start_of(unsigned run) const {
-    const unsigned runs_in_row = length / kRun;
-    return ((uint64_t{run} * runs_in_row >> run_bits) +
-            __umulhi(run * run * kGoldenRatio, runs_in_row >> run_bits)) *
-           kRun;
-  }
-
-  // Each tile is turned further than the last, or a periodic row's best keys would fold together.
-  template <class Row>
-  __device__ __forceinline__ void load_tile(int number, Tile<Shape>& tile, const Row& row) const {
-    constexpr unsigned kRuns = Shape::kKeys / kRun, kTurn = kGoldenRatio / (UINT32_MAX / kRuns) | 1;
-    tile.load(size(), row.is_aligned(), row.worst_key(), [&](int run) {
-      const unsigned turned = (run * Shape::kThreads + threadIdx.x + number * kTurn) % kRuns;
-      return row.keys + start_of(number * kRuns + turned);
-    });
-  }
+  Block& block;
+  const SampleOptions& options;
+  Run* const runs;
 };
 
 }  // namespace fairlap::topk::native

@@ -1,116 +1,83 @@
-// Radix selection by one team. It counts keys and never buffers a bin, so no crowd can overflow it.
+// Radix selection by one block. It counts keys and never buffers a bin, so ties cannot overflow it.
 #pragma once
 
-#include <cstddef>
-
+#include "block.cuh"
 #include "tile.cuh"
 
 namespace fairlap::topk::native {
 
-constexpr int kMaxK = 2048;  // mirrored by harness/fairlap/topk/native.py
+// A bin that holds the ranks from `low` to `high`. It does not reach past `worst`.
+__device__ inline Bin bin_around(uint32_t low, uint32_t high, uint32_t worst) {
+  const int bits = cuda::std::bit_width(high - low);
+  return {min(low, worst - low_bits(bits)), bits};
+}
 
-// The 2^bits ranks from `low`.
-struct alignas(16) Bin {
-  uint32_t low;
-  int bits;
-  int before;  // keys with a better rank
-  int count;   // keys within it
+// One radix pass: the digit of `bin` that holds the `wanted`th best rank. `sweep` visits the
+// thread's ranks, and ends with a barrier.
+template <class Histogram, class Sweep>
+__device__ __forceinline__ Bin radix_pass(Block& block, Histogram histogram, Bin bin, int wanted,
+                                          Sweep sweep) {
+  const int shift = max(bin.bits - histogram.digit_bits, 0);
+  // A rank outside the bin counts one past its last digit. That is cheaper than a branch.
+  const uint32_t past_the_bin = bin.bits < 32 ? 1u << bin.bits : UINT32_MAX;
+  sweep([&](uint32_t rank) {
+    atomicAdd(histogram.counts + (min(rank - bin.low, past_the_bin) >> shift), 1);
+  });
+  histogram.find(block.scan, bin, shift, wanted, block.found());
+  __syncthreads();
+  Bin found = block.found();
+  found.bits = shift;  // so that passes end even if the keys change under them
+  return found;
+}
 
-  __device__ uint32_t high() const { return low + ((1u << bits) - 1); }
-  __device__ int through() const { return before + count; }
-};
+// Whether the keys through `bin` are at most `most`, or the bin is one rank.
+__device__ inline bool is_narrow(Bin bin, int most) {
+  return bin.bits == 0 || bin.through() <= most;
+}
 
-// In shared memory.
-template <class Shape>
-struct Selector {
-  static constexpr int kThreads = Shape::kThreads, kWarps = kThreads / kWarpSize;
-  static constexpr int kDigits = 1 << Shape::kDigitBits, kOwnDigits = kDigits / kThreads;
-
-  struct alignas(16) OwnCounts {
-    int of[kOwnDigits];
-  };
-  static_assert(sizeof(OwnCounts) == kOwnDigits * sizeof(int), "the counts must be one array");
-  static_assert(2 * kDigits >= (Shape::kKeys < kMaxK ? Shape::kKeys : kMaxK), "room for `chosen`");
-  union {
-    OwnCounts counts[kThreads];    // zero between passes
-    uint16_t chosen[2 * kDigits];  // positions in the tile, once `choose` has run
-  };
-  int outside;  // follows `counts`, and takes the ranks that are in none of them
-  Bin found;
-  int warp_totals[kWarps];
-  int ties_seen, slots_taken;
-
-  // A barrier must follow.
-  __device__ void clear() {
-    counts[threadIdx.x] = {};
-    if (threadIdx.x == 0) ties_seen = slots_taken = 0;
-  }
-
-  // Finds the bin of the `wanted`th best rank, digit by digit. It stops when the keys through the
-  // bin are at most `slack` too many, or the bin is one rank. `for_each` visits the thread's ranks.
-  template <class ForEach>
-  __device__ __forceinline__ Bin narrow(int rank_bits, int wanted, int slack, ForEach for_each) {
-    static_assert(offsetof(Selector, outside) == kDigits * sizeof(int));
-    Bin bin{0, rank_bits, 0, 0};
-    do {
-      const int shift = max(bin.bits - Shape::kDigitBits, 0);
-      // A rank outside the bin counts one past its last digit. That is cheaper than a branch.
-      const uint32_t past_the_bin = bin.bits < 32 ? 1u << bin.bits : UINT32_MAX;
-      for_each([&](int, uint32_t rank) {
-        atomicAdd(reinterpret_cast<int*>(this) + (min(rank - bin.low, past_the_bin) >> shift), 1);
-      });
-      sync_team<Shape>();
-
-      const OwnCounts own = counts[threadIdx.x];
-      counts[threadIdx.x] = {};
-      int total = 0;
-      for (const int count : own.of) total += count;
-      int before = bin.before + exclusive_team_sum(total);
-      if (before < wanted && wanted <= before + total) {
-        int digit = 0, count = own.of[0];
-#pragma unroll
-        for (int next = 1; next < kOwnDigits; ++next) {
-          if (before + count < wanted) before += count, count = own.of[next], digit = next;
-        }
-        found = {bin.low + ((threadIdx.x * kOwnDigits + digit) << shift), shift, before, count};
-      }
-      sync_team<Shape>();
-      bin = found;
-    } while (bin.bits > 0 && bin.through() > wanted + slack);
-    return bin;
-  }
-
-  // Lists the k best in `chosen`. `bin` is what `narrow` found for k, with no slack.
-  __device__ __forceinline__ void choose(const Tile<Shape>& tile, Bin bin, int k) {
-    unsigned mask = tile.where([high = bin.high()](uint32_t rank) { return rank <= high; });
-    // Only here can the bin hold fillers, which have the worst rank.
-    if (bin.through() > k) {
-      mask &= tile.keys();
-      unsigned ties = mask & tile.where([&](uint32_t rank) { return rank == bin.low; });
-      const int allowed = k - bin.before - reserve(ties_seen, __popc(ties));
-      if (allowed >= __popc(ties)) ties = 0;
+template <class Histogram, class Sweep>
+__device__ __forceinline__ Bin narrow(Block& block, Histogram histogram, Bin bin, int wanted,
+                                      int most, Sweep sweep) {
 #pragma unroll 1
-      for (int kept = 0; ties && kept < allowed; ++kept) ties &= ties - 1;
-      mask ^= ties;
-    }
-    const int count = __popc(mask);
-    uint16_t* slot =
-        chosen + (kWarps > 1 ? reserve(slots_taken, count) : inclusive_warp_sum(count) - count);
-    for_each_bit(mask, [&](int item) { *slot++ = tile.position(item); });
-    sync_team<Shape>();
-  }
+  do {
+    bin = radix_pass(block, histogram, bin, wanted, sweep);
+  } while (!is_narrow(bin, most));
+  return bin;
+}
 
- private:
-  __device__ __forceinline__ int exclusive_team_sum(int value) {
-    int sum = inclusive_warp_sum(value);
-    if constexpr (kWarps > 1) {
-      const int warp = threadIdx.x / kWarpSize;
-      if (lane_rank() == kWarpSize - 1) warp_totals[warp] = sum;
-      __syncthreads();
-      sum += __reduce_add_sync(kAllLanes, lane_rank() < warp ? warp_totals[lane_rank()] : 0);
+// Lists the places of the row's selection in `block.chosen()`, in order. The tile has `count` keys,
+// whose ranks are in `range`.
+template <class Histogram, class Row, class Tile>
+__device__ __forceinline__ void choose(Block& block, Histogram histogram, const Row& row,
+                                       const Tile& tile, int count, Bin range) {
+  const int k = row.selected();
+  const Bin bin = narrow(block, histogram, range, k, k, [&](auto count_rank) {
+    tile.for_each_item([&](int item) { count_rank(tile.ranks[item]); });
+    __syncthreads();
+  });
+  uint32_t mask = tile.keys_where([high = bin.high()](uint32_t rank) { return rank <= high; });
+  int slot;
+  if (bin.through() == k) {
+    slot = block.scan.exclusive_sum(__popc(mask), tile.is_idle);
+  } else {
+    // The bin is one rank, and only `needed` of its ties are taken. One scan counts both the ties
+    // and the better keys.
+    constexpr int kTieShift = 16;
+    uint32_t ties = tile.keys_where([&](uint32_t rank) { return rank == bin.low; });
+    const int own = __popc(mask ^ ties) + (__popc(ties) << kTieShift);
+    const int before = block.scan.exclusive_sum(own, tile.is_idle), needed = k - bin.before;
+    const int skipped = row.prefers_larger_index() ? min(bin.through(), count) - k : 0;
+    int number = (before >> kTieShift) - skipped;
+    slot = (before & low_bits(kTieShift)) + min(max(number, 0), needed);
+    if (number >= needed || number + __popc(ties) <= 0) {
+      mask ^= ties;
+    } else if (number < 0 || number + __popc(ties) > needed) {
+#pragma unroll 1
+      for (; ties; ties &= ties - 1, ++number) mask ^= unsigned(number) < needed ? 0 : ties & -ties;
     }
-    return sum - value;
   }
-};
+  tile.list_places(mask, block.chosen() + slot);
+  __syncthreads();
+}
 
 }  // namespace fairlap::topk::native

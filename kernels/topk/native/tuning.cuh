@@ -1,57 +1,76 @@
 // The native top-k's tuning constants, chosen on an H100. None changes a result.
 #pragma once
 
-namespace fairlap::topk::native {
+namespace fairlap::topk::native::tuning {
 
-// A team of threads holds a row in registers. select.cuh and tile.cuh refuse a shape they cannot
-// run.
-template <int Threads, int Items, int DigitBits, int ThreadsPerMultiprocessor>
-struct Shape {
-  static constexpr int kThreads = Threads;
-  static constexpr int kItems = Items;  // a thread
-  static constexpr int kDigitBits = DigitBits;
-  static constexpr int kKeys = Threads * Items;
-  static constexpr int kTeamsPerBlock = Threads == 32 ? 4 : 1;
-  static constexpr int kBlocksPerMultiprocessor =
-      ThreadsPerMultiprocessor / Threads / kTeamsPerBlock;
-};
-
-using Upto256 = Shape<32, 8, 8, 1536>;
-using Upto1024 = Shape<128, 8, 10, 1536>;
-using Upto2048 = Shape<256, 8, 11, 1536>;
-using Upto4096 = Shape<256, 16, 11, 1280>;
-using Upto8192 = Shape<512, 16, 11, 1024>;  // also filters the longer rows
-
-// A row gets a larger team than it needs while there are at most this many rows a multiprocessor.
-constexpr int kRowsForLargerTeam = 1;
-
-// Lines of 128 bytes fetched, over the whole batch, while the lengths are on their way.
-constexpr int kLinesPrefetchedBlind = 8192;
-// Lines of its share of a long row that a thread fetches while the sample is judged.
-constexpr int kLinesPrefetchedInSample = 1;
-
-// A long row's sample is 2^9 runs of four keys. It doubles past kLengthForMoreSamples, and again
-// until there is a run for every kMostKeysPerSampledRun keys.
-constexpr int kLeastSampleBits = 9;
-constexpr int kLengthForMoreSamples = 1 << 16;
-constexpr int kMostKeysPerSampledRun = 256;
-// The threshold lies this far past the sample's share of k: deviations, and then keys. There are
-// only half as many deviations where the keys of a run are alike.
-constexpr float kSampleDeviations = 7;
-constexpr int kSampleMargin = 4;
-// It aims to pass at least this many keys, which cost no more than fewer.
-constexpr int kLeastCandidates = 1024;
-// It may pass this many, or this share more than it aims to, to save a radix pass over the sample.
-constexpr int kCheapCandidates = 2048;
-constexpr float kSampleSlack = 0.125f;
-
-// From SM90, a long row is split over up to this many blocks, while each has a multiprocessor.
-constexpr int kMostBlocksPerRow = 8;
-constexpr int kLeastKeysPerBlock = 8192;
-// Larger clusters than this do not pack the GPU, and would double up beyond this share of it.
-constexpr int kPackingBlocksPerRow = 2;
-constexpr int kClusteredPercent = 80;
+// Reading a row's length takes 0.7 us, so this much of a batch is read without waiting for it.
+constexpr int kBlindHeldBytes = 2 << 20, kBlindStreamedBytes = 1 << 20;
+constexpr int kMostBlindRowsPerSm = 2;
 
 constexpr int kStoresInFlight = 4;
 
-}  // namespace fairlap::topk::native
+namespace small_k {
+constexpr int kMostK = 20;
+// Wider rows also need half as many rows as keys, or the GPU has too few warps.
+constexpr int kWidthAtAnyRows = 512, kMostWidth = 4096;
+// Rows share a warp if k is at most this, and there are more than this many per SM.
+constexpr int kMostSharedK = 8, kRowsPerSmToShare = 8;
+constexpr int kThreads = 128;
+template <int kItems>
+constexpr int kBlocksPerSm = kItems <= 4   ? 16
+                             : kItems <= 8 ? 12
+                                           : 9;
+}  // namespace small_k
+
+namespace held {
+template <int kItems>
+constexpr int kRegisters = kItems > 16 ? 64 : 40;
+// If an SM has several rows, it must hold at least two blocks.
+constexpr int kMostThreadsWhenSharing = 768;
+// Wider rows then take more items per thread, if k is too large a part of them to gain by a sample.
+constexpr int kManyItems = 32, kMostKeysPerSlot = 16;
+// Threads take fewer items, which is quicker, while that needs at most this many per SM.
+constexpr int kFewItems = 8, kThreadsPerSmWithFewItems = 1024, kMostThreadsWithFewItems = 512;
+constexpr int kLeastThreadsAlone = 64;
+// Wider digits make a third pass rarer. That matters if the call waits for its slowest row.
+constexpr int kDigitBits = 10, kDigitBitsAlone = 11;
+}  // namespace held
+
+namespace streamed {
+constexpr int kRegisters = 64;
+// Fewer than three leave memory idle while they start and finish their rows.
+constexpr int kMostBlocksPerSm = 3;
+// By the number of blocks on an SM. A share is long if it has more than kLongShareKeys.
+constexpr int kThreads[] = {0, 512, 512, 256};
+constexpr int kThreadsForLongShares[] = {0, 768, 320, 256}, kLongShareKeys = 32768;
+constexpr int kDigitBits = 10;
+// One key that is looked up costs as much as this many predicated stores.
+constexpr int kItemsPerLookup = 4;
+constexpr int kLeastKeysPerBlock = 4096;  // of a cluster
+}  // namespace streamed
+
+namespace sample {
+// A row has about 2^9 runs, or the square root of its width if that is more.
+constexpr int kRunBits = 9, kLeastStrideBits = 6, kMostStrideBits = 10;
+// Each run costs DRAM a 64-byte burst, so strides grow at these sizes of batch.
+constexpr int kLargeBytes = 12 << 20, kHugeBytes = 96 << 20;
+// The threshold lies some standard deviations past k, and then some strides. One failed row delays
+// them all, so the deviations grow with the log of the rows.
+constexpr float kLeastDeviations = 2.5f, kDeviationsPerDoubling = 0.2f, kMostDeviations = 3.5f;
+constexpr float kExtraStrides = 1.5f;
+// The list has room for as many deviations again, and a little more, since the count is skewed.
+constexpr float kSkewDeviations = 0.25f;
+// An eighth more keys may pass, if that saves a radix pass over the sample.
+constexpr int kSlackDivisor = 8;
+// The first pass covers this many ranks: eight octaves of float32.
+template <int kRankBits>
+constexpr int kGuessBits = kRankBits == 32 ? 26 : 11;
+}  // namespace sample
+
+namespace sort {
+constexpr int kMostEntriesPerBucket = 256;
+// Buckets cover 2^3 octaves from each end of the selection. What lies between shares one.
+constexpr int kOctaveBits = 3;
+}  // namespace sort
+
+}  // namespace fairlap::topk::native::tuning

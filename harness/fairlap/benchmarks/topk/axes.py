@@ -7,7 +7,9 @@ from msgspec import Meta, Struct
 from fairlap.topk.call import INT32_MAX, MAX_WIDTH, TieBreak
 
 Count = Annotated[int, Meta(ge=1, le=INT32_MAX)]
-Pattern = Literal["normal", "quantised", "relu", "equal", "narrow", "ascending", "smooth"]
+Pattern = Literal[
+    "normal", "quantised", "relu", "equal", "narrow", "ascending", "smooth", "misleading"
+]
 TransformName = Literal["ragged", "page_table"]
 
 EVERY_FILE = "*"
@@ -29,17 +31,22 @@ class Axes(Struct, kw_only=True, frozen=True):
     transform: TransformName | None = None  # timed in place of batched_topk
     start: Annotated[int, Meta(ge=0, le=MAX_WIDTH)] | None = None  # of a transform's every window
     lengths_dtype: Literal["int32", "int64"] | None = None  # of a transform's per-row tensors
+    # As in a decoding step: a transform's offsets are zero, each row has its own row of the page
+    # table, and the lengths are known a step ahead. Engines have kernels for just that.
+    decode: bool | None = None
     # For the page-table transform.
     page_size: Annotated[int, Meta(ge=1, le=MAX_WIDTH)] | None = None
     raw_indices: bool | None = None  # whether it writes out_raw_indices too
 
     def __post_init__(self) -> None:
-        is_plain = self.largest and not self.sorted and not self.tie_break
+        is_plain = self.largest and not self.sorted
         if self.transform and not (is_plain and (self.scores or "float" in self.dtype)):
             raise ValueError("a transform takes the largest floats, unsorted. Remove the rest")
-        for axis in ("start", "lengths_dtype"):
+        for axis in ("start", "lengths_dtype", "decode"):
             if getattr(self, axis) is not None and not self.transform:
                 raise ValueError(f"{axis} applies to a transform. Remove it")
+        if self.decode and self.start is not None:
+            raise ValueError("a decoding step's windows start at 0. Remove start or decode")
         if (self.page_size or self.raw_indices) and self.transform != "page_table":
             raise ValueError('page_size and raw_indices need transform = "page_table". Set it')
         if self.page_size and self.page_size.bit_count() != 1:

@@ -1,5 +1,7 @@
 """The top-k family, as the harness sees it."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -7,9 +9,11 @@ import torch
 
 from fairlap.benchmarks.topk import torch_peer
 from fairlap.benchmarks.topk.axes import Axes, TransformName
+from fairlap.benchmarks.topk.cub_device import CUB_DEVICE_BACKEND
 from fairlap.benchmarks.topk.flashinfer import FLASHINFER, FLASHINFER_BACKEND
 from fairlap.benchmarks.topk.scores import read_scores
-from fairlap.benchmarks.topk.transforms import FEATURES
+from fairlap.benchmarks.topk.sglang import SGLANG, SGLANG_BACKEND, bind_sglang
+from fairlap.benchmarks.topk.transforms import DECODE, FEATURES
 from fairlap.benchmarks.topk.trials import edge_cases, random_case
 from fairlap.benchmarks.topk.workloads import FULL_ROWS, cases_for_files, footprint, generate
 from fairlap.errors import Skipped
@@ -35,11 +39,11 @@ def _call(inputs: Inputs, padded: bool) -> Call:
     transform: TransformName | None = inputs.get("transform")
     match transform:
         case "ragged":
-            return ragged_call(keys, inputs["offsets"], lengths, k, inputs.get("row_starts"), out)
+            call = ragged_call(keys, inputs["offsets"], lengths, k, inputs.get("row_starts"), out)
         case "page_table":
             table, batches = inputs["src_page_table"], inputs.get("row_to_batch")
             starts, paging = inputs.get("row_starts"), _paging(inputs)
-            return page_table_call(keys, table, lengths, k, batches, starts, out, **paging)
+            call = page_table_call(keys, table, lengths, k, batches, starts, out, **paging)
         case None:
             return describe(
                 keys,
@@ -53,6 +57,7 @@ def _call(inputs: Inputs, padded: bool) -> Call:
                 out=(inputs["keys_out"], out),
                 keys_only=False,
             )
+    return replace(call, tie_break=inputs.get("tie_break"))
 
 
 def _public_call(impl: str, inputs: Inputs) -> Launch:
@@ -60,6 +65,8 @@ def _public_call(impl: str, inputs: Inputs) -> Launch:
     keys, lengths, k = inputs["keys"], inputs["lengths"], inputs["k"]
     window: dict[str, Any] = {"row_starts": inputs.get("row_starts"), "impl": impl}
     window |= _paging(inputs)
+    if inputs.get("tie_break"):
+        window["tie_break"] = inputs["tie_break"]
     transform: TransformName | None = inputs.get("transform")
     match transform:
         case "ragged":
@@ -99,16 +106,20 @@ def _implementation(
     own: Backend[Call, Variant] | None = None,
     *,
     padded: bool = True,
+    bind: Callable[[Call, Inputs], Launch] | None = None,
     **traits: Any,
 ) -> Implementation:
-    """`own` is a backend that the ops do not have, and so has no public call."""
+    """`own` is a backend that the ops do not have, and so has no public call.
+
+    `bind` takes the place of the backend's own, if that needs what is known about the inputs.
+    """
     chosen = own or BACKENDS[name]
 
     def prepare(inputs: Inputs) -> Launch:
         call = _call(inputs, padded)
         if reason := chosen.why_not(Variant.of(call)):
             raise Skipped(reason)
-        return chosen.bind(call)
+        return bind(call, inputs) if bind else chosen.bind(call)
 
     def libraries(axes: Axes) -> list[Library]:
         if axes.width is None:  # the case lacks its scores file, and will be skipped
@@ -125,9 +136,15 @@ def _implementation(
         call=partial(_public_call, name) if padded and not own else None,
         device=chosen.device,
         libraries=libraries,
-        features=() if own else FEATURES,
+        features=traits.pop("features", () if own else FEATURES),
         **traits,
     )
+
+
+def _bind_one_row(call: Call, inputs: Inputs) -> Launch:
+    if len(call.keys) > 1 or FULL_ROWS not in inputs.known:
+        raise Skipped("cub::DeviceTopK takes one row, whose length the host knows")
+    return CUB_DEVICE_BACKEND.bind(call)
 
 
 TOPK = Family(
@@ -146,13 +163,14 @@ TOPK = Family(
     },
     baselines=(
         *("cpu", "torch_topk", "cub_prefill", "cub_tail_kernel", "cub_upstream"),
-        *("flashinfer", "cub_fused"),
+        *("cub_device_topk", "flashinfer", "cub_fused", "sglang"),
     ),
     edge_cases=edge_cases,
     random_case=random_case,
     implementations=(
         _implementation(
-            "native", "Radix selection in registers, after one filtering read of a long row."
+            "native",
+            "Radix selection in registers, after one filtering read of a long row.",
         ),
         _implementation(
             "cub_fused",
@@ -189,6 +207,25 @@ TOPK = Family(
             backend="radix",
             on_request=True,
             version=FLASHINFER.version,
+        ),
+        _implementation(
+            "sglang",
+            "SGLang's v2 top-k, with whichever of its kernels is fastest for the case. Its plan "
+            "step, which an engine runs once for all layers, is not timed.",
+            SGLANG_BACKEND,
+            bind=lambda call, inputs: bind_sglang(call, is_decode=DECODE in inputs.known),
+            features=("page_size",),
+            peer=True,
+            on_request=True,
+            version=SGLANG.version,
+        ),
+        _implementation(
+            "cub_device_topk",
+            "cub::DeviceTopK, which spreads one row over the whole GPU in several launches.",
+            CUB_DEVICE_BACKEND,
+            bind=_bind_one_row,
+            peer=True,
+            on_request=True,
         ),
         _implementation(
             "cub_unpadded",

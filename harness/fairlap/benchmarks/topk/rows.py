@@ -9,6 +9,9 @@ _STEPS_PER_UNIT = 32  # of the quantised patterns
 _NARROW_RANGE = 0.245  # such keys share their top 11 bits, and so one bin of a first radix pass
 _SMOOTHED_KEYS = 64
 _SHORT_SHARE = 0.93
+# As in kernels/topk/native/sample.cuh. A test fails if `misleading` no longer misleads it.
+_SAMPLE_STRIDE_BITS, _SAMPLED_RUN, _GOLDEN_RATIO = range(6, 11), 4, 0x9E3779B9
+_CROWD = 24_000  # more than its list of candidates ever holds
 _INTEGER_SCALE = 1 << 20
 _OTHER_SEED = 2**40  # beyond any --seed
 
@@ -18,6 +21,8 @@ def make_keys(axes: Axes, shape: tuple[int, int], rng: np.random.Generator) -> t
     match axes.pattern:
         case "equal":
             keys = np.ones(shape, np.float32)
+        case "misleading":
+            return _misleading_keys(axes, shape, rng)
         case "narrow":
             keys = 1 + np.float32(_NARROW_RANGE) * rng.random(shape, np.float32)
         case _:
@@ -34,6 +39,26 @@ def make_keys(axes: Axes, shape: tuple[int, int], rng: np.random.Generator) -> t
         keys = uniform_filter1d(keys, _SMOOTHED_KEYS, mode="wrap") * _SMOOTHED_KEYS**0.5
     dtype = getattr(torch, axes.dtype)
     return torch.from_numpy(keys if dtype.is_floating_point else keys * _INTEGER_SCALE).to(dtype)
+
+
+def _misleading_keys(axes: Axes, shape: tuple[int, int], rng: np.random.Generator) -> torch.Tensor:
+    """The worst that we can build for `native`, which reads such a row six times.
+
+    Its sample sees only the lowest key, and the others come so late that a whole read is wasted.
+    They differ only in their last bit, which takes every radix pass, and the k-th is one of a crowd
+    of ties, which takes one more read.
+    """
+    width, dtype = shape[1], getattr(torch, axes.dtype)
+    is_raised = np.arange(width + _SAMPLED_RUN) >= width - _CROWD
+    for stride_bits in _SAMPLE_STRIDE_BITS:
+        run = np.arange(width >> stride_bits, dtype=np.uint32)
+        hashed = (run + 1) ** 2 * np.uint32(_GOLDEN_RATIO) >> np.uint32(32 - stride_bits)
+        first = (run << stride_bits) + hashed // _SAMPLED_RUN * _SAMPLED_RUN
+        is_raised[first[:, None] + np.arange(_SAMPLED_RUN)] = False
+    steps = is_raised[:width] * (1 + (rng.random(shape, np.float32) < axes.k / 2 / _CROWD))
+    last_bit = torch.finfo(dtype).eps if dtype.is_floating_point else 1
+    keys = torch.from_numpy(steps).to(dtype) * last_bit + 1
+    return keys if axes.largest else -keys
 
 
 def make_lengths(axes: Axes, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:

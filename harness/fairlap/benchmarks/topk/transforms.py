@@ -14,7 +14,8 @@ POISON = -7777  # no index, no pad, and no likely key
 _PAD = -1
 # A page is its place in the table times an odd number, so that pages are scattered and distinct.
 _SCATTER, _PLACES = 0x9E3779B1 % 2**31, 2**31
-FEATURES = ("page_size", "out_raw_indices", "int64_lengths")
+FEATURES = ("page_size", "out_raw_indices", "int64_lengths", "transform_tie_break")
+DECODE = "decode"  # in Workload.known: see Axes.decode
 
 
 def transform_workload(
@@ -31,7 +32,8 @@ def transform_workload(
     page_size = axes.page_size or 1
     pages = _PLACES // page_size
     if axes.transform == "ragged":
-        origins = arrays["offsets"] = np.arange(1, rows + 1) * width % (_PLACES - width)
+        origins = np.arange(1, rows + 1) * width % (_PLACES - width) * (not axes.decode)
+        arrays["offsets"] = origins
     else:
         entries, first_entries = width, firsts
         if page_size > 1:
@@ -39,11 +41,13 @@ def transform_workload(
             if starts is not None:  # unlike anything that follows from row_starts
                 first_entries = arrays["page_table_row_starts"] = first_entries + 1
         # The rows of a causal batch are one request's queries, and share its table.
-        batches = arrays["row_to_batch"] = np.arange(rows)[::-1] * (axes.lengths != "causal")
+        batches = np.arange(rows)
+        if not axes.decode:
+            batches = arrays["row_to_batch"] = batches[::-1] * (axes.lengths != "causal")
         places = np.arange((batches.max() + 1) * entries, dtype=np.uint32)
         arrays["src_page_table"] = (places * np.uint32(_SCATTER) & (pages - 1)).reshape(-1, entries)
         origins = (batches * entries + first_entries) * page_size
-    oracle = Oracle(windows, sizes, axes.k)
+    oracle = Oracle(windows, sizes, axes.k, tie_break=axes.tie_break)
 
     page_bits, is_paged = page_size.bit_length() - 1, axes.transform == "page_table"
 
@@ -87,14 +91,17 @@ def transform_workload(
         return {name: torch.from_numpy(right[name]).int() for name in outputs}
 
     def changed() -> Workload:
-        return transform_workload(axes, *other_rows(keys, width - firsts), starts)
+        other_keys, other_lengths = other_rows(keys, width - firsts)
+        return transform_workload(
+            axes, other_keys, lengths if axes.decode else other_lengths, starts
+        )
 
     def tensor(array: np.ndarray) -> torch.Tensor:
         is_wide = array.ndim == 1 and axes.lengths_dtype == "int64"
         return torch.from_numpy(array.astype(np.int64 if is_wide else np.int32))
 
     outputs = ["values_out", "out_raw_indices"][: 2 if axes.raw_indices else 1]
-    used = page_size > 1, axes.raw_indices, axes.lengths_dtype == "int64"
+    used = page_size > 1, axes.raw_indices, axes.lengths_dtype == "int64", axes.tie_break
     valid_bytes = int(sizes.sum()) * keys.itemsize + lengths.nbytes
     return Workload(
         inputs={"keys": keys} | {name: tensor(array) for name, array in arrays.items()},
@@ -102,7 +109,9 @@ def transform_workload(
             outputs, torch.tensor(POISON, dtype=torch.int32).expand(rows, axes.k)
         ),
         params={"k": axes.k, "transform": axes.transform}
-        | ({"page_size": page_size} if page_size > 1 else {}),
+        | ({"page_size": page_size} if page_size > 1 else {})
+        | ({"tie_break": axes.tie_break} if axes.tie_break else {}),
+        known=frozenset([DECODE] if axes.decode else []),
         features=frozenset(compress(FEATURES, used)),
         check=check,
         valid_bytes=valid_bytes,

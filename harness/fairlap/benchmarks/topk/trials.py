@@ -29,6 +29,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 _PAGING: dict[str, dict[str, Any]] = {
     "pages-of-64": {"transform": "page_table", "page_size": 64},
     "raw-indices": {"transform": "page_table", "page_size": 4, "raw_indices": True},
+    "ragged-ties": {"transform": "ragged", "pattern": "relu", "tie_break": "larger_index"},
     **{f"{one}-int64": {"transform": one, "lengths_dtype": "int64"} for one in _TRANSFORMS},
 }
 

@@ -19,7 +19,7 @@ from fairlap.topk.padding import OutputPadding
 
 _SET_BY_FILE = "pattern=normal", "dtype=float32", f"scores={EVERY_FILE}"
 _INDEX_BYTES = 4
-_OUTPUT_COPIES = 5  # one per timer, and the one that a public call allocates
+_OUTPUT_COPIES = 6  # one per timer, one that a public call allocates, and the last verified
 FULL_ROWS = "full_rows"  # in Workload.known: a caller would pass no lengths, and need no padding
 
 

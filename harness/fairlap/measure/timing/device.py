@@ -4,7 +4,7 @@ import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import cycle, pairwise
 
 import torch
 from cuda.bindings import driver
@@ -84,6 +84,8 @@ class DeviceTimer:
         self._blocking_kernel = DEVICE_LIBRARY.entry("fairlap_hold_stream")
         self._flags_memory = torch.zeros(2, dtype=torch.int32, pin_memory=True)
         self._flags = self._flags_memory.numpy()  # released, timed_out
+        self._empty_launch = empty_launch(torch.device("cuda", self._index))
+        self._adds_a_launch = cycle((True, False))
         self._start = torch.cuda.Event(enable_timing=True)
         self._stop = torch.cuda.Event(enable_timing=True)
         # Load the kernel now: lazy loading would deadlock against the blocking kernel.
@@ -92,6 +94,10 @@ class DeviceTimer:
 
     def device_time_us(self, launch: Launch, *, flush: bool) -> float:
         """The device time of `launch`, after flushing L2 if `flush` is set."""
+        # On an H100 every fourth launch starts 1 us late if it has large parameters. With a fixed
+        # number of launches per sample, the timed one could be that one for a whole round.
+        if next(self._adds_a_launch):
+            self._empty_launch()
         with self._stream_blocked():
             if flush:
                 self.flush_l2()

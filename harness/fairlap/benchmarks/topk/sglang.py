@@ -1,0 +1,138 @@
+"""SGLang's v2 top-k as a peer, built from the headers of the user's copy.
+
+It has kernels for decoding, for prefill, and for narrow bfloat16 rows. Each case gets the fastest
+of those that can run it, in the exact mode that is SGLang's default.
+"""
+
+import statistics
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+
+import torch
+from cuda.bindings import driver
+
+from fairlap.benchmarks.peers import Peer
+from fairlap.common.paths import KERNELS
+from fairlap.errors import Skipped
+from fairlap.jit import Library
+from fairlap.jit.dispatch import Backend
+from fairlap.launch import NativeLaunch
+from fairlap.measure.timing.device import DeviceTimer
+from fairlap.topk.call import MAX_PAGE_SIZE, Call
+from fairlap.topk.problem import lay_out
+from fairlap.topk.variant import Variant
+
+SGLANG = Peer("sglang", "sglang", "1.0.1", "kernels/jit/**/*.*h")
+TVM_FFI = Peer("tvm_ffi", "apache-tvm-ffi", "0.1.11", "include/**/*.h")  # for its headers
+
+_MAX_K = 2048
+_VECTOR_KEYS, _SMALL_VECTOR_KEYS, _MAX_SMALL_WIDTH = 4, 8, 16384
+_UNCLUSTERED_WIDTH = 32768
+_THREADS = 1024
+_TRIAL_SAMPLES = 7
+_EMPTY_KERNEL = b".version 7.8\n.target sm_90\n.address_size 64\n.entry empty() { ret; }\0"
+
+
+def _why_not(variant: Variant) -> str | None:
+    if not variant.transform:
+        return "it writes indices alone, so it is compared on the transforms"
+    if variant.key == torch.float16 or variant.k > _MAX_K or variant.width % _VECTOR_KEYS:
+        return "it takes float32 or bfloat16, k up to 2,048, and widths that are multiples of 4"
+    return "it writes to the scores before a window" if variant.has_starts else None
+
+
+def sglang_library(variant: Variant) -> Library:
+    major, minor = variant.target_capability()
+    defines = [f"SGL_CUDA_ARCH={100 * major + 10 * minor}", "SGL_TOPK_MODE=1"]
+    defines += ["SGL_TOPK_SCORE_BF16"] * (variant.key == torch.bfloat16)
+    if major >= 9:
+        for size, per_sm in ((8, 2), (16, 1)):
+            defines.append(
+                f"SGL_TOPK_V2_MAX_C{size}_OCC{per_sm}={_resident_clusters(size, per_sm)}"
+            )
+    kernels = SGLANG.folder() / "kernels/jit"
+    folders = kernels / "include", kernels / "csrc", TVM_FFI.folder() / "include"
+    return Library(
+        KERNELS / "topk/sglang.cu",
+        # The digest makes the cache rebuild when SGLang's headers change.
+        (*defines, f"SGLANG_FILES={SGLANG.digest()}"),
+        follows_cccl=False,
+        flags=("-std=c++20", "--expt-relaxed-constexpr", *(f"-I{folder}" for folder in folders)),
+    )
+
+
+def bind_sglang(call: Call, *, is_decode: bool = False) -> NativeLaunch:
+    """Assumes contiguous tensors, which the harness's are. Its plan step runs here, untimed."""
+    assert call.lengths is not None
+    if call.lengths.min() < 0 or call.lengths.max() > call.keys.shape[1]:
+        raise Skipped("it does not clamp lengths to the row")
+    launches = list(_launches(call, is_decode))
+    return launches[0] if len(launches) == 1 else min(launches, key=_cold_time_us)
+
+
+def _launches(call: Call, is_decode: bool) -> Iterator[NativeLaunch]:
+    assert call.transform and call.lengths is not None
+    (rows, width), device = call.keys.shape, call.keys.device
+    library = sglang_library(Variant.of(call))
+    zeros = torch.zeros(rows, dtype=torch.int32, device=device)
+    plan = torch.zeros(rows + 1, 2, dtype=torch.int32, device=device)
+
+    def launch_of(kernel: str, call: Call) -> NativeLaunch:
+        problem = lay_out(call)
+        problem.scratch = plan.data_ptr()
+        entry = library.entry(f"fairlap_topk_sglang_{kernel}", device)
+        return NativeLaunch(entry, problem, device, keep=call, scratch=plan)
+
+    yield launch_of("prefill", replace(call, transform=replace(call.transform, starts=zeros)))
+    if not is_decode:
+        return
+    # Its clusters overwrite the scores that follow a row, up to the next whole vector.
+    if width <= _UNCLUSTERED_WIDTH or not (call.lengths % _VECTOR_KEYS).any():
+        launch_of("plan", call)()
+        yield launch_of("decode", call)
+    is_small = width <= _MAX_SMALL_WIDTH and width % _SMALL_VECTOR_KEYS == 0
+    if call.keys.dtype == torch.bfloat16 and is_small:
+        if call.values is None:  # it needs a page table, so the whole row becomes page 0
+            one_page = replace(call.transform, page_size=MAX_PAGE_SIZE)
+            call = replace(call, values=zeros[:, None], transform=one_page)
+        yield launch_of("small_bfloat16", call)
+
+
+def _cold_time_us(launch: NativeLaunch) -> float:
+    launch()  # loading a kernel would deadlock against the timer's blocking kernel
+    times = (_timer().device_time_us(launch, flush=True) for _ in range(_TRIAL_SAMPLES))
+    return statistics.median(times)
+
+
+_timer = cache(DeviceTimer)
+
+
+@cache
+def _resident_clusters(size: int, blocks_per_sm: int) -> int:
+    """What SGLang's Python asks of the driver before it builds. 0 if no such cluster fits."""
+    torch.cuda.synchronize()  # makes the context current
+    _, module = driver.cuModuleLoadData(_EMPTY_KERNEL)
+    _, kernel = driver.cuModuleGetFunction(module, b"empty")
+    # Two blocks fill an SM with their threads, and one does with its shared memory.
+    limit = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+    _, most_bytes = driver.cuDeviceGetAttribute(limit, torch.cuda.current_device())
+    allow = driver.CUfunction_attribute
+    driver.cuFuncSetAttribute(
+        kernel, allow.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most_bytes
+    )
+    driver.cuFuncSetAttribute(kernel, allow.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
+    cluster, config = driver.CUlaunchAttribute(), driver.CUlaunchConfig()
+    cluster.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = size, 1, 1
+    config.gridDimX, config.gridDimY, config.gridDimZ = size, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = _THREADS, 1, 1
+    config.sharedMemBytes = most_bytes if blocks_per_sm == 1 else 0
+    config.attrs, config.numAttrs = [cluster], 1
+    _, clusters = driver.cuOccupancyMaxActiveClusters(kernel, config)
+    return int(clusters or 0)
+
+
+SGLANG_BACKEND = Backend[Call, Variant](
+    ("cuda",), bind_sglang, variant_library=sglang_library, why_not=_why_not
+)

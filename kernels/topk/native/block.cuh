@@ -1,0 +1,83 @@
+// What a block that works on one row keeps in shared memory.
+#pragma once
+
+#include <algorithm>
+#include <cuda/std/bit>
+#include <cuda/std/utility>
+
+#include "histogram.cuh"
+#include "order.cuh"
+#include "row.cuh"
+
+namespace fairlap::topk::native {
+
+constexpr int kMaxK = 4096;  // mirrored by harness/fairlap/topk/native.py
+
+inline int divide_up(int64_t dividend, int divisor) {
+  return (dividend + divisor - 1) / divisor;
+}
+
+inline int round_up(int value, int multiple) {
+  return divide_up(value, multiple) * multiple;
+}
+
+// The start of a block's shared memory. The host sizes the rest for each call, because smaller
+// blocks fit more rows on an SM.
+struct SharedHeader {
+  BlockScan::Storage scan;
+  Bin found;
+  uint32_t best_candidate;
+};
+
+struct SharedLayout {
+  int digit_bits;
+  int capacity;  // of the list of entries
+  int stages_offset, entries_offset, bytes;
+
+  SharedLayout(int slots, int digit_bits, int stage_bytes, int capacity)
+      : digit_bits(digit_bits), capacity(capacity) {
+    const int chosen_bytes = slots * sizeof(uint16_t);
+    stages_offset = round_up(
+        sizeof(SharedHeader) + std::max(histogram_bytes(digit_bits), chosen_bytes), kLineBytes);
+    entries_offset = stages_offset + round_up(stage_bytes, kLineBytes);
+    bytes = entries_offset + capacity * sizeof(Entry);
+  }
+};
+
+class Block {
+  char* const shared;
+  const SharedLayout& layout;
+
+ public:
+  BlockScan scan;
+
+  __device__ explicit Block(const SharedLayout& layout)
+      : shared(dynamic_shared_memory()), layout(layout), scan(at<SharedHeader>(0)->scan) {}
+
+  __device__ int capacity() const { return layout.capacity; }
+  __device__ int warp() const { return scan.warp; }
+
+  __device__ Bin& found() const { return at<SharedHeader>(0)->found; }
+  __device__ uint32_t& best_candidate() const { return at<SharedHeader>(0)->best_candidate; }
+  template <int kCountsPerThread>
+  __device__ Histogram<kCountsPerThread> histogram() const {
+    return {at<int>(sizeof(SharedHeader)), layout.digit_bits};
+  }
+  // The selected items' places in their tile. They overwrite the histogram.
+  __device__ uint16_t* chosen() const { return at<uint16_t>(sizeof(SharedHeader)); }
+  __device__ char* stages() const { return at<char>(layout.stages_offset); }
+  __device__ Entry* entries() const { return at<Entry>(layout.entries_offset); }
+
+ private:
+  __device__ static char* dynamic_shared_memory() {
+    extern __shared__ __align__(kLineBytes) uint4 memory[];
+    return reinterpret_cast<char*>(keep_in_register(memory));
+  }
+
+  template <class T>
+  __device__ T* at(int offset) const {
+    return reinterpret_cast<T*>(shared + offset);
+  }
+};
+
+}  // namespace fairlap::topk::native

@@ -1,0 +1,114 @@
+// SGLang's v2 top-k kernels, from the user's copy of its headers.
+#include <deepseek_v4/topk_bf16_small.cuh>
+#include <deepseek_v4/topk_v2.cuh>
+#include <string>
+
+#include "problem.h"
+
+namespace {
+thread_local cudaStream_t current_stream;
+}
+
+// Its dispatch asks this of tvm-ffi's runtime, which is not loaded.
+extern "C" TVMFFIStreamHandle TVMFFIEnvGetStream(int32_t, int32_t) {
+  return current_stream;
+}
+
+namespace fairlap::topk {
+namespace {
+
+using namespace sglang;
+constexpr bool kUsesPdl = SGL_ARCH_HOPPER_OR_GREATER;
+using Dispatch = TopKKernel<kUsesPdl>;
+
+// Runs `launch(device, rows, k)`. SGLang reports errors by throwing.
+template <class Launch>
+const char* run(const Problem* p, cudaStream_t stream, Launch launch) {
+  current_stream = stream;
+  DLDevice device{kDLCUDA};
+  cudaGetDevice(&device.device_id);
+  try {
+    launch(device, static_cast<uint32_t>(p->rows), static_cast<uint32_t>(p->k.limit));
+  } catch (const std::exception& error) {
+    static thread_local std::string message;
+    return (message = error.what()).c_str();
+  }
+  return nullptr;
+}
+
+template <class T>
+T* data_of(const Rows& rows) {
+  return static_cast<T*>(rows.data);
+}
+
+}  // namespace
+
+// The tensors are contiguous. Only the decode kernels use a plan, which is in `scratch`.
+extern "C" {
+
+const char* fairlap_topk_sglang_plan(const Problem* p, cudaStream_t stream) {
+  return run(p, stream, [&](DLDevice device, uint32_t rows, uint32_t) {
+#if SUPPORT_CLUSTER
+    host::LaunchKernel(1, kBlockSize, device)(
+        topk_plan_cluster, reinterpret_cast<const uint32_t*>(p->lengths.per_row.data),
+        static_cast<PlanItem*>(p->scratch), rows, -1);
+#endif
+  });
+}
+
+const char* fairlap_topk_sglang_decode(const Problem* p, cudaStream_t stream) {
+  return run(p, stream, [&](DLDevice device, uint32_t rows, uint32_t k) {
+    TopKPagedParams params{};
+    params.scores = data_of<score_t>(p->keys), params.score_stride = p->keys.stride;
+    params.seq_lens = p->lengths.per_row.data;
+    params.page_table = data_of<int32_t>(p->values), params.page_table_stride = p->values.stride;
+    params.page_bits = p->transform.page_bits;
+    params.page_indices = data_of<int32_t>(p->values_out);
+    params.metadata = static_cast<const PlanItem*>(p->scratch);
+    params.out_stride = params.out_cols = params.topk = k;
+    params.batch_size = rows;
+    params.static_cluster_floor = Dispatch::get_static_cluster_floor(rows);
+    params.page_table ? Dispatch::launch<TopKMode::PAGE_TABLE>(params, p->lengths.limit, device)
+                      : Dispatch::launch<TopKMode::INDICES>(params, p->lengths.limit, device);
+  });
+}
+
+const char* fairlap_topk_sglang_prefill(const Problem* p, cudaStream_t stream) {
+  return run(p, stream, [&](DLDevice device, uint32_t rows, uint32_t k) {
+    host::LaunchKernel launch(rows, kBlockSize, device);
+    launch.enable_pdl(kUsesPdl);
+    const Transform& t = p->transform;
+    score_t* scores = data_of<score_t>(p->keys);
+    int32_t* out = data_of<int32_t>(p->values_out);
+    if (p->values.item_bytes) {
+      launch(topk_packed_kernel<kUsesPdl>,
+             TopKPackedParams{scores, p->lengths.per_row.data, t.starts.data, t.value_rows.data,
+                              data_of<int32_t>(p->values), out, p->keys.stride, p->values.stride, k,
+                              static_cast<uint32_t>(t.page_bits)});
+    } else {
+      launch(topk_ragged_kernel<kUsesPdl>,
+             TopKRaggedParams{scores, p->lengths.per_row.data, nullptr, t.offsets.data, out,
+                              p->keys.stride, k});
+    }
+  });
+}
+
+const char* fairlap_topk_sglang_small_bfloat16(const Problem* p, cudaStream_t stream) {
+  return run(p, stream, [&](DLDevice device, uint32_t rows, uint32_t k) {
+    const TopKBF16Params params{data_of<bf16_t>(p->keys),
+                                p->lengths.per_row.data,
+                                data_of<int32_t>(p->values),
+                                data_of<int32_t>(p->values_out),
+                                p->keys.stride,
+                                p->values.stride,
+                                p->values_out.stride,
+                                k,
+                                static_cast<uint32_t>(p->transform.page_bits)};
+    host::LaunchKernel(rows, TopKBF16Config::kBlockSize, device)
+        .enable_pdl(kUsesPdl)(topk_bf16_small_kernel<kUsesPdl>, params);
+  });
+}
+
+}  // extern "C"
+
+}  // namespace fairlap::topk
