@@ -1,12 +1,14 @@
 """What a run was measured on and built from. It records no path and no host name."""
 
 import hashlib
+import json
 import os
 import platform
 import re
 from collections.abc import Collection
 from datetime import UTC, datetime
 from functools import cache
+from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
@@ -49,10 +51,19 @@ def collect_provenance(libraries: Collection[Library], gpu: bool) -> Provenance:
         },
         compilers={compiler.version: " ".join(compiler.flags) for compiler in compilers},
         cccl=str(chosen_cccl()) if gpu else None,
-        commit=os.environ.get("FAIRLAP_COMMIT") or (commit_of(CHECKOUT) if CHECKOUT else None),
+        commit=os.environ.get("FAIRLAP_COMMIT") or _own_commit(),
         kernel_sha256=dict(sorted(hashes.items())),
         code_sha256=_code_sha256(),
     )
+
+
+def _own_commit() -> str | None:
+    if CHECKOUT:
+        return commit_of(CHECKOUT)
+    # An install from a git URL records its commit, as PEP 610 specifies.
+    origin = json.loads(distribution("fairlap").read_text("direct_url.json") or "{}")
+    commit: str | None = origin.get("vcs_info", {}).get("commit_id")
+    return commit
 
 
 def cpu_model() -> str:

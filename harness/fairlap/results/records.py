@@ -7,7 +7,7 @@ from msgspec import Struct
 
 FORMAT_VERSION = 2
 # The references that the analysis knows by name.
-READ_FLOOR, EMPTY_LAUNCH = "read_floor", "empty_launch"
+READ_FLOOR, EMPTY_LAUNCH, STOCK_CUB = "read_floor", "empty_launch", "cub_unpadded"
 CALLS_FAMILY = "calls"
 
 # "impossible" is never stored. analysis/plausibility.py gives it to a time that cannot be true.
@@ -59,6 +59,7 @@ class Provenance(Struct, kw_only=True):
     commit: str | None  # ends in "-dirty" where the checkout had changes
     kernel_sha256: dict[str, str]
     code_sha256: str | None = None  # of fairlap's Python
+    plugin_commits: dict[str, str] = {}  # by file name, for the plug-ins that git tracks
 
     @property
     def commit_id(self) -> str:
@@ -118,6 +119,7 @@ class FamilyInfo(Struct, kw_only=True):
     implementations: list[ImplementationInfo]
     baselines: list[str]
     units: dict[str, str]
+    defaults: dict[str, AxisValue] = {}  # of the axes that have one
 
 
 class Overhead(Struct, frozen=True, forbid_unknown_fields=True):

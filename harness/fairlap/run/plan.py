@@ -3,7 +3,7 @@
 import hashlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import msgspec
 
 from fairlap.benchmarks.catalog import is_built_in
 from fairlap.binding.plans import PLAIN_CALL_LIBRARY
+from fairlap.common.git import commit_of_file
 from fairlap.common.spelling import resolve
 from fairlap.errors import FairlapError
 from fairlap.family import Case, Data, Family, Implementation
@@ -33,6 +34,7 @@ class Plan:
     settings: records.Settings
     data: Data
     no_gpu: str | None  # why GPU implementations are skipped, if they are
+    plugin_commits: dict[str, str] = field(default_factory=dict)
 
     def chosen(self, experiment: Experiment) -> list[Implementation]:
         return _chosen(experiment, self.settings.only)
@@ -74,6 +76,7 @@ class Plan:
     def header(self) -> records.Header:
         whole = replace(self, settings=msgspec.structs.replace(self.settings, shard=None))
         provenance = collect_provenance(whole.libraries, self.uses_gpu)
+        provenance.plugin_commits = self.plugin_commits
         for impl in {impl.name: impl for impl in self.implementations}.values():
             if version := impl.version():
                 provenance.software[impl.name] = version
@@ -124,7 +127,8 @@ def plan_for(request: RunRequest) -> Plan:
     plan.settings.overrides = request.overrides
     plan.settings.plugins = catalog.plugins
     plan.settings.shard = request.shard
-    return plan
+    commits = {path.name: one for path in request.plugins if (one := commit_of_file(path))}
+    return replace(plan, plugin_commits=commits)
 
 
 def make_plan(
@@ -219,4 +223,9 @@ def _describe_family(family: Family[Any]) -> records.FamilyInfo:
         ],
         baselines=list(family.baselines),
         units=dict(family.units),
+        defaults={
+            axis.name: axis.default
+            for axis in msgspec.structs.fields(family.axes)
+            if axis.default is not msgspec.NODEFAULT
+        },
     )

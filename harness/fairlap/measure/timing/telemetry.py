@@ -1,23 +1,29 @@
 """Reads the GPU's clocks, throttling and other users from NVML. It never sets a clock."""
 
 import hashlib
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import pynvml
 import torch
 
 from fairlap.results.records import Gpu, Telemetry
 
-# The "idle" reason is left out, because it is harmless.
+# The bits of nvmlClocksEventReasons. They are numbers here, because pynvml's names for them differ
+# between its versions. Idling is harmless, and a clock that was set on purpose is no throttle.
 _THROTTLE_REASONS = {
-    pynvml.nvmlClocksThrottleReasonSwPowerCap: "power cap",
-    pynvml.nvmlClocksThrottleReasonHwSlowdown: "hardware slowdown",
-    pynvml.nvmlClocksThrottleReasonSyncBoost: "sync boost",
-    pynvml.nvmlClocksThrottleReasonSwThermalSlowdown: "software thermal slowdown",
-    pynvml.nvmlClocksThrottleReasonHwThermalSlowdown: "hardware thermal slowdown",
-    pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown: "power brake",
+    0x4: "power cap",
+    0x8: "hardware slowdown",
+    0x10: "sync boost",
+    0x20: "software thermal slowdown",
+    0x40: "hardware thermal slowdown",
+    0x80: "power brake",
 }
+# Standing limits, which count only while they hold the clock under its highest.
+_LIMIT_REASONS = {0x100: "display clock", 0x200: "board limit", 0x400: "reliability limit"}
+
+T = TypeVar("T")
 
 
 @cache
@@ -27,6 +33,14 @@ def _handle() -> Any:
     return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties().uuid}")
 
 
+def _ask(query: Callable[..., T], *arguments: object) -> T | None:
+    """None where NVML refuses. A container or a MIG slice may refuse any one query."""
+    try:
+        return query(_handle(), *arguments)
+    except pynvml.NVMLError:
+        return None
+
+
 def current_gpu_id() -> str:
     """A hash of the GPU's UUID. It identifies the GPU without publishing the UUID."""
     return hashlib.sha256(str(torch.cuda.get_device_properties().uuid).encode()).hexdigest()[:12]
@@ -34,40 +48,44 @@ def current_gpu_id() -> str:
 
 def describe_gpu() -> Gpu:
     properties = torch.cuda.get_device_properties()
-    gpu = Gpu(
+    generation = _ask(pynvml.nvmlDeviceGetCurrPcieLinkGeneration)
+    lanes = _ask(pynvml.nvmlDeviceGetCurrPcieLinkWidth)
+    memory_mhz = _ask(pynvml.nvmlDeviceGetMaxClockInfo, pynvml.NVML_CLOCK_MEM) or 0
+    bus_bits = _ask(pynvml.nvmlDeviceGetMemoryBusWidth) or 0
+    return Gpu(
         name=properties.name,
         compute_capability=f"{properties.major}.{properties.minor}",
         multiprocessors=properties.multi_processor_count,
         memory_bytes=properties.total_memory,
         l2_bytes=properties.L2_cache_size,
         card=current_gpu_id(),
-    )
-    try:
-        handle = _handle()
-        gpu.driver = pynvml.nvmlSystemGetDriverVersion()
-        gpu.max_sm_clock_mhz = pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_SM)
-        gpu.memory_clock_mhz = pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_MEM)
-        generation = pynvml.nvmlDeviceGetCurrPcieLinkGeneration(handle)
-        gpu.pcie = f"PCIe {generation} x{pynvml.nvmlDeviceGetCurrPcieLinkWidth(handle)}"
-        mhz = pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_MEM)
+        driver=_ask(lambda _: pynvml.nvmlSystemGetDriverVersion()),
+        max_sm_clock_mhz=_ask(pynvml.nvmlDeviceGetMaxClockInfo, pynvml.NVML_CLOCK_SM),
+        memory_clock_mhz=_ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_MEM),
         # Data moves on both edges of the clock.
-        gpu.peak_bytes_per_us = 2 * mhz * pynvml.nvmlDeviceGetMemoryBusWidth(handle) / 8 or None
-    except pynvml.NVMLError:
-        pass  # as on a MIG slice; the report says what is unknown
-    return gpu
+        peak_bytes_per_us=2 * memory_mhz * bus_bits / 8 or None,
+        pcie=f"PCIe {generation} x{lanes}" if generation and lanes else None,
+    )
 
 
 def observe(telemetry: Telemetry) -> None:
     """Adds the GPU's current state to `telemetry`."""
-    try:
-        handle = _handle()
-        clock = pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)
-        reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)
-        # Subtract this process. Its pid cannot be matched: in a container NVML gives host pids.
-        others = len(pynvml.nvmlDeviceGetComputeRunningProcesses(handle)) - 1
-    except pynvml.NVMLError:
-        return
-    telemetry.sm_clocks_mhz = sorted({*telemetry.sm_clocks_mhz, clock})
-    active = (name for bit, name in _THROTTLE_REASONS.items() if reasons & bit)
-    telemetry.throttled_by = sorted({*telemetry.throttled_by, *active})
-    telemetry.other_processes = max(telemetry.other_processes, others)
+    if mhz := _ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM):
+        telemetry.sm_clocks_mhz = sorted({*telemetry.sm_clocks_mhz, mhz})
+    telemetry.throttled_by = sorted({*telemetry.throttled_by, *_throttles(mhz)})
+    telemetry.other_processes = max(telemetry.other_processes, _other_processes())
+
+
+def _throttles(mhz: int | None) -> list[str]:
+    bits = _ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons) or 0
+    reasons = _THROTTLE_REASONS
+    if bits and mhz and mhz < (_ask(pynvml.nvmlDeviceGetMaxClockInfo, pynvml.NVML_CLOCK_SM) or 0):
+        reasons = reasons | _LIMIT_REASONS
+    return [name for bit, name in reasons.items() if bits & bit]
+
+
+def _other_processes() -> int:
+    compute = [one.pid for one in _ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or []]
+    graphics = [one.pid for one in _ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses) or []]
+    # Subtract this process. Its pid cannot be matched: in a container NVML gives host pids.
+    return max(len(compute) - 1, 0) + len(set(graphics) - set(compute))
