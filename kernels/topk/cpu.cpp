@@ -19,8 +19,7 @@ template <class Bits, bool kRotates>
 struct Ranking {
   Bits magnitude;  // all bits but the sign for floats, and none for integers
   Bits reversal;   // all bits where the largest are wanted
-  Bits rotation;   // so many of the lowest keys wrap around to the top. It costs 5%, so it is
-                   // optional
+  Bits rotation;   // so many of the lowest keys wrap to the top; optional, since it costs 5%
 
   Bits operator()(Bits key) const {
     const std::make_unsigned_t<Bits> ascending = key ^ (key < 0 ? magnitude : 0);

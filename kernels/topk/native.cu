@@ -51,7 +51,8 @@ cudaError_t launch_small_k(const Problem& p, int threads, cudaStream_t stream) {
 cudaError_t launch(const Problem& p, const SmallKPlan& plan, cudaStream_t stream) {
   const int width = p.lengths.limit, lanes = plan.lanes_per_row;
   if (lanes == 16 && width <= 64) return launch_small_k<16, 4>(p, plan.threads, stream);
-  if (lanes == 16 && width <= 128) return launch_small_k<16, 8>(p, plan.threads, stream);
+  if (lanes == 16)
+    return launch_small_k<16, tuning::small_k::kMostSharedWidth / 16>(p, plan.threads, stream);
   if (width <= 256) return launch_small_k<32, 8>(p, plan.threads, stream);
   return launch_small_k<32, 16, true>(p, plan.threads, stream);
 }

@@ -53,6 +53,17 @@ def test_a_row_gets_the_same_slots_in_any_batch(impl, length, k, sort, tie_break
     assert sorted(results[0]) == winners(row, k, tie_break)
 
 
+@pytest.mark.parametrize("impl", [CPU, NATIVE, *TORCH])
+@pytest.mark.parametrize(("width", "k"), [(100, 8), (1500, 100), (1500, 700), (40_000, 4096)])
+@pytest.mark.parametrize("tie_break", ["smaller_index", "larger_index"])
+def test_sorted_output_has_the_winner_of_each_tie_first(impl, width, k, tie_break):
+    keys = tied_keys(1, width)
+    options = {"sorted": True, "tie_break": tie_break, "impl": impl["impl"]}
+    indices = batched_topk(keys.to(impl["device"]), k, **options)[1]
+    preferred = sorted(winners(keys[0], k, tie_break), reverse=tie_break == "larger_index")
+    assert indices[0].tolist() == sorted(preferred, key=lambda column: -keys[0, column])
+
+
 @pytest.mark.parametrize("impl", DEFAULTS)
 @pytest.mark.parametrize(("dtype", "k"), [(torch.int32, 50), (torch.bfloat16, 5000)], ids=str)
 def test_what_native_does_not_take_is_deterministic_too(impl, dtype, k):

@@ -168,7 +168,7 @@ def test_every_misleading_row_takes_the_fallback(rows, width, dtype, largest, ti
 @pytest.mark.parametrize("rows", [2, 70])
 def test_a_sample_of_only_the_best_keys_takes_the_fallback(rows):
     """Too few keys pass its threshold."""
-    is_sampled = keys_of("misleading", rows, 23_000, 2048) == 1
+    is_sampled = keys_of("misleading", rows, 23_000, 1) == 1  # at this k it has no decoys
     assert count_fallbacks(random_keys(rows, 23_000) + 20 * is_sampled, 4096) == rows
 
 

@@ -49,7 +49,7 @@ class CandidateSearch {
   // The fallback: radix passes over the whole row.
   __device__ __forceinline__ Threshold exact_threshold() {
     int32_t* fallbacks = row.p.fallbacks;
-    if (fallbacks && cluster.rank() == 0 && threadIdx.x == 0) atomicAdd(fallbacks, 1);
+    if (fallbacks && cluster.block_rank() == 0 && threadIdx.x == 0) atomicAdd(fallbacks, 1);
     const int capacity = block.capacity();
     // Wider digits than the block's own, so that three passes are enough. The list is not in use.
     const FallbackHistogram histogram{reinterpret_cast<int*>(block.entries()), kFallbackDigitBits};
@@ -82,15 +82,15 @@ class CandidateSearch {
 #pragma unroll 1
     for (int i = threadIdx.x; i < own_ties_taken; i += blockDim.x) {
       Entry* slot = list + (backwards ? k - 1 - (ahead + i) : under.total + ahead + i);
-      cluster.rank() > 0 ? cluster.send(slot, {rank, own_ties[i]})
-                         : void(*slot = {rank, own_ties[i]});
+      cluster.block_rank() > 0 ? cluster.send(slot, {rank, own_ties[i]})
+                               : void(*slot = {rank, own_ties[i]});
     }
     __syncthreads();
     return true;
   }
 
   __device__ __forceinline__ void send_to_leader() {
-    if (cluster.rank() == 0)
+    if (cluster.block_rank() == 0)
       return cluster.receive(max(under.total, k) - under.own - own_ties_taken);
     if (threadIdx.x == blockDim.x - 1) cluster.send_least(&block.best_candidate());
     Entry* list = block.entries();

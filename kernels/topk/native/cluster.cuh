@@ -25,7 +25,7 @@ struct RowCluster {
   struct Storage {};
   __device__ explicit RowCluster(Storage&) {}
   __device__ static int size() { return 1; }
-  __device__ static int rank() { return 0; }
+  __device__ static int block_rank() { return 0; }
   __device__ void set_up() {}
   __device__ void wait_for_set_up() {}
   __device__ void announce(int) {}
@@ -56,7 +56,7 @@ class RowCluster<true> {
 
   __device__ explicit RowCluster(Storage& storage) : storage(storage) {}
   __device__ static int size() { return Cluster::num_blocks(); }
-  __device__ static int rank() { return Cluster::block_rank(); }
+  __device__ static int block_rank() { return Cluster::block_rank(); }
 
   __device__ void set_up() {
     namespace ptx = cuda::ptx;
@@ -74,7 +74,7 @@ class RowCluster<true> {
     uint64_t* barrier = storage.barriers + sums;
     if (threadIdx.x == kWarpSize) expect(barrier, size() * sizeof(int));
     if (threadIdx.x < size()) {
-      cuda::ptx::st_async(Cluster::map_shared_rank(addends + rank(), threadIdx.x), own,
+      cuda::ptx::st_async(Cluster::map_shared_rank(addends + block_rank(), threadIdx.x), own,
                           Cluster::map_shared_rank(barrier, threadIdx.x));
     }
   }
@@ -85,7 +85,7 @@ class RowCluster<true> {
     __syncthreads();
     wait(storage.barriers + sums++);
     const int addend = lane_rank() < size() ? addends[lane_rank()] : 0;
-    return {own, __reduce_add_sync(kAllLanes, lane_rank() < rank() ? addend : 0),
+    return {own, __reduce_add_sync(kAllLanes, lane_rank() < block_rank() ? addend : 0),
             __reduce_add_sync(kAllLanes, addend)};
   }
 
@@ -100,8 +100,8 @@ class RowCluster<true> {
     sync();
 #pragma unroll 1
     for (int task = warp; task < kSlices + kMaxClusterBlocks; task += warps) {
-      const int slice = task / size() * size() + rank(), from = task % size();
-      if (slice >= kSlices || from == rank()) continue;
+      const int slice = task / size() * size() + block_rank(), from = task % size();
+      if (slice >= kSlices || from == block_rank()) continue;
       const uint4 theirs = counts_in(slice, from);
       int* own = histogram.counts + slice * kSlice + 4 * lane_rank();
       atomicAdd(own, theirs.x), atomicAdd(own + 1, theirs.y);
@@ -110,7 +110,7 @@ class RowCluster<true> {
     sync();
 #pragma unroll 1
     for (int slice = warp; slice < kSlices; slice += warps) {
-      if (slice % size() == rank()) continue;
+      if (slice % size() == block_rank()) continue;
       reinterpret_cast<uint4*>(histogram.counts + slice * kSlice)[lane_rank()] =
           counts_in(slice, slice % size());
     }

@@ -52,7 +52,8 @@ class Planner {
     using namespace tuning::small_k;
     const int most_width = std::clamp<int64_t>(int64_t{2} * p.rows, kWidthAtAnyRows, kMostWidth);
     if (k > kMostK || width > most_width) return {};
-    const bool shares_warps = k <= kMostSharedK && rows_per_sm > kRowsPerSmToShare;
+    const bool shares_warps =
+        k <= kMostSharedK && width <= kMostSharedWidth && rows_per_sm > kRowsPerSmToShare;
     return SmallKPlan{std::min(rows_per_sm, kThreads / kWarpSize) * kWarpSize,
                       shares_warps ? kWarpSize / 2 : kWarpSize};
   }
@@ -106,13 +107,20 @@ class Planner {
           return streamed_with(threads, blocks_per_row, blocks_per_sm, stride_bits);
         }
       }
-      // With little shared memory and a large k, more rows take the fallback.
-      if (blocks_per_sm == 1)
-        return streamed_with(kLeastStreamedThreads, blocks_per_row, 1, sample_stride_bits());
+      if (blocks_per_sm == 1) return last_resort(blocks_per_row);
     }
   }
 
  private:
+  // With little shared memory and a large k, the list is short. The densest sample that it holds
+  // sends the fewest rows to the fallback.
+  StreamedPlan last_resort(int blocks_per_row) const {
+    const int list_bytes = capacity_with(kLeastStreamedThreads, 1) * sizeof(Entry);
+    int stride_bits = tuning::sample::kLeastStrideBits;
+    while (sample_bytes(stride_bits) > list_bytes) ++stride_bits;
+    return streamed_with(kLeastStreamedThreads, blocks_per_row, 1, stride_bits);
+  }
+
   StreamedPlan streamed_with(int threads, int blocks_per_row, int blocks_per_sm,
                              int stride_bits) const {
     // Shared memory that is left over would be L1, which the copies need while in flight.
@@ -162,6 +170,10 @@ class Planner {
     return std::min(std::max(for_width, least) + (bytes >= kHugeBytes), kMostStrideBits);
   }
 
+  int sample_bytes(int stride_bits) const {
+    return ((width >> stride_bits) + 1) * kSampledRunKeys * sizeof(Bits);
+  }
+
   // They assume the worst, that the keys of a run are alike. Independent keys get twice as many.
   float deviations() const {
     using namespace tuning::sample;
@@ -183,9 +195,9 @@ class Planner {
     const float margin = rows_queue ? tuning::sample::kLeastDeviations : deviations();
     const int spare = (margin + tuning::sample::kSkewDeviations) *
                       std::sqrt(float(expected) * (1 << stride_bits));
-    const int sample_bytes = ((width >> stride_bits) + 1) * kSampledRunKeys * sizeof(Bits);
-    const int other_bytes = std::max<int>({sample_bytes, histogram_bytes(kFallbackDigitBits),
-                                           int(k * (sizeof(Entry) + sizeof(int)))});
+    const int other_bytes =
+        std::max<int>({sample_bytes(stride_bits), histogram_bytes(kFallbackDigitBits),
+                       int(k * (sizeof(Entry) + sizeof(int)))});
     return std::max(expected + spare, divide_up(other_bytes, sizeof(Entry)));
   }
 

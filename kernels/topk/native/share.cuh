@@ -20,11 +20,11 @@ class Share {
 
  public:
   // The row is dealt to the blocks of a cluster in whole lines.
-  __device__ Share(const Row& row, Block& block, int rank, uint32_t reciprocal_of_blocks)
+  __device__ Share(const Row& row, Block& block, int block_rank, uint32_t reciprocal_of_blocks)
       : row(row), block(block) {
     const unsigned last_line = (row.span.end - 1u) / Row::kLineKeys;
     const int size = ((last_line * uint64_t{reciprocal_of_blocks} >> 31) + 1) * Row::kLineKeys;
-    first = rank * size;
+    first = block_rank * size;
     span = {row.span.origin, max(first, row.span.begin), min(first + size, row.span.end)};
   }
 

@@ -96,10 +96,9 @@ class Shortlist {
     const Entry own = read();
     int place = place_of(pack(own));
     const bool is_selected = place < k;
-    if (row.is_sorted() ? row.prefers_larger_index() : row.p.tie_break != TieBreak::kAny) {
+    if (!row.is_sorted() && row.p.tie_break != TieBreak::kAny) {
       __syncwarp();
-      const Packed order = Packed{row.is_sorted() ? own.rank : 0} << 32 | uint32_t(own.column);
-      place = place_of(is_selected ? order : kNone);
+      place = place_of(is_selected ? Packed(own.column) : kNone);
     }
     if (is_selected) row.write_one(place, own);
   }

@@ -54,10 +54,10 @@ __device__ inline int mantissa_bits(KeyType type) {
 // One counting pass spreads the entries over buckets, and each then counts those in its own bucket
 // that go before it. That is several times faster than the merge sort, unless a bucket is crowded.
 // Then it returns false, and has changed nothing.
-template <class Histogram, class Row>
+template <class Histogram, class Row, class Write>
 __device__ __forceinline__ bool write_by_buckets(Block& block, Histogram histogram, const Row& row,
                                                  const Entry* entries, Entry* bucketed,
-                                                 uint32_t best, uint32_t worst) {
+                                                 uint32_t best, uint32_t worst, Write write) {
   const int count = row.selected();
   // Keys of both signs have nearly all ranks between them, and those near zero are mostly empty.
   const uint32_t end = 1u << (mantissa_bits(row.p.key_type) + tuning::sort::kOctaveBits);
@@ -92,7 +92,7 @@ __device__ __forceinline__ bool write_by_buckets(Block& block, Histogram histogr
         add_if(other < count && sort_key(bucketed[other]) < sort_key(entry), place, 1);
       }
     }
-    row.write_one(place, entry);
+    write(place, entry);
   });
   return true;
 }
@@ -105,16 +105,20 @@ __device__ __forceinline__ void write_chosen(Block& block, Histogram histogram, 
   const auto chosen_at = [&](int slot) { return entry_at(block.chosen()[slot]); };
   if (!row.is_sorted()) return row.write(block.warp(), chosen_at);
 
+  // Reversed columns sort the larger index first. Reversing them again undoes it.
+  const int reversal = row.prefers_larger_index() ? -1 : 0;
+  const auto reversed = [&](Entry entry) { return Entry{entry.rank, entry.column ^ reversal}; };
+  const auto write = [&](int slot, Entry entry) { row.write_one(slot, reversed(entry)); };
   uint32_t best = UINT32_MAX, worst = 0;
   for_each_slot(row.selected(), [&](int slot) {
-    const Entry entry = first[slot] = chosen_at(slot);
+    const Entry entry = first[slot] = reversed(chosen_at(slot));
     best = min(best, entry.rank), worst = max(worst, entry.rank);
   });
   best = block.scan.least(best);
   worst = ~block.scan.least(~worst);
-  if (!write_by_buckets(block, histogram, row, first, second, best, worst)) {
+  if (!write_by_buckets(block, histogram, row, first, second, best, worst, write)) {
     const Entry* sorted = merge_sort(first, second, row.selected());
-    row.write(block.warp(), [&](int slot) { return sorted[slot]; });
+    row.write(block.warp(), [&](int slot) { return reversed(sorted[slot]); });
   }
   row.pad(threadIdx.x, blockDim.x);
 }

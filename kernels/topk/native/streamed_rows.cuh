@@ -4,8 +4,9 @@
 // 2. One read of the row lists those in shared memory. From SM90 a cluster of blocks shares it.
 // 3. The first block selects among them, as among the keys of a short row.
 //
-// The sample only affects the time. Step 2 counts what passes, and if that is under k or over the
-// list's capacity, the fallback finds an exact threshold by radix passes over the whole row.
+// The sample only affects the time. Step 2 counts what passes. If that is under k and the
+// threshold is a tie, a second read adds ties. If the list is still short, or has overflowed, the
+// fallback finds an exact threshold by radix passes over the whole row.
 #pragma once
 
 #include "candidates.cuh"
@@ -14,6 +15,9 @@
 namespace fairlap::topk::native {
 
 constexpr int kLeastStreamedThreads = (1 << kFallbackDigitBits) / kFallbackCountsPerThread;
+static_assert(1 << tuning::streamed::kDigitBits <=
+                  kLeastStreamedThreads * kHeldCountsPerThread<kHeldItems>,
+              "every count of the histogram needs a thread");
 
 struct StreamedOptions {
   SampleOptions sample;
@@ -65,12 +69,12 @@ __global__ void __maxnreg__(tuning::streamed::kRegisters)
   Block block(layout);
   Cluster cluster(cluster_storage);
   // Memory would idle until the row's length arrives.
-  const int line = threadIdx.x * cluster.size() + cluster.rank();
+  const int line = threadIdx.x * cluster.size() + cluster.block_rank();
   if (line < options.blind_lines)
     prefetch(Row::widest_span(p, index).origin + line * Row::kLineKeys);
   const Row row = Row::receive(p, index, requested);
   if (row.is_a_copy() || row.span.end <= blockDim.x * kHeldItems) {
-    if (cluster.rank() > 0) return;
+    if (cluster.block_rank() > 0) return;
     if (row.is_a_copy()) return row.copy(block.warp());
     copy_held_row<kHeldItems>(block, row.span);
     return select_held_row<kHeldItems>(block, row);
@@ -79,7 +83,7 @@ __global__ void __maxnreg__(tuning::streamed::kRegisters)
   const Sample<Row> sample(block, options.sample);
   sample.copy(row.span);
   __pipeline_commit();
-  Share<Row> share(row, block, cluster.rank(), options.reciprocal_of_blocks);
+  Share<Row> share(row, block, cluster.block_rank(), options.reciprocal_of_blocks);
   share.start();
   cluster.set_up();
   // The same kind as a held row's, and a constant size saves instructions.
@@ -92,7 +96,7 @@ __global__ void __maxnreg__(tuning::streamed::kRegisters)
   const Threshold threshold = sample.threshold(row, histogram);
   cluster.wait_for_set_up();
   const Candidates candidates = CandidateSearch(row, block, share, cluster).run(threshold);
-  if (cluster.rank() > 0 || candidates.under + candidates.ties == 0) return;
+  if (cluster.block_rank() > 0 || candidates.under + candidates.ties == 0) return;
 
   candidates.ties ? merge_ties(block, candidates)
                   : choose_candidates(block, histogram, row, candidates.under, candidates.limit);

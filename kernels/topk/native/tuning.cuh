@@ -1,4 +1,5 @@
-// The native top-k's tuning constants, chosen on an H100. None changes a result.
+// The native top-k's tuning constants, chosen on an H100. They only affect the time, within the
+// limits that static_asserts check.
 #pragma once
 
 namespace fairlap::topk::native::tuning {
@@ -13,8 +14,9 @@ namespace small_k {
 constexpr int kMostK = 20;
 // Wider rows also need half as many rows as keys, or the GPU has too few warps.
 constexpr int kWidthAtAnyRows = 512, kMostWidth = 4096;
-// Rows share a warp if k is at most this, and there are more than this many per SM.
-constexpr int kMostSharedK = 8, kRowsPerSmToShare = 8;
+// Two rows share a warp if k and the width are at most these, and an SM has more rows than this.
+constexpr int kMostSharedK = 8, kMostSharedWidth = 128, kRowsPerSmToShare = 8;
+static_assert(kMostK < 32 && kMostSharedK < 16, "a row's lanes must hold k keys and one more");
 constexpr int kThreads = 128;
 template <int kItems>
 constexpr int kBlocksPerSm = kItems <= 4   ? 16
@@ -43,6 +45,8 @@ constexpr int kMostBlocksPerSm = 3;
 // By the number of blocks on an SM. A share is long if it has more than kLongShareKeys.
 constexpr int kThreads[] = {0, 512, 512, 256};
 constexpr int kThreadsForLongShares[] = {0, 768, 320, 256}, kLongShareKeys = 32768;
+static_assert(sizeof kThreads == (kMostBlocksPerSm + 1) * sizeof(int) &&
+              sizeof kThreads == sizeof kThreadsForLongShares);
 constexpr int kDigitBits = 10;
 // One key that is looked up costs as much as this many predicated stores.
 constexpr int kItemsPerLookup = 4;

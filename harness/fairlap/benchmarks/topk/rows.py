@@ -11,6 +11,7 @@ _SMOOTHED_KEYS = 64
 _SHORT_SHARE = 0.93
 # As in kernels/topk/native/sample.cuh. A test fails if `misleading` no longer misleads it.
 _SAMPLE_STRIDE_BITS, _SAMPLED_RUN, _GOLDEN_RATIO = range(6, 11), 4, 0x9E3779B9
+_SPARE_DECOY_RUNS = 10  # beyond twice the sample's share of k
 _CROWD = 24_000  # more than its list of candidates ever holds
 _INTEGER_SCALE = 1 << 20
 _OTHER_SEED = 2**40  # beyond any --seed
@@ -42,20 +43,25 @@ def make_keys(axes: Axes, shape: tuple[int, int], rng: np.random.Generator) -> t
 
 
 def _misleading_keys(axes: Axes, shape: tuple[int, int], rng: np.random.Generator) -> torch.Tensor:
-    """The worst that we can build for `native`, which reads such a row six times.
+    """The worst that we can build for `native`, which reads such a row seven times.
 
-    Its sample sees only the lowest key, and the others come so late that a whole read is wasted.
-    They differ only in their last bit, which takes every radix pass, and the k-th is one of a crowd
-    of ties, which takes one more read.
+    Its sample sees a few decoys that tie, and otherwise the lowest key. So one read finds nothing
+    above the decoys, and a second finds too few of them. The other keys differ only in their last
+    bits, which takes every radix pass, and the k-th is one of a crowd of ties: two more reads.
     """
     width, dtype = shape[1], getattr(torch, axes.dtype)
     is_raised = np.arange(width + _SAMPLED_RUN) >= width - _CROWD
+    is_decoy = np.zeros_like(is_raised)
     for stride_bits in _SAMPLE_STRIDE_BITS:
         run = np.arange(width >> stride_bits, dtype=np.uint32)
         hashed = (run + 1) ** 2 * np.uint32(_GOLDEN_RATIO) >> np.uint32(32 - stride_bits)
         first = (run << stride_bits) + hashed // _SAMPLED_RUN * _SAMPLED_RUN
-        is_raised[first[:, None] + np.arange(_SAMPLED_RUN)] = False
+        sampled = first[:, None] + np.arange(_SAMPLED_RUN)
+        is_raised[sampled] = False
+        is_decoy[sampled[: (2 * axes.k >> stride_bits) + _SPARE_DECOY_RUNS]] = True
     steps = is_raised[:width] * (1 + (rng.random(shape, np.float32) < axes.k / 2 / _CROWD))
+    if is_decoy.sum() < axes.k / 2:  # or the decoys would be the answer
+        steps[:, is_decoy[:width]] = 3
     last_bit = torch.finfo(dtype).eps if dtype.is_floating_point else 1
     keys = torch.from_numpy(steps).to(dtype) * last_bit + 1
     return keys if axes.largest else -keys
