@@ -15,7 +15,9 @@ LINT_IMPORTS = $(PYTHON) -c 'from importlinter.cli import lint_imports_command a
 # Idle OpenMP threads would spin on the cores that the other workers need.
 PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -n logical --maxprocesses 8 --dist worksteal
 # Stock CUB's top-k is named too: racecheck crashes on a cluster launch that it was told to skip.
-SANITIZER = compute-sanitizer --error-exitcode 1 --kernel-name kns=fairlap --kernel-name kns=batched_topk
+# API errors are left to the code, since cuda-bindings provokes some as it probes the driver.
+SANITIZER = compute-sanitizer --error-exitcode 1 --report-api-errors no \
+	--kernel-name kns=fairlap --kernel-name kns=batched_topk
 
 .PHONY: bench peers regress microbench report test test-fast lint format sanitize
 

@@ -34,8 +34,9 @@ def assert_like_torch(input, k, dim=-1, largest=True, sorted=True):
     assert type(found) is type(right) and found.indices.dtype == torch.int64
     assert (found.values.shape, found.values.stride()) == (right[0].shape, right[0].stride())
     exactly = {"rtol": 0, "atol": 0, "equal_nan": True}
-    in_order = found.values if sorted else found.values.sort(dim, descending=largest).values
-    torch.testing.assert_close(in_order, right.values, **exactly)
+    # Sorted on the CPU, because torch's sort on CUDA can put a negative NaN lowest.
+    ours, in_order = (one.values.cpu().sort(dim, descending=largest)[0] for one in (found, right))
+    torch.testing.assert_close(found.values.cpu() if sorted else ours, in_order, **exactly)
     torch.testing.assert_close(input.gather(dim, found.indices), found.values, **exactly)
     assert input.ndim == 0 or found.indices.sort(dim).values.diff(dim=dim).all()
     return not theirs.called

@@ -75,6 +75,12 @@ def test_the_widest_rows_in_sorted_chunks():
 
 
 @gpu
+def test_a_few_long_rows_more_than_the_gpu_holds_at_once():
+    rows = 2 * torch.cuda.get_device_properties().multi_processor_count + 1
+    check(random_keys(rows, 2**17), 2048, cycled(around(2048, 2**17), rows), **NATIVE)
+
+
+@gpu
 @pytest.mark.sanitize
 @pytest.mark.parametrize("largest", [True, False])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)

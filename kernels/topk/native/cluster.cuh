@@ -60,8 +60,8 @@ class RowCluster<true> {
 
   __device__ void set_up() {
     namespace ptx = cuda::ptx;
-    if (threadIdx.x <= kMostSums) {
-      ptx::mbarrier_init(storage.barriers + threadIdx.x, 1);
+    if (threadIdx.x == 0) {
+      for (uint64_t& barrier : storage.barriers) ptx::mbarrier_init(&barrier, 1);
       ptx::fence_mbarrier_init(ptx::sem_release, ptx::scope_cluster);
     }
     ptx::barrier_cluster_arrive(ptx::sem_relaxed);

@@ -104,6 +104,7 @@ class Planner {
         for (int threads = most_threads[blocks_per_sm]; threads >= kLeastStreamedThreads;
              threads -= kWarpSize) {
           if (capacity_with(threads, blocks_per_sm) < needed) continue;
+          if (has_a_short_tail(blocks_per_sm)) blocks_per_row = kBlocksPerRowOfTail;
           return streamed_with(threads, blocks_per_row, blocks_per_sm, stride_bits);
         }
       }
@@ -112,6 +113,15 @@ class Planner {
   }
 
  private:
+  // A few long rows that wait for an SM would finish alone. Clusters share out that last wave.
+  bool has_a_short_tail(int blocks_per_sm) const {
+    using namespace tuning::streamed;
+    const int waiting = p.rows - blocks_per_sm * gpu.multiprocessors;
+    return 0 < waiting && waiting <= gpu.multiprocessors / kSmsPerRowOfTail &&
+           width * sizeof(Bits) >= kLeastRowBytesOfTail &&
+           gpu.resident_clusters[kBlocksPerRowOfTail] > 0;
+  }
+
   // With little shared memory and a large k, the list is short. The densest sample that it holds
   // sends the fewest rows to the fallback.
   StreamedPlan last_resort(int blocks_per_row) const {

@@ -51,6 +51,7 @@ constexpr int kDigitBits = 10;
 // One key that is looked up costs as much as this many predicated stores.
 constexpr int kItemsPerLookup = 4;
 constexpr int kLeastKeysPerBlock = 4096;  // of a cluster
+constexpr int kBlocksPerRowOfTail = 4, kSmsPerRowOfTail = 3, kLeastRowBytesOfTail = 512 << 10;
 }  // namespace streamed
 
 namespace sample {
