@@ -169,7 +169,7 @@ def test_opcheck_with_gradients(device):
     keys, lengths = scores(device).requires_grad_(), torch.tensor([2, 9, 16], device=device)
     ops = torch.ops.fairlap
     for call in (
-        (ops.batched_topk.default, (keys, 4, lengths, True, False, None, 0.0, -1, None)),
+        (ops.batched_topk.default, (keys, 4, lengths, True, False, None, False, 0.0, -1, None)),
         (ops.topk.default, (keys, 4, True, True)),
     ):
         assert set(torch.library.opcheck(*call).values()) == {"SUCCESS"}

@@ -36,7 +36,7 @@ def estimate(rounds: Sequence[Sequence[float]], resolution: float) -> Estimate:
     return _estimate(tuple(map(statistics.median, rounds)), resolution)
 
 
-@lru_cache(4096)  # a whole run's times, which a report asks for many times over
+@lru_cache(8192)  # a whole run's times, which a report asks for many times over
 def _estimate(round_medians: tuple[float, ...], resolution: float) -> Estimate:
     medians = np.array(round_medians)
     resampled = np.median(medians[_resampled_rounds(len(medians))], axis=1)

@@ -16,6 +16,7 @@ _HOW_TO_READ = [
     f"written in Python is marked {tables.WITH_PYTHON}, and is compared only with others like it.",
     "call is host time from the public Python call, unprepared, to its result. CPU code has only "
     "wall and call times, so a speedup over it uses one of those on both sides.",
+    "host is what one call costs the host, when it does not wait for the GPU.",
     "launches counts the nodes that one call adds to a captured graph.",
     f"A figure is a median, with its {CONFIDENCE:.0%} bootstrap interval in brackets. The interval "
     "covers noise within this run; another run or machine differs by more.",
