@@ -29,9 +29,13 @@ peers: $(SETUP)
 
 regress: RUN := results/$(shell date -u +%Y%m%d-%H%M%S)
 regress: $(SETUP)
+ifdef BASE
+	$(PYTHON) -m fairlap regress --base "$(BASE)" $(ARGS) $(COMPARE_ARGS)
+else
 	@test -f "$(BASELINE)/run.json" || { echo "BASELINE=$(BASELINE) is not a run" >&2; exit 2; }
 	$(PYTHON) -m fairlap run --out "$(RUN)" $(ARGS)
 	$(PYTHON) -m fairlap compare "$(BASELINE)" "$(RUN)" $(COMPARE_ARGS)
+endif
 
 microbench: $(SETUP)
 	$(PYTHON) -m pytest harness/fairlap/microbench $(ARGS)

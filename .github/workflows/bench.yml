@@ -21,21 +21,33 @@ jobs:
     runs-on: [self-hosted, linux, gpu]
     timeout-minutes: 30
     env:
-      BASELINE: ${{ vars.FAIRLAP_BASELINE || 'results/h100' }}
+      BASELINE: ${{ vars.FAIRLAP_BASELINE }}
+      RUNS: ${{ vars.FAIRLAP_RUNS }}
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 2 # a pull request is checked out as a merge, whose first parent is its base
+
+      - name: Measure the pull request and its base
+        if: github.event_name == 'pull_request'
+        run: make --silent regress BASE=HEAD^1 ARGS="--require-gpu --out results/ci" >> "$GITHUB_STEP_SUMMARY"
 
       - name: Measure
+        if: github.event_name != 'pull_request'
         run: make bench ARGS="--require-gpu --out results/ci"
 
       # Also after a wrong result, which fails the step above but leaves a run to explain it.
-      - name: Compare
-        if: ${{ !cancelled() && hashFiles('results/ci/run.json') != '' }}
-        run: .venv/bin/fairlap compare "$BASELINE" results/ci --out "$GITHUB_STEP_SUMMARY"
+      - name: Add the run to the main branch's history
+        if: ${{ !cancelled() && github.ref == 'refs/heads/main' && hashFiles('results/ci/run.json') != '' }}
+        run: |
+          # Outside the workspace, which every checkout wipes.
+          runs="${RUNS:-$HOME/fairlap-runs/$GITHUB_REPOSITORY}"
+          mkdir -p "$runs"
+          cp -r results/ci "$runs/$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT"
+          .venv/bin/fairlap history "$runs" ${BASELINE:+--baseline "$BASELINE"}
 
-      - name: Keep the run and its report
+      - name: Keep the runs and their reports
         if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:
@@ -43,3 +55,4 @@ jobs:
           path: |
             results/ci
             reports/ci
+            reports/history

@@ -45,6 +45,7 @@ MOVED_NAMES = {
     "timing.device": {"Stage": "measure.timing.device.DeviceTimer"},
     "timing.telemetry": {"current_card": "measure.timing.telemetry.current_gpu_id"},
     "analysis.findings": {"lead_of": "analysis.findings.featured_impl"},
+    "results.folder": {"read_runs": "_released._read_runs"},
     "ngram.backends": {"Backend": "_released._ngram_backend"},
     "topk.call": {"describe_transform": "_released._describe_transform"},
     "topk.backends": {
@@ -118,6 +119,18 @@ def _taking_old_keyword(function: Callable[..., Any], old: str, new: str) -> Cal
 # What follows has no counterpart with the same arguments.
 
 _CUB_IMPLS = ("cub_fused", "cub_tail_kernel", "cub_prefill", "cub_unpadded", "cub_upstream")
+
+
+def _read_runs(folder: Any, on_error: Callable[[Any], None]) -> list[Any]:
+    from fairlap.errors import FairlapError
+    from fairlap.results.folder import list_runs, read_run
+
+    runs, damaged = list_runs(folder)
+    for error in damaged.values():
+        on_error(error)
+    if not runs:
+        raise FairlapError(f"{folder} holds no run that can be read.")
+    return [read_run(run.folder) for run in runs]
 
 
 def _ngram_backend(device: Any, libraries: Any, bind: Any) -> Any:

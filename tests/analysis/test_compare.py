@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from fairlap.analysis.compare import compare
+from fairlap.analysis.compare import compare, judge
 from fairlap.results.records import DataFile, Telemetry
 from stored import make_run, save, void
 
@@ -134,7 +134,7 @@ def test_a_doubtful_base_and_a_changed_driver_are_named(gate):
     base.cases.pop()
     base.header.provenance.gpu.driver, new.header.provenance.gpu.driver = "580", "590"
     code, text = gate(base, new)
-    assert code == 0 and "base run is incomplete" in text and "driver from 580 to 590" in text
+    assert code == 2 and "base run is incomplete" in text and "driver from 580 to 590" in text
     assert "In the base run the GPU was throttled or shared in 2 cases" in text
 
 
@@ -180,7 +180,7 @@ def other_experiment():
     run = make_run()
     run.header.experiments[0].name = "else"
     for case in run.cases:
-        case.experiment = "else"
+        case.experiment, case.axes = "else", {"size": -case.axes["size"]}
     return run
 
 
@@ -188,7 +188,7 @@ def other_experiment():
     ("new", "why", "forced_code"),
     [
         (make_run(gpu="A100"), "different hardware, H100 and A100", 0),
-        (other_inputs(), "inputs differ in 1 of the cases, first sweep (size=2)", 0),
+        (other_inputs(), "in 1 of the cases, first sweep (size=2), the inputs differ", 0),
         (other_experiment(), "no gated time in common", 1),
         (make_run(only=["host"]), "no gated time in common", 1),
         (throttled(), "slower only where its GPU was throttled or shared", 1),
@@ -234,7 +234,7 @@ def test_at_most_one_run_in_a_hundred_raises_a_false_alarm(noise, rounds):
     options = {"only": ["fast"], "cases": 24, "noise": 0.02, "rounds": rounds, "draw": draw}
     trials = 300
     alarms = sum(
-        compare(make_run(**options), make_run(drifted, card="b", **options)).failed
+        judge(make_run(**options), make_run(drifted, card="b", **options)).failed
         for _ in range(trials)
     )
     assert alarms <= trials / 100

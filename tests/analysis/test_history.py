@@ -84,5 +84,7 @@ def test_the_command_keeps_gpu_models_apart_and_passes_over_a_damaged_run(cli):
     assert out.count("Step at") == 1 and "Step at commit02, after commit01" in out
     assert "A100/&lt;b&gt;" in Path("reports/history/index.html").read_text()
     assert Path("reports/history/figures/H100.f.fast.png").is_file()
+    assert cli("history", "results", "--baseline", "results/nightly/1")[0] == 2
+    save(make_run({"fast": 1.3}, day=5), Path("results/nightly/4"))
     assert cli("history", "results", "--baseline", "results/nightly/1")[0] == 0
     assert cli("history", "reports")[0] == 2

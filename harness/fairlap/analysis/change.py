@@ -35,12 +35,14 @@ HOST = Allowance(1.0, 1.0)  # on a shared machine, a busy neighbour can nearly h
 def allowance_for(timer: str, *, peer: bool, same_card: bool, near_l2: bool = False) -> Allowance:
     if timer not in SAME_CARD:
         return HOST
+    if peer:
+        return PEER
     if timer == "warm" and near_l2 and not same_card:
         return OTHER_CARD_NEAR_L2
-    return PEER if peer else (SAME_CARD if same_card else OTHER_CARD)[timer]
+    return (SAME_CARD if same_card else OTHER_CARD)[timer]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Timing:
     """A median time, with its standard error.
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from fairlap.analysis.caveats import is_disturbed
 from fairlap.analysis.change import Change, allowance_for, cause, speedup_change, time_change
+from fairlap.analysis.doubts import doubt_about
+from fairlap.analysis.matching import place_of, renamed_like
 from fairlap.analysis.series import Key, Series, index, is_near_l2, model, on_same_card
 from fairlap.analysis.tables import fair_pairs, same_kind
 from fairlap.errors import GATED_SKIPS, FairlapError
@@ -14,6 +15,7 @@ from fairlap.results.records import Header, Run
 GapKind = Literal["newly wrong", "missing", "still wrong", "not compared", "added"]
 FAILING_GAPS = ("newly wrong", "missing")
 UNPLANNED = "the new run was not asked for it"
+_LACKING = "the new run lacks it"
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class TimeChange:
     new_us: float
     change: Change
     gated: bool
+    doubt: str = ""  # why a gated time can neither fail nor pass
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,17 @@ class Comparison:
     times: list[TimeChange]
     speedups: list[SpeedupChange]
     gaps: list[Gap]
-    forced: Sequence[str] = ()  # why the runs would have been refused
+    forced: Sequence[str] = ()  # the obstacles that --force set aside
+    obstacles: Sequence[str] = ()  # why there is no verdict
 
     @property
     def regressions(self) -> list[TimeChange]:
-        return [time for time in self.times if time.gated and time.change.direction > 0]
+        slower = [time for time in self.times if time.gated and time.change.direction > 0]
+        return [time for time in slower if self.forced or not time.doubt]
+
+    @property
+    def doubted(self) -> list[TimeChange]:
+        return [time for time in self.times if time.doubt]
 
     @property
     def failing_gaps(self) -> list[Gap]:
@@ -65,48 +74,73 @@ class Comparison:
 
     @property
     def failed(self) -> bool:
-        return bool(self.regressions or self.failing_gaps)
+        return not self.obstacles and bool(self.regressions or self.failing_gaps)
+
+    def refuse_if_blocked(self) -> None:
+        if self.obstacles:
+            why = "; ".join(self.obstacles)
+            raise FairlapError(f"cannot compare: {why}. Pass --force to do it anyway.")
 
 
 def compare(base: Run, new: Run, *, force: bool = False, subset: bool = False) -> Comparison:
+    """As `judge`, but it raises where there is no verdict."""
+    comparison = judge(base, new, force=force, subset=subset)
+    comparison.refuse_if_blocked()
+    return comparison
+
+
+def judge(base: Run, new: Run, *, force: bool = False, subset: bool = False) -> Comparison:
     """With `subset`, what `new` was not asked to run is left out, and so is not missing."""
-    before, after = index(base), index(new)
-    planned = _planned(before, new.header)
+    before = index(Run(base.header, renamed_like(base, new)))
+    comparison = judge_against(before, base, new, subset=subset)
+    return replace(comparison, forced=comparison.obstacles, obstacles=()) if force else comparison
+
+
+def judge_against(before: dict[Key, Series], base: Run, new: Run, *, subset: bool) -> Comparison:
+    """`before` has the names of `new`. It may draw on other runs from `base`'s hardware."""
+    after, planned = index(new), _planned(before, new.header)
     if subset:
         before = {key: series for key, series in before.items() if key in planned}
-    timed = {
-        key: (before[key], series)
-        for key, series in after.items()
-        if key in before and before[key].measurement.status == series.measurement.status == "ok"
-    }
+    times = _times(before, after, base.header, new.header)
     gaps = list(dict.fromkeys(_gaps(before, after, planned, base.header, new.header)))
-    on_gpu = bool(base.header.provenance.gpu or new.header.provenance.gpu)
-    same_card = on_same_card(base.header, new.header)
-    gated = {key for key, (_, series) in timed.items() if series.is_gated(on_gpu)}
-    times = {}
-    for key, (old, series) in timed.items():
-        allowance = allowance_for(
-            key.timer,
-            peer=series.impl.peer,
-            same_card=same_card,
-            near_l2=is_near_l2(series.case, new.header),
-        )
-        first, second = old.timing, series.timing
-        change = time_change(first, second, allowance, len(gated))
-        times[key] = TimeChange(key, first.us, second.us, change, key in gated)
+    # A run that was cut short fails, even where the base does not know its lost cases by name.
+    accounted_for = {*map(place_of, new.cases), *((gap.experiment, gap.case) for gap in gaps)}
+    lost = (place for place in new.header.planned if place not in accounted_for)
+    gaps += [Gap("missing", *place, "all", _LACKING) for place in lost]
     speedups = list(_speedups(times, after, new.header))
     comparison = Comparison(base, new, list(times.values()), speedups, gaps)
-
-    obstacles = list(_obstacles(comparison, before, after))
-    if obstacles and not force:
-        raise FairlapError(f"cannot compare: {'; '.join(obstacles)}. Pass --force to do it anyway.")
-    return replace(comparison, forced=obstacles)
+    return replace(comparison, obstacles=list(_obstacles(comparison, before, after)))
 
 
 def _planned(keys: Iterable[Key], header: Header) -> set[Key]:
     cases = set(header.planned)
     only = header.settings.only
     return {key for key in keys if key[:2] in cases and (not only or key.impl in only)}
+
+
+def _times(
+    before: dict[Key, Series], after: dict[Key, Series], base: Header, new: Header
+) -> dict[Key, TimeChange]:
+    timed = {
+        key: (before[key], series)
+        for key, series in after.items()
+        if key in before and before[key].measurement.status == series.measurement.status == "ok"
+    }
+    on_gpu = bool(base.provenance.gpu or new.provenance.gpu)
+    gated = {key for key, (_, series) in timed.items() if series.is_gated(on_gpu)}
+    times = {}
+    for key, (old, series) in timed.items():
+        allowance = allowance_for(
+            key.timer,
+            peer=series.impl.peer,
+            same_card=on_same_card(old.header, new),
+            near_l2=is_near_l2(series.case, new),
+        )
+        first, second = old.timing, series.timing
+        change = time_change(first, second, allowance, len(gated))
+        doubt = doubt_about(change, old.case, series.case) if key in gated else ""
+        times[key] = TimeChange(key, first.us, second.us, change, key in gated, doubt)
+    return times
 
 
 def _obstacles(
@@ -121,19 +155,16 @@ def _obstacles(
     newly_wrong = any(gap.kind == "newly wrong" for gap in comparison.gaps)
     if not (lost_gpu or newly_wrong or any(time.gated for time in comparison.times)):
         yield "the runs have no gated time in common"
-    if differing := {
-        time.key[:2]: None
-        for time in comparison.times
-        if before[time.key].case.input_sha256 != after[time.key].case.input_sha256
-    }:
-        experiment, case = next(iter(differing))
-        yield (
-            f"the inputs differ in {len(differing)} of the cases, first {experiment} ({case}), "
-            "as they do with another --seed, data file or axis value"
-        )
-    slower = [after[time.key].case for time in comparison.regressions]
-    if slower and all(map(is_disturbed, slower)) and not comparison.failing_gaps:
-        yield "the new run is slower only where its GPU was throttled or shared, so measure again"
+    # One finding fails the gate, whatever is in doubt elsewhere.
+    if not comparison.failed:
+        yield from describe_doubts(comparison)
+
+
+def describe_doubts(comparison: Comparison) -> Iterator[str]:
+    for doubt in dict.fromkeys(time.doubt for time in comparison.doubted):
+        cases = {time.key[:2]: None for time in comparison.doubted if time.doubt == doubt}
+        where = "in {} of the cases, first {} ({})".format(len(cases), *next(iter(cases)))
+        yield f"{where}, {doubt}"
 
 
 def _gaps(
@@ -167,9 +198,7 @@ def _gaps(
             elif old.impl.optional:
                 yield Gap("not compared", *place, "the new run does not have it")
             else:
-                yield Gap(
-                    "missing", *place, "the new run lacks it" if key in planned else UNPLANNED
-                )
+                yield Gap("missing", *place, _LACKING if key in planned else UNPLANNED)
 
 
 def _speedups(

@@ -1,48 +1,27 @@
 """Follows each speedup across many runs on one GPU model, and finds steps and slow drift."""
 
-import math
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from itertools import pairwise
 
 import pandas as pd
 from scipy.stats import kendalltau
 
-from fairlap.analysis.change import (
-    FALSE_ALARMS_PER_RUN,
-    Change,
-    Timing,
-    allowance_for,
-    time_change,
-)
+from fairlap.analysis.change import FALSE_ALARMS_PER_RUN, Change, allowance_for, time_change
+from fairlap.analysis.compare import Comparison, judge, judge_against
 from fairlap.analysis.plausibility import screened
-from fairlap.analysis.series import Key, index, is_near_l2, model, on_same_card
+from fairlap.analysis.series import Key, model, on_same_card
 from fairlap.analysis.tables import fair_pairs
+from fairlap.analysis.tracks import AnyRun, Tracks, gather
+from fairlap.analysis.tracks import Track as Track
+from fairlap.results.folder import StoredRun
 from fairlap.results.records import Header, Run
 
-
-@dataclass
-class Track:
-    """The times of one implementation, timer and input, keyed by the run's position in history."""
-
-    key: Key
-    family: str
-    peer: bool
-    gated: bool
-    has_work: bool
-    near_l2: bool
-    timings: dict[int, Timing] = field(default_factory=dict)
-    steps: dict[int, Change] = field(default_factory=dict)
-    with_python: bool = False
-
-    def anchor(self, pinned: int) -> int:
-        """The pinned run, or the nearest to it that has this track, later ones first."""
-        return min(self.timings, key=lambda number: (number < pinned, abs(number - pinned)))
-
-    def stepped_by(self, start: int, stop: int) -> float:
-        return math.prod(one.ratio for number, one in self.steps.items() if start < number <= stop)
+# A model is retired once another has had this many runs since its last, or this long has passed.
+_RETIRED_AFTER_RUNS, _RETIRED_AFTER = 2, timedelta(days=7)
 
 
 @dataclass(frozen=True)
@@ -65,30 +44,64 @@ class History:
     standing: list[Shift]  # everything in which the last run is slower than the pinned one
     broken: int  # the last run's measurements that are wrong or in error
     unmatched: int  # its gated times that no earlier run has on the same input
+    comparison: Comparison | None = None  # the gate's verdict on the last run
+    folders: Sequence[str] = ()  # each run's name, or "" if it is not stored
+    retired: bool = False
 
     @property
     def failed(self) -> bool:
-        return bool(self.drifts or self.standing or self.broken)
+        gate_failed = self.comparison is not None and self.comparison.failed
+        return not self.retired and bool(gate_failed or self.drifts or self.broken)
+
+    @property
+    def obstacles(self) -> Sequence[str]:
+        """Why the last run has no verdict."""
+        return self.comparison.obstacles if self.comparison and not self.retired else ()
 
 
-def histories(runs: Sequence[Run], pinned: Run | None) -> list[History]:
+def histories(runs: Sequence[AnyRun], pinned: AnyRun | None) -> list[History]:
     """One history per GPU model, pinned to `pinned` or else to the model's first run."""
     if pinned and pinned.header not in [run.header for run in runs]:
         runs = [*runs, pinned]
-    by_model: dict[str, list[Run]] = defaultdict(list)
-    for run in sorted(runs, key=lambda run: run.header.provenance.started):
+    runs = sorted(runs, key=_started)
+    by_model: dict[str, list[AnyRun]] = defaultdict(list)
+    for run in runs:
         by_model[model(run.header)].append(run)
-    found = []
-    for own in by_model.values():
+    found = {}
+    for name, own in by_model.items():
         numbers = (n for n, run in enumerate(own) if pinned and run.header == pinned.header)
-        found.append(_follow(own, next(numbers, 0)))
-    return found
+        found[name] = replace(_follow(own, next(numbers, 0)), retired=_is_retired(own[-1], runs))
+
+    # A runner that lost its GPU starts a history of its CPU, which would pass. So the latest run
+    # also answers to the GPU that was in use.
+    on_gpu = [run for run in runs if run.header.provenance.gpu]
+    if on_gpu and not runs[-1].header.provenance.gpu:
+        lost = judge(_whole(on_gpu[-1]), _whole(runs[-1]), subset=True)
+        if lost.failed:
+            name = model(on_gpu[-1].header)
+            found[name] = replace(found[name], comparison=lost, retired=False)
+    return list(found.values())
 
 
-def _follow(runs: Sequence[Run], pinned: int) -> History:
+def _started(run: AnyRun) -> datetime:
+    return datetime.fromisoformat(run.header.provenance.started)
+
+
+def _whole(run: AnyRun) -> Run:
+    return Run(run.header, run.cases)
+
+
+def _is_retired(last: AnyRun, runs: Sequence[AnyRun]) -> bool:
+    since = Counter(model(run.header) for run in runs if _started(run) > _started(last))
+    is_old = _started(runs[-1]) - _started(last) > _RETIRED_AFTER
+    return is_old or max(since.values(), default=0) >= _RETIRED_AFTER_RUNS
+
+
+def _follow(runs: Sequence[AnyRun], pinned: int) -> History:
     """`runs` are in order of time, and `pinned` is the number of the baseline among them."""
-    headers = [run.header for run in runs]
-    tracks = _tracks(runs)
+    headers, latest, last = [run.header for run in runs], _whole(runs[-1]), len(runs) - 1
+    tracks, bases = gather(runs, pinned, latest)
+    comparison = judge_against(bases, _whole(runs[pinned]), latest, subset=True)
     comparisons = sum(track.gated for track in tracks.values())
 
     def change(track: Track, start: int, stop: int, less: float = 1.0) -> Change:
@@ -100,49 +113,36 @@ def _follow(runs: Sequence[Run], pinned: int) -> History:
         base = replace(base, us=base.us * less)
         return time_change(base, track.timings[stop], allowance, comparisons)
 
-    steps, drifts, standing = [], [], []
+    steps, drifts = [], []
     for track in tracks.values():
-        numbers = list(track.timings)
-        for start, stop in pairwise(numbers):
+        for start, stop in pairwise(track.timings):
             if (step := change(track, start, stop)).direction:
                 track.steps[stop] = step
                 steps.append((track.key, start, stop, step.ratio))
-        start, stop = track.anchor(pinned), numbers[-1]
-        if track.gated and start < stop and (whole := change(track, start, stop)).direction > 0:
-            standing.append((track.key, start, stop, whole.ratio))
-            if (rest := change(track, start, stop, track.stepped_by(start, stop))).direction > 0:
-                drifts.append((track.key, start, stop, rest.ratio))
-    drifts += _trends([track for track in tracks.values() if track.gated], pinned)
+    # Only what the last run measured can still be slow.
+    current = [track for track in tracks.values() if track.gated and last in track.timings]
+    for track in current:
+        start = track.anchor(pinned)
+        rest = change(track, start, last, track.stepped_by(start, last))
+        if rest.direction > 0 and change(track, start, last).direction > 0:
+            drifts.append((track.key, start, last, rest.ratio))
+    numbers = {id(header): number for number, header in enumerate(headers)}
+    standing = [
+        (time.key, numbers[id(bases[time.key].header)], last, time.change.ratio)
+        for time in comparison.regressions
+    ]
     return History(
         runs=headers,
         pinned=pinned,
         speedups=_speedups(tracks, headers, pinned),
         steps=_group(steps),
-        drifts=_group(drifts),
+        drifts=_group([*drifts, *_trends(current, pinned)]),
         standing=_group(standing),
-        broken=sum(one.is_broken for case in screened(runs[-1]).cases for one in case.measurements),
-        unmatched=sum(one.gated and min(one.timings) == len(runs) - 1 for one in tracks.values()),
+        broken=sum(one.is_broken for case in screened(latest).cases for one in case.measurements),
+        unmatched=sum(len(track.timings) == 1 for track in current),
+        comparison=comparison,
+        folders=[run.folder.resolve().name if isinstance(run, StoredRun) else "" for run in runs],
     )
-
-
-def _tracks(runs: Sequence[Run]) -> dict[tuple[Key, str | None], Track]:
-    tracks: dict[tuple[Key, str | None], Track] = {}
-    for number, run in enumerate(runs):
-        on_gpu = run.header.provenance.gpu is not None
-        for key, series in index(run).items():
-            if series.measurement.status == "ok" and not series.impl.reference:
-                case = series.case
-                new = Track(
-                    key,
-                    case.family,
-                    series.impl.peer,
-                    series.is_gated(on_gpu),
-                    case.needed_bytes > 0,
-                    is_near_l2(case, run.header),
-                    with_python=series.measurement.with_python,
-                )
-                tracks.setdefault((key, case.input_sha256), new).timings[number] = series.timing
-    return tracks
 
 
 _Move = tuple[Key, int, int, float]
@@ -190,26 +190,29 @@ def _group(moves: list[_Move]) -> list[Shift]:
     ]
 
 
-def _speedups(
-    tracks: dict[tuple[Key, str | None], Track], headers: list[Header], pinned: int
-) -> pd.DataFrame:
+def _speedups(tracks: Tracks, headers: list[Header], pinned: int) -> pd.DataFrame:
     """Normalises each case separately, so that a run with fewer cases does not look like a step."""
     pairs = {family.name: list(fair_pairs(family)) for one in headers for family in one.families}
-    rows = []
+    lines: dict[tuple[str, ...], list[tuple[str | None, Track, Track]]] = defaultdict(list)
     for (key, data), own in tracks.items():
         for impl, baseline in pairs[own.family]:
-            other = tracks.get((key._replace(impl=baseline), data))
-            if impl != key.impl or not other or not own.has_work:
-                continue
-            if own.with_python != other.with_python:
-                continue
+            other = tracks.get((key._replace(impl=baseline), data)) if impl == key.impl else None
+            if other and own.has_work and own.with_python == other.with_python:
+                lines[own.family, impl, baseline, key.timer].append((data, own, other))
+    rows = []
+    for line, cases in lines.items():
+        # An input that several cases share counts once.
+        points: dict[int, dict[str | None, tuple[float, float]]] = defaultdict(dict)
+        for data, own, other in cases:
             shared = {n: timing for n, timing in own.timings.items() if n in other.timings}
             values = {n: other.timings[n].us / timing.us for n, timing in shared.items()}
             if values:
                 anchor = values[replace(own, timings=shared).anchor(pinned)]
-                place = own.family, impl, baseline, key.timer
-                rows += [(*place, n, data, anchor, value / anchor) for n, value in values.items()]
-    names = ["family", "impl", "baseline", "timer", "run"]
-    table = pd.DataFrame(rows, columns=[*names, "input", "anchor", "relative"])
-    groups = table.drop_duplicates([*names, "input"]).groupby(names, sort=False)
-    return groups[["anchor", "relative"]].agg(statistics.geometric_mean).reset_index()
+                for number, value in values.items():
+                    points[number].setdefault(data, (anchor, value / anchor))
+        rows += [
+            (*line, number, *map(statistics.geometric_mean, zip(*found.values(), strict=True)))
+            for number, found in points.items()
+        ]
+    names = ["family", "impl", "baseline", "timer", "run", "anchor", "relative"]
+    return pd.DataFrame(rows, columns=names)

@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 from fairlap.analysis.change import SAME_CARD, Timing
 from fairlap.analysis.plausibility import screened
-from fairlap.results.records import CaseRecord, Header, ImplementationInfo, Measurement, Run
+from fairlap.results.records import (
+    STOCK_CUB,
+    CaseRecord,
+    Header,
+    ImplementationInfo,
+    Measurement,
+    Run,
+)
 
 
 class Key(NamedTuple):
@@ -20,6 +27,7 @@ class Series:
     case: CaseRecord
     impl: ImplementationInfo
     measurement: Measurement
+    header: Header | None = None  # of its run
 
     @property
     def timing(self) -> Timing:
@@ -27,7 +35,8 @@ class Series:
 
     def is_gated(self, on_gpu: bool) -> bool:
         """Whether a slowdown fails the regression gate. Host times count only in CPU-only runs."""
-        ours = not (self.impl.reference or self.impl.peer)
+        # Stock CUB does not pad, so it is a reference. But a change to CCCL must not slow it.
+        ours = self.impl.name == STOCK_CUB or not (self.impl.reference or self.impl.peer)
         return ours and (self.measurement.timer in SAME_CARD or not on_gpu)
 
 
@@ -35,7 +44,7 @@ def index(run: Run) -> dict[Key, Series]:
     impls = {(f.name, impl.name): impl for f in run.header.families for impl in f.implementations}
     return {
         Key(case.experiment, case.case, one.impl, one.timer): Series(
-            case, impls[case.family, one.impl], one
+            case, impls[case.family, one.impl], one, run.header
         )
         for case in screened(run).cases
         for one in case.measurements
@@ -47,8 +56,8 @@ def model(header: Header) -> str:
     return header.provenance.gpu.name if header.provenance.gpu else header.provenance.cpu.model
 
 
-def on_same_card(a: Header, b: Header) -> bool:
-    first, second = (one.provenance.gpu and one.provenance.gpu.card for one in (a, b))
+def on_same_card(a: Header | None, b: Header | None) -> bool:
+    first, second = (one and one.provenance.gpu and one.provenance.gpu.card for one in (a, b))
     return first is not None and first == second
 
 

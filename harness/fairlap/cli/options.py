@@ -4,13 +4,40 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from fairlap.common.paths import CCCL_VARIABLE
 
 FINDING, CANNOT_DO, INTERRUPTED = 1, 2, 130
 DEFAULT_TIMEOUT_S = 60.0
 
+Experiments = Annotated[
+    list[str] | None,
+    Argument(metavar="[EXPERIMENT]...", help="Shipped names or TOML paths. Default: all."),
+]
+Quick = Annotated[bool, Option("--quick", help="The same cases with fewer samples.")]
+Only = Annotated[
+    list[str] | None, Option(metavar="IMPL,...", help="Run just these implementations.")
+]
+RequireGpu = Annotated[
+    bool, Option("--require-gpu", help="Fail where GPU implementations would be skipped.")
+]
+Traces = Annotated[
+    list[Path] | None, Option(metavar="FILE", help="JSON Lines of prompt_ids and completion_ids.")
+]
+Scores = Annotated[
+    list[Path] | None, Option(metavar="FILE.npz", help="Your own scores and lengths for top-k.")
+]
+Data = Annotated[
+    list[str] | None, Option(metavar="KIND=FILE", help="A file for a plug-in's family.")
+]
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="AXIS=VALUE,...", help="Override an axis.")
+]
+Subset = Annotated[
+    bool, Option("--subset", help="What the new run was not asked to measure is not missing.")
+]
+Force = Annotated[bool, Option("--force", help="Give a verdict even where it is in doubt.")]
 Plugins = Annotated[
     list[Path] | None,
     Option("--plugin", metavar="FILE.py", help="Add its implementations and families."),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from fairlap.cli import options
 from fairlap.cli.stored import render
@@ -18,33 +18,17 @@ MAX_SHARDS = 10_000
 
 
 def run_command(
-    experiments: Annotated[
-        list[str] | None,
-        Argument(metavar="[EXPERIMENT]...", help="Shipped names or TOML paths. Default: all."),
-    ] = None,
+    experiments: options.Experiments = None,
     out: Annotated[
         Path | None, Option(metavar="RUN", help="A new folder. Default: results/<UTC time>.")
     ] = None,
-    quick: Annotated[bool, Option("--quick", help="The same cases with fewer samples.")] = False,
-    only: Annotated[
-        list[str] | None, Option(metavar="IMPL,...", help="Run just these implementations.")
-    ] = None,
-    require_gpu: Annotated[
-        bool, Option("--require-gpu", help="Fail where GPU implementations would be skipped.")
-    ] = False,
-    trace: Annotated[
-        list[Path] | None,
-        Option(metavar="FILE", help="JSON Lines of prompt_ids and completion_ids."),
-    ] = None,
-    scores: Annotated[
-        list[Path] | None, Option(metavar="FILE.npz", help="Your own scores and lengths for top-k.")
-    ] = None,
-    data: Annotated[
-        list[str] | None, Option(metavar="KIND=FILE", help="A file for a plug-in's family.")
-    ] = None,
-    overrides: Annotated[
-        list[str] | None, Option("--set", metavar="AXIS=VALUE,...", help="Override an axis.")
-    ] = None,
+    quick: options.Quick = False,
+    only: options.Only = None,
+    require_gpu: options.RequireGpu = False,
+    trace: options.Traces = None,
+    scores: options.Scores = None,
+    data: options.Data = None,
+    overrides: options.Overrides = None,
     plugins: options.Plugins = None,
     cccl: options.Cccl = None,
     device: options.Device = None,

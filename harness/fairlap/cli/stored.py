@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from fairlap.cli.options import FINDING
+from fairlap.cli.options import FINDING, Force, Subset
+from fairlap.errors import FairlapError
 
 if TYPE_CHECKING:
     from fairlap.results.records import Run
@@ -70,26 +71,23 @@ def compare_command(
         Path | None, Option(metavar="FILE", help="Write that comment here, and print as usual.")
     ] = None,
     everything: Annotated[bool, Option("--all", help="List every time and speedup.")] = False,
-    subset: Annotated[
-        bool, Option("--subset", help="What NEW was not asked to run is not missing.")
-    ] = False,
-    force: Annotated[
-        bool, Option("--force", help="Compare even across hardware or inputs.")
-    ] = False,
+    subset: Subset = False,
+    force: Force = False,
 ) -> None:
     """Exit 1 if NEW is slower than BASE, newly wrong, or missing a case."""
-    from fairlap.analysis.compare import compare
+    from fairlap.analysis.compare import judge
     from fairlap.cli import terminal
     from fairlap.report.comparison import comparison_section
     from fairlap.report.render import to_comment
     from fairlap.results.folder import read_run
 
-    comparison = compare(read_run(base), read_run(new), force=force, subset=subset)
+    comparison = judge(read_run(base), read_run(new), force=force, subset=subset)
     section = comparison_section(comparison, everything=everything)
     if markdown or out:
         _write(to_comment(section), out)
     if out or not markdown:
         terminal.print_section(section)
+    comparison.refuse_if_blocked()
     if comparison.failed:
         raise typer.Exit(FINDING)
 
@@ -106,9 +104,11 @@ def history_command(
     from fairlap.cli import terminal
     from fairlap.report.history import history_findings, history_section
     from fairlap.report.render import write_pages
-    from fairlap.results.folder import read_run, read_runs
+    from fairlap.results.folder import is_later, list_runs, read_run
 
-    runs = read_runs(folder, lambda error: print(f"fairlap: left out: {error}", file=sys.stderr))
+    runs, damaged = list_runs(folder)
+    for error in damaged.values():
+        print(f"fairlap: left out: {error}", file=sys.stderr)
     found = histories(runs, read_run(baseline) if baseline else None)
     for history in found:
         terminal.print_section(history_findings(history))
@@ -116,6 +116,11 @@ def history_command(
         print(f"Report: {page}")
     if any(history.failed for history in found):
         raise typer.Exit(FINDING)
+    latest = max(runs, key=lambda run: run.header.provenance.started, default=None)
+    if unread := [one for one in damaged if not latest or is_later(one, latest)]:
+        raise FairlapError(f"no verdict, because the latest run, {unread[-1]}, cannot be read.")
+    if obstacles := [why for history in found for why in history.obstacles]:
+        raise FairlapError(f"no verdict on the latest run: {'; '.join(obstacles)}.")
 
 
 def merge_command(

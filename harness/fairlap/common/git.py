@@ -19,7 +19,8 @@ def ask_git(folder: Path, *arguments: str) -> str | None:
     """What git prints, or None where it fails or is not installed."""
     if not shutil.which("git"):
         return None
-    result = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
+    command = ["git", "--literal-pathspecs", *arguments]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     return None if result.returncode else result.stdout.strip()
 
 

@@ -6,13 +6,21 @@ from dataclasses import replace
 
 from fairlap.analysis.caveats import incompleteness, is_disturbed
 from fairlap.analysis.change import Change
-from fairlap.analysis.compare import FAILING_GAPS, UNPLANNED, Comparison, SpeedupChange, TimeChange
+from fairlap.analysis.compare import (
+    FAILING_GAPS,
+    UNPLANNED,
+    Comparison,
+    SpeedupChange,
+    TimeChange,
+    describe_doubts,
+)
 from fairlap.analysis.series import model, on_same_card
 from fairlap.report.blocks import Block, Paragraph, Section, Table
 from fairlap.report.numbers import count, number, with_interval
 from fairlap.results.records import Header
 
 SHORT_TABLE_ROWS = 10
+_NOT_JUDGED = "not judged"
 
 
 def comparison_section(comparison: Comparison, *, everything: bool = False) -> Section:
@@ -28,19 +36,46 @@ def comparison_section(comparison: Comparison, *, everything: bool = False) -> S
 
 
 def describe_run(header: Header) -> str:
-    made = header.provenance
-    return made.commit_id[:10] + "-dirty" * made.is_dirty if made.commit else made.started
+    own = _short(header.provenance.commit) or header.provenance.started
+    plugins = [f"{name} at {version}" for name, version in _plugin_versions(header).items()]
+    return f"{own} with {' and '.join(plugins)}" if plugins else own
 
 
-def _verdict(comparison: Comparison) -> str:
-    if not comparison.failed:
-        return "fairlap: no regression"
+def short_name(header: Header) -> str:
+    """For an axis: the version of the first plug-in, or else fairlap's."""
+    return next(iter(_plugin_versions(header).values()), describe_run(header))
+
+
+def _short(commit: str | None) -> str:
+    name, dash, dirty = (commit or "").partition("-dirty")
+    return name[:10] + dash + dirty
+
+
+def _plugin_versions(header: Header) -> dict[str, str]:
+    """A commit where that says what the plug-in was, and otherwise its hash."""
+    versions = {}
+    for file in header.settings.plugins:
+        commit = header.provenance.plugin_commits.get(file.name, "")
+        is_exact = commit and not commit.endswith("-dirty")
+        versions[file.name] = _short(commit) if is_exact else f"hash {file.sha256[:8]}"
+    return versions
+
+
+def describe_failure(comparison: Comparison) -> str:
     slower = {time.key[:2] for time in comparison.regressions}
     causes = [f"{count(len(slower), 'case')} slower"] if slower else []
     for kind in FAILING_GAPS:
         if cases := {(gap.experiment, gap.case) for gap in comparison.gaps if gap.kind == kind}:
             causes.append(f"{count(len(cases), 'case')} {kind}")
-    return f"fairlap: FAILED, {', '.join(causes)}"
+    return ", ".join(causes)
+
+
+def _verdict(comparison: Comparison) -> str:
+    if comparison.obstacles:
+        return "fairlap: NO VERDICT"
+    if comparison.failed:
+        return f"fairlap: FAILED, {describe_failure(comparison)}"
+    return "fairlap: no regression"
 
 
 def _summary(comparison: Comparison) -> Iterator[str]:
@@ -48,12 +83,15 @@ def _summary(comparison: Comparison) -> Iterator[str]:
     where = " and ".join(dict.fromkeys([model(base), model(new)]))
     if base.provenance.gpu and new.provenance.gpu:
         where += ", one card" if on_same_card(base, new) else ", not known to be one card"
-    verdicts = Counter(time.change.verdict() for time in comparison.times if time.gated)
+    verdicts = Counter(map(_outcome, (time for time in comparison.times if time.gated)))
     tally = ", ".join(f"{verdicts[one]} {one}" for one in ("slower", "faster", "same", "undecided"))
+    tally += f", {verdicts[_NOT_JUDGED]} {_NOT_JUDGED}" * (_NOT_JUDGED in verdicts)
     yield (
         f"{describe_run(new)} against {describe_run(base)}, on {where}. "
         f"Of {count(verdicts.total(), 'gated time')}: {tally}."
     )
+    for why in comparison.obstacles or (() if comparison.forced else describe_doubts(comparison)):
+        yield f"Not judged: {why}."
     if verdicts["undecided"] > verdicts.total() / 4:
         yield "With this many undecided, a slowdown may hide. Use full runs on a quiet machine."
     if slower := sum(not one.gated and one.change.direction > 0 for one in comparison.times):
@@ -65,14 +103,24 @@ def _summary(comparison: Comparison) -> Iterator[str]:
         yield f"Compared only because of --force: {'; '.join(comparison.forced)}."
 
 
+def _outcome(time: TimeChange) -> str:
+    return _NOT_JUDGED if time.doubt else time.change.verdict()
+
+
 def _circumstances(comparison: Comparison) -> Iterator[str]:
     """What else than the code may be behind a change, or may hide one."""
     for name, run in (("base", comparison.base), ("new", comparison.new)):
         if lack := incompleteness(run):
             yield f"The {name} run is incomplete: {lack}."
+        if run.header.settings.quick:
+            yield f"The {name} run was --quick, with too few rounds to show a small change."
         if disturbed := sum(map(is_disturbed, run.cases)):
             cases = count(disturbed, "case")
             yield f"In the {name} run the GPU was throttled or shared in {cases}."
+    was = {file.name: file.sha256 for file in comparison.base.header.settings.plugins}
+    for file in comparison.new.header.settings.plugins:
+        if was.get(file.name, file.sha256) != file.sha256:
+            yield f"The plug-in {file.name} changed between the runs."
     before, after = (_platform(run.header) for run in (comparison.base, comparison.new))
     if changed := [
         f"{part} from {before[part]} to {after[part]}"
@@ -103,10 +151,13 @@ def _tables(comparison: Comparison, everything: bool) -> Iterator[Table]:
         yield _time_table("Gated times", gated)
     else:
         gated.sort(key=lambda time: -time.change.ratio)
+        doubted = [time for time in gated if time.doubt]
+        gated = [time for time in gated if not time.doubt]
         others = [time for time in others if time.change.direction]
         speedups = [one for one in speedups if one.change.direction]
         speedups.sort(key=lambda one: one.change.ratio)
         yield _time_table("Slower", [time for time in gated if time.change.direction > 0])
+        yield _time_table("Not judged", doubted)
         faster = [time for time in reversed(gated) if time.change.direction < 0]
         yield replace(_time_table("Faster", faster), folded=True)
         suspect = [

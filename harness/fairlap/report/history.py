@@ -1,14 +1,19 @@
 """A history as a section: what it found, and a figure for each implementation."""
 
 import statistics
+from collections import Counter
 from collections.abc import Iterator
+from itertools import zip_longest
+from textwrap import shorten
 
 from fairlap.analysis.history import History, Shift
 from fairlap.analysis.series import model
 from fairlap.report.blocks import Block, Bullets, Section, Table
-from fairlap.report.comparison import describe_run
+from fairlap.report.comparison import describe_failure, describe_run, short_name
 from fairlap.report.figures.course import course_figure
 from fairlap.report.numbers import count, percent
+
+_NOTE_LETTERS = 40
 
 
 def history_findings(history: History) -> Section:
@@ -17,19 +22,35 @@ def history_findings(history: History) -> Section:
 
 def history_section(history: History) -> Section:
     findings = history_findings(history)
-    names = [describe_run(run) for run in history.runs]
+    ticks = [short_name(run) for run in history.runs]
     families = {family.name: family for run in history.runs for family in run.families}
     blocks: list[Block] = [
-        course_figure(history, families[str(family)], str(impl), rows, names)
+        course_figure(history, families[str(family)], str(impl), rows, ticks)
         for (family, impl), rows in history.speedups.groupby(["family", "impl"], sort=False)
     ]
-    rows = [[run.provenance.started, run.provenance.commit or "unknown"] for run in history.runs]
-    runs = Table("Runs", ["started", "commit"], rows, labels=2, folded=True)
+    rows = [
+        [run.provenance.started, name]
+        for run, name in zip(history.runs, _names(history), strict=True)
+    ]
+    runs = Table("Runs", ["started", "run"], rows, labels=2, folded=True)
     return Section(findings.title, [*findings.blocks, *blocks, runs])
 
 
-def _sentences(history: History) -> Iterator[str]:
+def _names(history: History) -> list[str]:
+    """Each run's commit, with its folder and note where the commit does not tell it apart."""
     names = [describe_run(run) for run in history.runs]
+    uses = Counter(run.provenance.commit for run in history.runs)
+    for number, (run, folder) in enumerate(zip_longest(history.runs, history.folders)):
+        if uses[run.provenance.commit] > 1:
+            note = run.settings.note and shorten(run.settings.note, _NOTE_LETTERS)
+            names[number] += (
+                f" ({', '.join(filter(None, [folder or run.provenance.started, note]))})"
+            )
+    return names
+
+
+def _sentences(history: History) -> Iterator[str]:
+    names = _names(history)
     yield f"{count(len(names), 'run')}, pinned to {names[history.pinned]}."
     for step in history.steps:
         yield f"Step at {names[step.stop]}, after {names[step.start]}: {_describe(step)}."
@@ -44,7 +65,15 @@ def _sentences(history: History) -> Iterator[str]:
     if len(names) > 1 and history.unmatched:
         times = count(history.unmatched, "gated time")
         yield f"At {names[-1]}, not compared because the case or its input is new: {times}."
-    if len(names) > 1 and not (history.steps or history.drifts or history.standing):
+    gate = history.comparison
+    if gate and gate.failed and gate.failing_gaps:
+        latest = describe_run(gate.new.header)
+        yield f"At {latest}, {describe_failure(gate)}. The first: {gate.failing_gaps[0].reason}."
+    for why in history.obstacles:
+        yield f"At {names[-1]}, no verdict: {why}."
+    if history.retired:
+        yield "This hardware is no longer measured, so it does not decide the exit code."
+    elif len(names) > 1 and not (history.steps or history.failed or history.obstacles):
         yield "No step, and no drift."
 
 

@@ -3,8 +3,9 @@
 import fcntl
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Collection
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
@@ -17,6 +18,7 @@ from fairlap.results.records import FORMAT_VERSION, CaseRecord, Header, Run
 
 HEADER = "run.json"
 MEASUREMENTS = "measurements.jsonl"
+_REPLACED = "replaced.jsonl"
 _STAGED_HEADER = f"{HEADER}.new"
 
 T = TypeVar("T")
@@ -152,17 +154,54 @@ def read_run(folder: Path) -> Run:
     return run
 
 
-def read_runs(folder: Path, on_error: Callable[[FairlapError], None]) -> list[Run]:
-    """Every run at any depth that can be read."""
-    runs = []
-    for header in sorted(folder.rglob(HEADER)):
+@dataclass(frozen=True)
+class StoredRun:
+    """A run whose cases stay on disk until they are asked for. A hundred would fill gigabytes."""
+
+    folder: Path
+    header: Header
+
+    @property
+    def cases(self) -> list[CaseRecord]:
+        return read_run(self.folder).cases
+
+
+def list_runs(folder: Path) -> tuple[list[StoredRun], dict[Path, FairlapError]]:
+    """Every run at any depth, and why each of the others cannot be read."""
+    runs, damaged = [], {}
+    files = (path for name in (HEADER, MEASUREMENTS) for path in folder.rglob(name))
+    for one in sorted({path.parent for path in files}):
         try:
-            runs.append(read_run(header.parent))
+            runs.append(StoredRun(one, read_run(one).header))
         except FairlapError as error:
-            on_error(error)
-    if not runs:
+            damaged[one] = error
+    if not (runs or damaged):
         raise FairlapError(f"{folder} holds no run. Give the folder that runs are written under.")
-    return runs
+    return runs, damaged
+
+
+def is_later(damaged: Path, run: StoredRun) -> bool:
+    """Whether a damaged run came after `run`. Without a header, its files' dates decide."""
+    try:
+        header = _decode((damaged / HEADER).read_bytes(), Header, HEADER)
+    except (FairlapError, OSError):
+        return _last_written(damaged) >= _last_written(run.folder)
+    return header.provenance.started >= run.header.provenance.started
+
+
+def _last_written(folder: Path) -> float:
+    return max(path.stat().st_mtime for path in folder.iterdir())
+
+
+def reopen_cases(folder: Path, places: Collection[tuple[str, str]]) -> None:
+    """Moves these cases to a file of their own, so that --resume measures them again."""
+    kept: list[bytes] = []
+    moved: list[bytes] = []
+    for line in (folder / MEASUREMENTS).read_bytes().splitlines(keepends=True):
+        case = _decode(line, CaseRecord, MEASUREMENTS)
+        (moved if (case.experiment, case.case) in places else kept).append(line)
+    (folder / _REPLACED).write_bytes(b"".join(moved))
+    (folder / MEASUREMENTS).write_bytes(b"".join(kept))
 
 
 def _decode(text: bytes, kind: type[T], place: str) -> T:

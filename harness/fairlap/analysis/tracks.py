@@ -1,0 +1,88 @@
+"""Gathers each time's course over many runs, holding one run's samples at a time."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from fairlap.analysis.caveats import is_disturbed
+from fairlap.analysis.change import Change, Timing
+from fairlap.analysis.doubts import clock_mhz, is_same_clock
+from fairlap.analysis.matching import place_of, renamed_like
+from fairlap.analysis.series import Key, Series, index, is_near_l2
+from fairlap.results.folder import StoredRun
+from fairlap.results.records import Header, Run
+
+AnyRun = Run | StoredRun
+
+
+@dataclass
+class Track:
+    """The times of one implementation, timer and input, keyed by the run's position in history."""
+
+    key: Key
+    family: str
+    peer: bool
+    gated: bool
+    has_work: bool
+    near_l2: bool
+    timings: dict[int, Timing] = field(default_factory=dict)
+    steps: dict[int, Change] = field(default_factory=dict)
+    with_python: bool = False
+    clocks_mhz: dict[int, int] = field(default_factory=dict)
+
+    def anchor(self, pinned: int) -> int:
+        """The pinned run, or the nearest to it that has this track, later ones first."""
+        return min(self.timings, key=lambda number: (number < pinned, abs(number - pinned)))
+
+    def stepped_by(self, start: int, stop: int) -> float:
+        return math.prod(one.ratio for number, one in self.steps.items() if start < number <= stop)
+
+
+Tracks = dict[tuple[Key, str | None], Track]  # by key and input
+
+
+def gather(runs: Sequence[AnyRun], pinned: int, latest: Run) -> tuple[Tracks, dict[Key, Series]]:
+    """The tracks of `runs`, and what to hold each time of `latest` to, all by `latest`'s names."""
+    tracks: Tracks = {}
+    inputs = {place_of(case): case.input_sha256 for case in latest.cases}
+    best: dict[Key, tuple[tuple[int, ...], Series]] = {}
+    for number, run in enumerate(runs):
+        cases = renamed_like(Run(run.header, run.cases), latest)
+        # The latest run is held to itself only if it is the pinned one.
+        may_be_base = run.header is not latest.header or number == pinned
+        for key, series in index(Run(run.header, cases)).items():
+            _extend(tracks, key, series, run.header, number)
+            if may_be_base and number >= pinned:
+                faults = (
+                    series.measurement.status != "ok",
+                    inputs.get(key[:2]) != series.case.input_sha256,
+                    is_disturbed(series.case),
+                )
+                if key not in best or faults < best[key][0]:
+                    best[key] = faults, series
+    for track in tracks.values():
+        usual = track.clocks_mhz[track.anchor(pinned)]
+        for number, mhz in track.clocks_mhz.items():
+            if not is_same_clock(mhz, usual):
+                del track.timings[number]
+    return tracks, {key: series for key, (_, series) in best.items()}
+
+
+def _extend(tracks: Tracks, key: Key, series: Series, header: Header, number: int) -> None:
+    case, gated = series.case, series.is_gated(header.provenance.gpu is not None)
+    if series.measurement.status != "ok" or is_disturbed(case):
+        return
+    if series.impl.reference and not gated:
+        return
+    if (key, case.input_sha256) not in tracks:
+        tracks[key, case.input_sha256] = Track(
+            key,
+            case.family,
+            series.impl.peer,
+            gated,
+            case.needed_bytes > 0,
+            is_near_l2(case, header),
+            with_python=series.measurement.with_python,
+        )
+    track = tracks[key, case.input_sha256]
+    track.timings[number], track.clocks_mhz[number] = series.timing, clock_mhz(case)

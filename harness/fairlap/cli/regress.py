@@ -1,0 +1,89 @@
+"""`fairlap regress`."""
+
+import signal
+import sys
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from fairlap.cli import options
+from fairlap.errors import FairlapError
+
+
+def regress_command(
+    experiments: options.Experiments = None,
+    base: Annotated[
+        str | None, Option(metavar="REV", help="The git revision to hold the working tree to.")
+    ] = None,
+    base_cccl: Annotated[
+        Path | None, Option(metavar="DIR", help="Or the CCCL tree to hold --cccl to.")
+    ] = None,
+    cccl: options.Cccl = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="A new folder. Default: results/<UTC time>.")
+    ] = None,
+    subset: options.Subset = False,
+    force: options.Force = False,
+    quick: options.Quick = False,
+    only: options.Only = None,
+    require_gpu: options.RequireGpu = False,
+    trace: options.Traces = None,
+    scores: options.Scores = None,
+    data: options.Data = None,
+    overrides: options.Overrides = None,
+    plugins: options.Plugins = None,
+    device: options.Device = None,
+    timeout: options.Timeout = options.DEFAULT_TIMEOUT_S,
+    seed: options.Seed = 0,
+) -> None:
+    """Measure a base and the working tree on one GPU, and exit 1 on a regression."""
+    from fairlap.report.blocks import Paragraph
+    from fairlap.report.comparison import comparison_section
+    from fairlap.report.numbers import count
+    from fairlap.report.render import to_comment
+    from fairlap.results.folder import claim_default_folder
+    from fairlap.run.regress import measure_and_judge
+    from fairlap.run.sides import Side, at_revision
+
+    if bool(base) == bool(base_cccl):
+        raise FairlapError("give one of --base REV and --base-cccl DIR.")
+    if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise FairlapError(f"{out} is in use, and a run never overwrites. Give a new --out.")
+    values = {
+        "only": only,
+        "set": overrides,
+        "trace": trace,
+        "scores": scores,
+        "data": data,
+        "device": [] if device is None else [device],
+        "timeout": [timeout],
+        "seed": [seed],
+    }
+    flags = [f"--{name}={value}" for name, given in values.items() for value in given or ()]
+    flags += ["--quick"] * quick + ["--require-gpu"] * require_gpu
+    new = Side("the working tree", experiments or [], plugins or [], cccl, flags)
+
+    # Treat a scheduler's SIGTERM as Ctrl-C, so that the base's checkout is removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as held:
+        if base:
+            old = held.enter_context(at_revision(new, base))
+        else:
+            old = replace(new, name="the base CCCL", cccl=base_cccl)
+        folder = out or claim_default_folder()
+        comparison, repeated = measure_and_judge(old, new, folder, subset=subset, force=force)
+
+    section = comparison_section(comparison)
+    if repeated:
+        again = f"Measured again on both sides before this verdict: {count(repeated, 'case')}."
+        section.blocks.insert(1, Paragraph(again))
+    (folder / "comment.md").write_text(comment := to_comment(section), encoding="utf-8")
+    sys.stdout.write(comment)
+    print(f"Runs: {folder / 'base'} and {folder / 'new'}", file=sys.stderr)
+    comparison.refuse_if_blocked()
+    if comparison.failed:
+        raise typer.Exit(options.FINDING)

@@ -1,0 +1,240 @@
+"""`compare` and `history` share one rule, and neither passes what it did not measure."""
+
+import copy
+import os
+from pathlib import Path
+
+import pytest
+
+from fairlap.analysis.change import PEER, allowance_for
+from fairlap.analysis.compare import judge
+from fairlap.analysis.history import histories
+from fairlap.common.paths import CHECKOUT
+from fairlap.report import render
+from fairlap.report.history import history_findings
+from fairlap.results.folder import read_run
+from fairlap.results.records import DataFile, Run, Telemetry
+from stored import make_run, save, void
+
+
+@pytest.fixture(scope="module")
+def reference():
+    run = read_run(CHECKOUT / "results/h100")
+    run.header.experiments = [one for one in run.header.experiments if one.name == "topk_k"]
+    return Run(run.header, [case for case in run.cases if case.experiment == "topk_k"])
+
+
+@pytest.fixture
+def base(reference):
+    return copy.deepcopy(reference)
+
+
+@pytest.fixture
+def new(reference):
+    run = copy.deepcopy(reference)
+    run.header.provenance.started, run.header.provenance.commit = "2099-01-01T00:00:00+00:00", "new"
+    return run
+
+
+@pytest.fixture
+def gates(cli, monkeypatch):
+    """Asserts the same exit code and words from both commands."""
+    monkeypatch.setattr(render, "write_pages", lambda *_: [])
+
+    def check(base, new, code, *words):
+        folders = save(base, Path("runs/base")), save(new, Path("runs/new"))
+        for command in (["compare", *folders, "--subset"], ["history", "runs"]):
+            found, out, err = cli(*command)
+            text = " ".join((out + err).split())
+            assert found == code and all(word in text for word in words), text
+            assert not code or not ("no regression" in text or "No step, and no drift" in text)
+
+    return check
+
+
+def slow(run, factor, impl="native"):
+    for case in run.cases:
+        for one in case.measurements:
+            if one.impl == impl:
+                one.rounds = [[factor * us for us in samples] for samples in one.rounds]
+
+
+def rename(run):
+    for case in run.cases:
+        case.case = f"rows=2 {case.case}"
+    run.header.experiments[0].cases = [case.case for case in run.cases]
+
+
+def observe(run, mhz=1980, **seen):
+    for case in run.cases:
+        case.telemetry = Telemetry(sm_clocks_mhz=[mhz], **seen)
+
+
+@pytest.mark.parametrize(("factor", "code"), [(1, 0), (50, 1)])
+@pytest.mark.parametrize("experiment", ["topk_k", "renamed"])
+def test_renamed_cases_are_compared(gates, base, new, factor, code, experiment):
+    rename(new)
+    slow(new, factor)
+    new.header.experiments[0].name = experiment
+    for case in new.cases:
+        case.experiment = experiment
+    gates(base, new, code)
+    assert not judge(base, new).gaps
+
+
+@pytest.mark.parametrize("stored", [True, False])
+def test_a_new_axis_is_compared_at_its_default(base, new, stored):
+    others = copy.deepcopy(new)
+    slow(others, 2)
+    rename(others)
+    for run, value in ((new, "plain"), (others, "fancy")):
+        for case in run.cases:
+            case.axes["mode"] = value
+    new.cases = others.cases + new.cases if stored else new.cases + others.cases
+    for family in new.header.families * stored:
+        family.defaults["mode"] = "plain"
+    for found in (judge(base, new), judge(new, base, subset=True)):
+        assert {time.change.ratio for time in found.times} == {1} and not found.obstacles
+
+
+def test_one_name_for_other_axes_is_not_one_case(gates, base, new):
+    for case in new.cases:
+        case.axes["sorted"] = True
+    gates(base, new, 2, "the inputs differ")
+
+
+def test_a_renamed_data_file_is_the_same_file(base, new):
+    for run, name in ((base, "a.npz"), (new, "b.npz")):
+        run.header.settings.data = [DataFile(kind="scores", name=name, sha256="same")]
+        for case in run.cases:
+            case.axes["scores"] = name
+    assert not judge(base, new).obstacles and not judge(base, new).gaps
+
+
+def test_stock_cub_is_gated(gates, base, new):
+    for run in (base, new):
+        for case in run.cases:
+            case.measurements = [one for one in case.measurements if one.impl != "cub_unpadded"]
+            for one in case.measurements:
+                one.impl = one.impl.replace("cub_fused", "cub_unpadded")
+    slow(new, 2, "cub_unpadded")
+    gates(base, new, 1, "cub_unpadded")
+
+
+@pytest.mark.parametrize(("factor", "code"), [(1.3, 2), (2, 1)])
+def test_a_throttled_base_passes_nothing(gates, base, new, factor, code):
+    slow(base, 1.3)
+    observe(base, throttled_by=["power cap"])
+    slow(new, factor)
+    gates(base, new, code, *["measure the base again"] * (code == 2))
+
+
+@pytest.mark.parametrize(("factor", "code"), [(1.3, 2), (1, 0)])
+def test_a_shared_gpu_blames_no_commit(gates, base, new, factor, code):
+    slow(new, factor)
+    observe(new, other_processes=1)
+    gates(base, new, code, *["measure again"] * (code == 2))
+    assert not histories([base, new], None)[0].steps
+
+
+@pytest.mark.parametrize(
+    ("mhz", "factor", "code"),
+    [((1980, 1410), 1.4, 2), ((1980, 1410), 3, 1), ((1980, 1410), 1, 0), ((1410, 1980), 1, 2)],
+)
+def test_another_clock_is_named(gates, base, new, mhz, factor, code):
+    observe(base, mhz[0])
+    observe(new, mhz[1])
+    slow(new, factor)
+    gates(base, new, code, *["1,410 MHz", "1,980 MHz"] * (code == 2))
+    assert not histories([base, new], None)[0].steps
+
+
+def test_a_noisy_time_that_looks_far_slower_is_inconclusive(gates, cli, base, new):
+    for case in new.cases:
+        for one in case.measurements:
+            if one.impl == "native":
+                one.rounds = [[one.median_us * factor] for factor in (1.5, 2, 2.7)]
+    new.header.settings.quick = True
+    gates(base, new, 2, "inconclusive")
+    assert "The new run was --quick" in cli("compare", "runs/base", "runs/new")[1]
+
+
+@pytest.mark.parametrize(("factor", "code"), [(2, 1), (1, 2)])
+def test_one_changed_input_hides_no_slowdown(gates, base, new, factor, code):
+    new.cases[0].input_sha256 = "other"
+    slow(new, factor)
+    gates(base, new, code)
+    assert {time.key.case for time in judge(base, new).doubted} == {new.cases[0].case}
+
+
+@pytest.mark.parametrize("renamed", [False, True])
+@pytest.mark.parametrize(("kept", "code"), [(2, 1), (0, 2)])
+def test_a_run_that_was_cut_short(gates, base, new, kept, code, renamed):
+    if renamed:
+        rename(new)
+    del new.cases[kept:]
+    gates(base, new, code)
+
+
+@pytest.mark.parametrize("missing", ["build", "gpu"])
+def test_a_run_that_is_unbuilt_or_lost_its_gpu(gates, base, new, missing):
+    for case in new.cases:
+        for impl in {one.impl for one in case.measurements} if missing == "gpu" else ["native"]:
+            void(case, impl, "skipped", missing)
+    if missing == "gpu":
+        new.header.provenance.gpu = None
+    gates(base, new, 1, "missing")
+
+
+@pytest.mark.parametrize("file", ["run.json", "measurements.jsonl"])
+@pytest.mark.parametrize(("damaged", "code"), [(0, 0), (2, 2)])
+def test_only_the_latest_run_must_be_readable(cli, monkeypatch, file, damaged, code):
+    monkeypatch.setattr(render, "write_pages", lambda *_: [])
+    for day in range(3):
+        folder = save(make_run(day=day + 1), Path("runs", str(2 - day)))
+        if day == damaged:
+            (folder / file).write_text("{\n")
+        for path in folder.iterdir():
+            os.utime(path, (day, day))
+    assert cli("history", "runs")[0] == code
+
+
+def test_history_holds_a_new_input_to_its_first_run():
+    runs = [make_run({"fast": scale}, day=day) for day, scale in enumerate([1, 3, 3, 4], 1)]
+    for case in (case for run in runs[1:] for case in run.cases):
+        case.input_sha256 += "other"
+    outcomes = [histories(runs[:last], None)[0] for last in (2, 3, 4)]
+    assert [(bool(one.obstacles), one.failed) for one in outcomes] == [(1, 0), (0, 0), (0, 1)]
+
+
+def test_a_mended_slowdown_in_cases_since_renamed_is_over():
+    runs = [make_run({"fast": scale}, day=day) for day, scale in enumerate([1, 2, 1], 1)]
+    rename(runs[2])
+    (history,) = histories(runs, None)
+    assert [step.stop for step in history.steps] == [1, 2] and not history.failed
+
+
+@pytest.mark.parametrize(("days", "failed"), [([2], True), ([2, 3], False), ([9], False)])
+def test_a_wrong_result_counts_until_its_gpu_is_retired(days, failed):
+    old = make_run(gpu="A100")
+    void(old.cases[0], "fast", "wrong")
+    found = histories([old, *(make_run(day=day) for day in days)], None)
+    assert any(history.failed for history in found) == failed
+
+
+def test_a_plugins_runs_are_told_apart(cli):
+    runs = make_run(), make_run({"fast": 2}, day=2)
+    for run, digest in zip(runs, ("aaaa", "bbbb"), strict=True):
+        run.header.provenance.commit = "same"
+        run.header.settings.plugins = [DataFile(kind="plugin", name="mine.py", sha256=digest)]
+    runs[0].header.provenance.plugin_commits["mine.py"] = "1234567890abc"
+    runs[1].header.settings.note = "more warps"
+    step = history_findings(histories(runs, None)[0]).blocks[0].items[1]
+    assert step.startswith("Step at same with mine.py at hash bbbb (")
+    assert "more warps), after same with mine.py at 1234567890 (" in step
+    out = cli("compare", save(runs[0], Path("a")), save(runs[1], Path("b")))[1]
+    assert "The plug-in mine.py changed" in out
+
+
+def test_a_peer_has_one_allowance_at_any_size():
+    assert allowance_for("warm", peer=True, same_card=False, near_l2=True) == PEER
