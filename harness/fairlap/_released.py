@@ -123,14 +123,16 @@ _CUB_IMPLS = ("cub_fused", "cub_tail_kernel", "cub_prefill", "cub_unpadded", "cu
 
 def _read_runs(folder: Any, on_error: Callable[[Any], None]) -> list[Any]:
     from fairlap.errors import FairlapError
-    from fairlap.results.folder import list_runs, read_run
+    from fairlap.results.archive import Archive
+    from fairlap.results.records import Run
 
-    runs, damaged = list_runs(folder)
-    for error in damaged.values():
+    archive = Archive(folder)
+    runs = archive.study(lambda stored: [Run(one.header, one.cases) for one in stored])
+    for error in archive.damaged.values():
         on_error(error)
     if not runs:
         raise FairlapError(f"{folder} holds no run that can be read.")
-    return [read_run(run.folder) for run in runs]
+    return runs
 
 
 def _ngram_backend(device: Any, libraries: Any, bind: Any) -> Any:

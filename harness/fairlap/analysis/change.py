@@ -59,10 +59,10 @@ class Timing:
     def of(cls, rounds: Rounds, resolution_us: float) -> "Timing":
         medians = sorted(map(statistics.median, rounds))
         cut = int(_TRIMMED_SHARE * len(medians))
-        kept = [math.log(median) for median in medians[cut : len(medians) - cut]]
+        kept = list(map(math.log, medians[cut : len(medians) - cut]))
         winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
         mean = statistics.fmean(winsorised)
-        squares = sum((value - mean) ** 2 for value in winsorised)
+        squares = math.dist(winsorised, [mean] * len(winsorised)) ** 2
         variance = squares / (len(kept) * (len(kept) - 1)) if len(kept) > 1 else 1.0
         return cls(
             statistics.median(medians),
@@ -106,10 +106,10 @@ class Change:
 def time_change(base: Timing, new: Timing, allowance: Allowance, comparisons: int) -> Change:
     """The interval is wide enough to hold for all of `comparisons` at once (Bonferroni)."""
     variance = base.variance + new.variance
-    parts = sum(one.variance**2 / one.freedom for one in (base, new))
+    parts = base.variance**2 / base.freedom + new.variance**2 / new.freedom
     freedom = variance**2 / parts if parts else 1  # Welch's
     t = -float(stdtrit(freedom, FALSE_ALARMS_PER_RUN / max(comparisons, 1)))
-    blur = sum(one.resolution_us / one.us for one in (base, new)) / 2
+    blur = (base.resolution_us / base.us + new.resolution_us / new.us) / 2
     spread = max(math.exp(min(t * math.sqrt(variance), math.log(1000))), 1 + blur)
     return Change(
         new.us / base.us, spread, 1 + allowance.relative + allowance.absolute_us / base.us

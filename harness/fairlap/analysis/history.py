@@ -17,7 +17,7 @@ from fairlap.analysis.series import Key, model, on_same_card
 from fairlap.analysis.tables import fair_pairs
 from fairlap.analysis.tracks import AnyRun, Tracks, gather
 from fairlap.analysis.tracks import Track as Track
-from fairlap.results.folder import StoredRun
+from fairlap.results.archive import StoredRun
 from fairlap.results.records import Header, Run
 
 # A model is retired once another has had this many runs since its last, or this long has passed.
@@ -110,7 +110,7 @@ def _follow(runs: Sequence[AnyRun], pinned: int) -> History:
             track.key.timer, peer=track.peer, same_card=same_card, near_l2=track.near_l2
         )
         base = track.timings[start]
-        base = replace(base, us=base.us * less)
+        base = base if less == 1 else replace(base, us=base.us * less)
         return time_change(base, track.timings[stop], allowance, comparisons)
 
     steps, drifts = [], []

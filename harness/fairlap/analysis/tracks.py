@@ -9,7 +9,7 @@ from fairlap.analysis.change import Change, Timing
 from fairlap.analysis.doubts import clock_mhz, is_same_clock
 from fairlap.analysis.matching import place_of, renamed_like
 from fairlap.analysis.series import Key, Series, index, is_near_l2
-from fairlap.results.folder import StoredRun
+from fairlap.results.archive import StoredRun
 from fairlap.results.records import Header, Run
 
 AnyRun = Run | StoredRun

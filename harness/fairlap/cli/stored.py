@@ -1,5 +1,6 @@
 """The commands that read stored runs. They need no torch, compiler or GPU."""
 
+import gc
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -104,20 +105,25 @@ def history_command(
     from fairlap.cli import terminal
     from fairlap.report.history import history_findings, history_section
     from fairlap.report.render import write_pages
-    from fairlap.results.folder import is_later, list_runs, read_run
+    from fairlap.results.archive import Archive
+    from fairlap.results.folder import read_run
 
-    runs, damaged = list_runs(folder)
-    for error in damaged.values():
+    archive, pinned = Archive(folder), read_run(baseline) if baseline else None
+    # The samples make no cycles, and looking for some among them would double the time.
+    gc.disable()
+    try:
+        found = archive.study(lambda runs: histories(runs, pinned))
+    finally:
+        gc.enable()
+    for error in archive.damaged.values():
         print(f"fairlap: left out: {error}", file=sys.stderr)
-    found = histories(runs, read_run(baseline) if baseline else None)
     for history in found:
         terminal.print_section(history_findings(history))
     for page in write_pages("fairlap history", map(history_section, found), out):
         print(f"Report: {page}")
     if any(history.failed for history in found):
         raise typer.Exit(FINDING)
-    latest = max(runs, key=lambda run: run.header.provenance.started, default=None)
-    if unread := [one for one in damaged if not latest or is_later(one, latest)]:
+    if unread := archive.damaged_since_the_last_run():
         raise FairlapError(f"no verdict, because the latest run, {unread[-1]}, cannot be read.")
     if obstacles := [why for history in found for why in history.obstacles]:
         raise FairlapError(f"no verdict on the latest run: {'; '.join(obstacles)}.")

@@ -5,7 +5,6 @@ import itertools
 import os
 from collections.abc import Collection
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
@@ -115,7 +114,7 @@ class _Versioned(msgspec.Struct):
     format_version: int
 
 
-def read_run(folder: Path) -> Run:
+def read_header(folder: Path) -> Header:
     for name in (HEADER, MEASUREMENTS):
         if not (folder / name).is_file():
             raise FairlapError(f"{folder} has no {name}. Give a folder that `fairlap run` wrote.")
@@ -127,12 +126,15 @@ def read_run(folder: Path) -> Run:
             f"{FORMAT_VERSION}. Upgrade fairlap."
         )
     header = _decode(text, Header, place)
+    if not {one.family for one in header.experiments} <= {one.name for one in header.families}:
+        raise _damaged(place, "an experiment has no family")
+    return header
 
+
+def read_run(folder: Path) -> Run:
+    header = read_header(folder)
     known = {(f.name, impl.name) for f in header.families for impl in f.implementations}
     families = {experiment.name: experiment.family for experiment in header.experiments}
-    if not set(families.values()) <= {family.name for family in header.families}:
-        raise _damaged(place, "an experiment has no family")
-
     cases: dict[tuple[str, str], CaseRecord] = {}
     with (folder / MEASUREMENTS).open("rb") as file:
         for number, line in enumerate(file, 1):
@@ -152,45 +154,6 @@ def read_run(folder: Path) -> Run:
     run = Run(header, list(cases.values()))
     migrate(run)
     return run
-
-
-@dataclass(frozen=True)
-class StoredRun:
-    """A run whose cases stay on disk until they are asked for. A hundred would fill gigabytes."""
-
-    folder: Path
-    header: Header
-
-    @property
-    def cases(self) -> list[CaseRecord]:
-        return read_run(self.folder).cases
-
-
-def list_runs(folder: Path) -> tuple[list[StoredRun], dict[Path, FairlapError]]:
-    """Every run at any depth, and why each of the others cannot be read."""
-    runs, damaged = [], {}
-    files = (path for name in (HEADER, MEASUREMENTS) for path in folder.rglob(name))
-    for one in sorted({path.parent for path in files}):
-        try:
-            runs.append(StoredRun(one, read_run(one).header))
-        except FairlapError as error:
-            damaged[one] = error
-    if not (runs or damaged):
-        raise FairlapError(f"{folder} holds no run. Give the folder that runs are written under.")
-    return runs, damaged
-
-
-def is_later(damaged: Path, run: StoredRun) -> bool:
-    """Whether a damaged run came after `run`. Without a header, its files' dates decide."""
-    try:
-        header = _decode((damaged / HEADER).read_bytes(), Header, HEADER)
-    except (FairlapError, OSError):
-        return _last_written(damaged) >= _last_written(run.folder)
-    return header.provenance.started >= run.header.provenance.started
-
-
-def _last_written(folder: Path) -> float:
-    return max(path.stat().st_mtime for path in folder.iterdir())
 
 
 def reopen_cases(folder: Path, places: Collection[tuple[str, str]]) -> None:

@@ -179,7 +179,7 @@ class Measurement(Struct, kw_only=True, omit_defaults=True):
         series = [self.rounds, *self.parts.values()] if self.status == "ok" else []
         if not all(rounds and all(rounds) for rounds in series):
             raise ValueError("a time has no samples")
-        if any(min(samples) <= 0 for samples in self.rounds):
+        if min(map(min, self.rounds), default=1) <= 0:
             raise ValueError("a time is not positive")
 
     @property
