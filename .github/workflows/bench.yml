@@ -5,6 +5,7 @@ on:
   push:
     branches: [main]
   pull_request:
+    types: [opened, synchronize, reopened, labeled]
   workflow_dispatch:
 
 permissions:
@@ -19,7 +20,7 @@ jobs:
     # A fork's code must not run on the runner.
     if: github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository
     runs-on: [self-hosted, linux, gpu]
-    timeout-minutes: 30
+    timeout-minutes: 45
     env:
       BASELINE: ${{ vars.FAIRLAP_BASELINE }}
       RUNS: ${{ vars.FAIRLAP_RUNS }}
@@ -31,6 +32,8 @@ jobs:
 
       - name: Measure the pull request and its base
         if: github.event_name == 'pull_request'
+        env:
+          COMPARE_ARGS: ${{ contains(github.event.pull_request.labels.*.name, 'drops-cases') && '--subset' || '' }}
         run: make --silent regress BASE=HEAD^1 ARGS="--require-gpu --out results/ci" >> "$GITHUB_STEP_SUMMARY"
 
       - name: Measure

@@ -187,8 +187,8 @@ def test_a_run_that_is_unbuilt_or_lost_its_gpu(gates, base, new, missing):
 
 
 @pytest.mark.parametrize("file", ["run.json", "measurements.jsonl"])
-@pytest.mark.parametrize(("damaged", "code"), [(0, 0), (2, 2)])
-def test_only_the_latest_run_must_be_readable(cli, monkeypatch, file, damaged, code):
+@pytest.mark.parametrize(("damaged", "code"), [(0, 2), (1, 0), (2, 2)])
+def test_only_the_pinned_and_the_latest_run_must_be_readable(cli, monkeypatch, file, damaged, code):
     monkeypatch.setattr(render, "write_pages", lambda *_: [])
     for day in range(3):
         folder = save(make_run(day=day + 1), Path("runs", str(2 - day)))
@@ -199,12 +199,35 @@ def test_only_the_latest_run_must_be_readable(cli, monkeypatch, file, damaged, c
     assert cli("history", "runs")[0] == code
 
 
+def test_a_base_that_was_cut_short_passes_nothing(gates, base, new):
+    del base.cases[1:]
+    gates(base, new, 2, "the base run was cut short")
+
+
+def test_a_kernel_that_builds_in_neither_run_does_not_pass(gates, base, new):
+    for case in base.cases + new.cases:
+        void(case, "native", "skipped", "build")
+    gates(base, new, 2, "native was not measured")
+
+
+def test_a_throttled_pinned_run_is_not_replaced_by_a_slow_one():
+    runs = [make_run({"fast": scale}, day=day) for day, scale in enumerate([1, 2, 2], 1)]
+    observe(runs[0], throttled_by=["power cap"])
+    assert histories(runs, None)[0].failed
+
+
+def test_a_baseline_from_another_model_passes_nothing():
+    pinned, latest = make_run(), make_run(gpu="H200", day=2)
+    assert "different hardware" in histories([latest], pinned)[1].obstacles[0]
+
+
 def test_history_holds_a_new_input_to_its_first_run():
     runs = [make_run({"fast": scale}, day=day) for day, scale in enumerate([1, 3, 3, 4], 1)]
     for case in (case for run in runs[1:] for case in run.cases):
         case.input_sha256 += "other"
     outcomes = [histories(runs[:last], None)[0] for last in (2, 3, 4)]
     assert [(bool(one.obstacles), one.failed) for one in outcomes] == [(1, 0), (0, 0), (0, 1)]
+    assert [one.held_to_later for one in outcomes] == [0, 12, 12]
 
 
 def test_a_mended_slowdown_in_cases_since_renamed_is_over():

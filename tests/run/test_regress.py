@@ -1,4 +1,5 @@
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -82,7 +83,9 @@ def test_a_wrong_result_gets_no_second_try(regress):
 def repository(cli):
     """The current folder, with one commit."""
     Path("mine.py").write_text("old")
-    for command in ("init", "add mine.py", "-c user.name=a -c user.email=a@a.test commit -m a"):
+    Path("src").mkdir()
+    Path("src/package.py").write_text("print('old')")
+    for command in ("init", "add .", "-c user.name=a -c user.email=a@a.test commit -m a"):
         subprocess.run(["git", *command.split()], check=True, capture_output=True)
     return Path.cwd()
 
@@ -97,6 +100,21 @@ def test_a_plugin_is_taken_from_the_revision_and_the_checkout_is_left_alone(repo
         assert old.plugins[0].read_text() == "old" and old.plugins[1] == Path("untracked.py")
         assert not old.checkout
     assert files() == before and not old.plugins[0].exists()
+
+
+def test_the_base_imports_the_revisions_packages(repository, monkeypatch):
+    Path("src/package.py").write_text("print('edited')")
+    monkeypatch.syspath_prepend("src")
+    monkeypatch.setenv("PYTHONPATH", "src")
+    with at_revision(Side("new", [], [Path("mine.py")], None, []), "HEAD") as old:
+        command = [sys.executable, "-c", "import package"]
+        assert subprocess.check_output(command, env=old._environment()) == b"old\n"
+
+
+def test_a_plugin_that_the_base_lacks_is_refused(cli, repository):
+    subprocess.run(["git", "mv", "mine.py", "moved.py"], check=True)
+    code, _, err = cli("regress", "--base", "HEAD", "--plugin", "moved.py")
+    assert code == 2 and "HEAD has no moved.py" in err
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from fairlap.analysis.caveats import incompleteness
 from fairlap.analysis.change import Change, allowance_for, cause, speedup_change, time_change
 from fairlap.analysis.doubts import doubt_about
 from fairlap.analysis.matching import place_of, renamed_like
@@ -156,8 +157,16 @@ def _obstacles(
     if not (lost_gpu or newly_wrong or any(time.gated for time in comparison.times)):
         yield "the runs have no gated time in common"
     # One finding fails the gate, whatever is in doubt elsewhere.
-    if not comparison.failed:
-        yield from describe_doubts(comparison)
+    if comparison.failed:
+        return
+    yield from describe_doubts(comparison)
+    lack = incompleteness(comparison.base)
+    if lack and any(gap.kind == "added" for gap in comparison.gaps):
+        yield f"the base run was cut short ({lack}), so finish it with --resume"
+    for key, series in after.items():
+        if series.measurement.missing == "build" and series.is_gated(bool(new.provenance.gpu)):
+            yield f"{key.impl} was not measured, since {series.measurement.reason}"
+            break
 
 
 def describe_doubts(comparison: Comparison) -> Iterator[str]:

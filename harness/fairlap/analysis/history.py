@@ -4,7 +4,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
 import pandas as pd
@@ -47,6 +47,7 @@ class History:
     comparison: Comparison | None = None  # the gate's verdict on the last run
     folders: Sequence[str] = ()  # each run's name, or "" if it is not stored
     retired: bool = False
+    held_to_later: int = 0  # the last run's gated times whose base is later than the pinned run
 
     @property
     def failed(self) -> bool:
@@ -72,6 +73,11 @@ def histories(runs: Sequence[AnyRun], pinned: AnyRun | None) -> list[History]:
         numbers = (n for n, run in enumerate(own) if pinned and run.header == pinned.header)
         found[name] = replace(_follow(own, next(numbers, 0)), retired=_is_retired(own[-1], runs))
 
+    name = model(runs[-1].header)
+    if pinned and by_model[name] == runs[-1:] and runs[-1].header.provenance.gpu:
+        # The user asked for a comparison, and the latest run has nothing of its own to be held to.
+        found[name] = replace(found[name], comparison=judge(_whole(pinned), _whole(runs[-1])))
+
     # A runner that lost its GPU starts a history of its CPU, which would pass. So the latest run
     # also answers to the GPU that was in use.
     on_gpu = [run for run in runs if run.header.provenance.gpu]
@@ -84,7 +90,7 @@ def histories(runs: Sequence[AnyRun], pinned: AnyRun | None) -> list[History]:
 
 
 def _started(run: AnyRun) -> datetime:
-    return datetime.fromisoformat(run.header.provenance.started)
+    return datetime.fromisoformat(run.header.provenance.started).astimezone(UTC)
 
 
 def _whole(run: AnyRun) -> Run:
@@ -140,6 +146,10 @@ def _follow(runs: Sequence[AnyRun], pinned: int) -> History:
         standing=_group(standing),
         broken=sum(one.is_broken for case in screened(latest).cases for one in case.measurements),
         unmatched=sum(len(track.timings) == 1 for track in current),
+        held_to_later=sum(
+            time.gated and bases[time.key].header is not headers[pinned]
+            for time in comparison.times
+        ),
         comparison=comparison,
         folders=[run.folder.resolve().name if isinstance(run, StoredRun) else "" for run in runs],
     )

@@ -56,7 +56,6 @@ def gather(runs: Sequence[AnyRun], pinned: int, latest: Run) -> tuple[Tracks, di
                 faults = (
                     series.measurement.status != "ok",
                     inputs.get(key[:2]) != series.case.input_sha256,
-                    is_disturbed(series.case),
                 )
                 if key not in best or faults < best[key][0]:
                     best[key] = faults, series

@@ -75,7 +75,11 @@ def regress_command(
         else:
             old = replace(new, name="the base CCCL", cccl=base_cccl)
         folder = out or claim_default_folder()
-        comparison, repeated = measure_and_judge(old, new, folder, subset=subset, force=force)
+        try:
+            comparison, repeated = measure_and_judge(old, new, folder, subset=subset, force=force)
+        except KeyboardInterrupt as stop:
+            options.print_error("`regress` itself has no --resume. Start it again.", stop)
+            raise typer.Exit(options.INTERRUPTED) from None
 
     section = comparison_section(comparison)
     if repeated:

@@ -125,6 +125,11 @@ def history_command(
         raise typer.Exit(FINDING)
     if unread := archive.damaged_since_the_last_run():
         raise FairlapError(f"no verdict, because the latest run, {unread[-1]}, cannot be read.")
+    if not pinned and (unread := archive.damaged_before_the_first_run()):
+        raise FairlapError(
+            f"no verdict, because the pinned run, {unread[0]}, cannot be read. Restore it, remove "
+            "it, or give a --baseline."
+        )
     if obstacles := [why for history in found for why in history.obstacles]:
         raise FairlapError(f"no verdict on the latest run: {'; '.join(obstacles)}.")
 

@@ -65,6 +65,9 @@ def _sentences(history: History) -> Iterator[str]:
     if len(names) > 1 and history.unmatched:
         times = count(history.unmatched, "gated time")
         yield f"At {names[-1]}, not compared because the case or its input is new: {times}."
+    if history.held_to_later:
+        times = count(history.held_to_later, "gated time")
+        yield f"Held to a later run, because the pinned one lacks the case or its input: {times}."
     gate = history.comparison
     if gate and gate.failed and gate.failing_gaps:
         latest = describe_run(gate.new.header)

@@ -64,6 +64,10 @@ class Archive:
         latest = max(self.runs, key=lambda run: run.header.provenance.started, default=None)
         return [one for one in self.damaged if not latest or _is_later(one, latest)]
 
+    def damaged_before_the_first_run(self) -> list[Path]:
+        first = min(self.runs, key=lambda run: run.header.provenance.started, default=None)
+        return [one for one in self.damaged if first and not _is_later(one, first)]
+
 
 def _is_later(damaged: Path, run: StoredRun) -> bool:
     try:

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from fairlap.analysis.caveats import incompleteness
 from fairlap.common.git import ask_git
-from fairlap.common.paths import CHECKOUT, EXPERIMENTS
+from fairlap.common.paths import CHECKOUT, EXPERIMENTS, PACKAGE
 from fairlap.common.spelling import find
 from fairlap.errors import FairlapError
 from fairlap.results.folder import HEADER, read_run
@@ -28,6 +28,7 @@ class Side:
     cccl: Path | None
     flags: Sequence[str]  # the rest, which every released fairlap takes
     checkout: Path | None = None  # of another fairlap than this one
+    import_paths: Sequence[Path] = ()  # searched before those of this process
 
     def measure(self, folder: Path) -> Run:
         """Measures the cases that the run in `folder` lacks, which at first is all of them."""
@@ -46,8 +47,8 @@ class Side:
         environment = dict(os.environ)
         if self.checkout:
             environment.pop("FAIRLAP_COMMIT", None)
-            paths = str(self.checkout / "harness"), environment.get("PYTHONPATH")
-            environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        paths = *map(str, self.import_paths), environment.get("PYTHONPATH")
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         return environment
 
 
@@ -79,7 +80,7 @@ def at_revision(side: Side, revision: str) -> Iterator[Side]:
         checkout = CHECKOUT and as_it_was(CHECKOUT)
         old = replace(
             side,
-            plugins=[one for one in map(as_it_was, side.plugins) if one.exists()],
+            plugins=list(map(as_it_was, side.plugins)),
             cccl=side.cccl and as_it_was(side.cccl),
             checkout=None if checkout == CHECKOUT else checkout,
         )
@@ -88,7 +89,16 @@ def at_revision(side: Side, revision: str) -> Iterator[Side]:
                 f"--base {revision} would change nothing: {root} tracks neither this fairlap, nor "
                 "a --plugin, nor --cccl. Run it in the repository of what you changed."
             )
-        yield replace(old, name=revision, experiments=_experiments_of(old, revision))
+        for now, then in zip(side.plugins, old.plugins, strict=True):
+            if now.exists() and not then.exists():
+                raise FairlapError(
+                    f"--base {revision} has no {now}, so there is nothing to compare."
+                )
+        # A plug-in may import a package of the repository, which must be the revision's too.
+        searched = [PACKAGE.parent, *map(Path, sys.path), root]
+        paths = [one for one in map(as_it_was, searched) if one.is_relative_to(copy)]
+        experiments = _experiments_of(old, revision)
+        yield replace(old, name=revision, experiments=experiments, import_paths=paths)
 
 
 def _experiments_of(old: Side, revision: str) -> Sequence[str]:
