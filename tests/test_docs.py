@@ -53,7 +53,8 @@ def test_an_example_experiment_loads(text, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / file if file else page).read_text()
+        target = page.parent / file if file else page
+        text = "" if target.is_dir() else target.read_text()
         headings = re.findall(r"^#+ (.+)$", text, re.MULTILINE)
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings
