@@ -123,11 +123,10 @@ _CUB_IMPLS = ("cub_fused", "cub_tail_kernel", "cub_prefill", "cub_unpadded", "cu
 
 def _read_runs(folder: Any, on_error: Callable[[Any], None]) -> list[Any]:
     from fairlap.errors import FairlapError
-    from fairlap.results.archive import Archive
-    from fairlap.results.records import Run
+    from fairlap.results.archive import Archive, whole
 
     archive = Archive(folder)
-    runs = archive.study(lambda stored: [Run(one.header, one.cases) for one in stored])
+    runs = archive.study(lambda stored: list(map(whole, stored)))
     for error in archive.damaged.values():
         on_error(error)
     if not runs:

@@ -7,7 +7,7 @@ from typing import Literal
 from fairlap.analysis.caveats import incompleteness
 from fairlap.analysis.change import Change, allowance_for, cause, speedup_change, time_change
 from fairlap.analysis.doubts import doubt_about
-from fairlap.analysis.matching import place_of, renamed_like
+from fairlap.analysis.matching import renamed_like
 from fairlap.analysis.series import Key, Series, index, is_near_l2, model, on_same_card
 from fairlap.analysis.tables import fair_pairs, same_kind
 from fairlap.errors import GATED_SKIPS, FairlapError
@@ -105,7 +105,9 @@ def judge_against(before: dict[Key, Series], base: Run, new: Run, *, subset: boo
     times = _times(before, after, base.header, new.header)
     gaps = list(dict.fromkeys(_gaps(before, after, planned, base.header, new.header)))
     # A run that was cut short fails, even where the base does not know its lost cases by name.
-    accounted_for = {*map(place_of, new.cases), *((gap.experiment, gap.case) for gap in gaps)}
+    accounted_for = {case.place for case in new.cases} | {
+        (gap.experiment, gap.case) for gap in gaps
+    }
     lost = (place for place in new.header.planned if place not in accounted_for)
     gaps += [Gap("missing", *place, "all", _LACKING) for place in lost]
     speedups = list(_speedups(times, after, new.header))

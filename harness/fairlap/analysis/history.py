@@ -15,10 +15,10 @@ from fairlap.analysis.compare import Comparison, judge, judge_against
 from fairlap.analysis.plausibility import screened
 from fairlap.analysis.series import Key, model, on_same_card
 from fairlap.analysis.tables import fair_pairs
-from fairlap.analysis.tracks import AnyRun, Tracks, gather
 from fairlap.analysis.tracks import Track as Track
-from fairlap.results.archive import StoredRun
-from fairlap.results.records import Header, Run
+from fairlap.analysis.tracks import Tracks, gather
+from fairlap.results.archive import AnyRun, StoredRun, whole
+from fairlap.results.records import Header
 
 # A model is retired once another has had this many runs since its last, or this long has passed.
 _RETIRED_AFTER_RUNS, _RETIRED_AFTER = 2, timedelta(days=7)
@@ -76,13 +76,13 @@ def histories(runs: Sequence[AnyRun], pinned: AnyRun | None) -> list[History]:
     name = model(runs[-1].header)
     if pinned and by_model[name] == runs[-1:] and runs[-1].header.provenance.gpu:
         # The user asked for a comparison, and the latest run has nothing of its own to be held to.
-        found[name] = replace(found[name], comparison=judge(_whole(pinned), _whole(runs[-1])))
+        found[name] = replace(found[name], comparison=judge(whole(pinned), whole(runs[-1])))
 
     # A runner that lost its GPU starts a history of its CPU, which would pass. So the latest run
     # also answers to the GPU that was in use.
     on_gpu = [run for run in runs if run.header.provenance.gpu]
     if on_gpu and not runs[-1].header.provenance.gpu:
-        lost = judge(_whole(on_gpu[-1]), _whole(runs[-1]), subset=True)
+        lost = judge(whole(on_gpu[-1]), whole(runs[-1]), subset=True)
         if lost.failed:
             name = model(on_gpu[-1].header)
             found[name] = replace(found[name], comparison=lost, retired=False)
@@ -93,10 +93,6 @@ def _started(run: AnyRun) -> datetime:
     return datetime.fromisoformat(run.header.provenance.started).astimezone(UTC)
 
 
-def _whole(run: AnyRun) -> Run:
-    return Run(run.header, run.cases)
-
-
 def _is_retired(last: AnyRun, runs: Sequence[AnyRun]) -> bool:
     since = Counter(model(run.header) for run in runs if _started(run) > _started(last))
     is_old = _started(runs[-1]) - _started(last) > _RETIRED_AFTER
@@ -105,9 +101,10 @@ def _is_retired(last: AnyRun, runs: Sequence[AnyRun]) -> bool:
 
 def _follow(runs: Sequence[AnyRun], pinned: int) -> History:
     """`runs` are in order of time, and `pinned` is the number of the baseline among them."""
-    headers, latest, last = [run.header for run in runs], _whole(runs[-1]), len(runs) - 1
-    tracks, bases = gather(runs, pinned, latest)
-    comparison = judge_against(bases, _whole(runs[pinned]), latest, subset=True)
+    headers, latest, last = [run.header for run in runs], whole(runs[-1]), len(runs) - 1
+    sources = [*runs[:-1], latest]  # so that the latest is not read again
+    tracks, bases = gather(sources, pinned, latest)
+    comparison = judge_against(bases, whole(sources[pinned]), latest, subset=True)
     comparisons = sum(track.gated for track in tracks.values())
 
     def change(track: Track, start: int, stop: int, less: float = 1.0) -> Change:

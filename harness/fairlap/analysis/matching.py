@@ -4,9 +4,7 @@ from collections.abc import Callable, Collection, Hashable
 
 from msgspec.structs import replace
 
-from fairlap.results.records import AxisValue, CaseRecord, Run
-
-Place = tuple[str, str]  # an experiment's name and a case's
+from fairlap.results.records import AxisValue, CaseRecord, Place, Run
 
 
 def renamed_like(run: Run, other: Run) -> list[CaseRecord]:
@@ -16,10 +14,10 @@ def renamed_like(run: Run, other: Run) -> list[CaseRecord]:
     did the same work if their names and their hashes are equal.
     """
     places = _places_in(other, run)
-    taken, names = set(places.values()), set(map(place_of, other.cases))
+    taken, names = set(places.values()), {case.place for case in other.cases}
     cases = []
     for case in run.cases:
-        if (place := place_of(case)) in places:
+        if (place := case.place) in places:
             case = replace(case, experiment=places[place][0], case=places[place][1])
         elif place in taken:
             case = replace(case, case=f"{case.case}, as it was")
@@ -29,10 +27,6 @@ def renamed_like(run: Run, other: Run) -> list[CaseRecord]:
     return cases
 
 
-def place_of(case: CaseRecord) -> Place:
-    return case.experiment, case.case
-
-
 def _places_in(other: Run, run: Run) -> dict[Place, Place]:
     own, theirs = ({one.name for one in side.header.experiments} for side in (run, other))
     identity, their_identity = (
@@ -40,8 +34,8 @@ def _places_in(other: Run, run: Run) -> dict[Place, Place]:
     )
     free: dict[Hashable, list[Place]] = {}
     for case in other.cases:
-        free.setdefault(their_identity(case), []).append(place_of(case))
-    return {place_of(case): one.pop(0) for case in run.cases if (one := free.get(identity(case)))}
+        free.setdefault(their_identity(case), []).append(case.place)
+    return {case.place: one.pop(0) for case in run.cases if (one := free.get(identity(case)))}
 
 
 def _identifier(run: Run, other: Run, shared: Collection[str]) -> Callable[[CaseRecord], Hashable]:

@@ -7,12 +7,10 @@ from dataclasses import dataclass, field
 from fairlap.analysis.caveats import is_disturbed
 from fairlap.analysis.change import Change, Timing
 from fairlap.analysis.doubts import clock_mhz, is_same_clock
-from fairlap.analysis.matching import place_of, renamed_like
+from fairlap.analysis.matching import renamed_like
 from fairlap.analysis.series import Key, Series, index, is_near_l2
-from fairlap.results.archive import StoredRun
+from fairlap.results.archive import AnyRun, whole
 from fairlap.results.records import Header, Run
-
-AnyRun = Run | StoredRun
 
 
 @dataclass
@@ -44,10 +42,10 @@ Tracks = dict[tuple[Key, str | None], Track]  # by key and input
 def gather(runs: Sequence[AnyRun], pinned: int, latest: Run) -> tuple[Tracks, dict[Key, Series]]:
     """The tracks of `runs`, and what to hold each time of `latest` to, all by `latest`'s names."""
     tracks: Tracks = {}
-    inputs = {place_of(case): case.input_sha256 for case in latest.cases}
+    inputs = {case.place: case.input_sha256 for case in latest.cases}
     best: dict[Key, tuple[tuple[int, ...], Series]] = {}
     for number, run in enumerate(runs):
-        cases = renamed_like(Run(run.header, run.cases), latest)
+        cases = renamed_like(whole(run), latest)
         # The latest run is held to itself only if it is the pinned one.
         may_be_base = run.header is not latest.header or number == pinned
         for key, series in index(Run(run.header, cases)).items():

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from fairlap.errors import FairlapError
 from fairlap.results.folder import HEADER, MEASUREMENTS, read_header, read_run
-from fairlap.results.records import FORMAT_VERSION, CaseRecord, Header
+from fairlap.results.records import FORMAT_VERSION, CaseRecord, Header, Run
 
 T = TypeVar("T")
 
@@ -23,6 +23,14 @@ class StoredRun:
             return read_run(self.folder).cases
         except FairlapError as error:
             raise _Unreadable(self, error) from None
+
+
+AnyRun = Run | StoredRun
+
+
+def whole(run: AnyRun) -> Run:
+    """The run with its cases in memory."""
+    return Run(run.header, run.cases)
 
 
 class _Unreadable(FairlapError):

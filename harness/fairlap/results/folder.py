@@ -13,7 +13,7 @@ import msgspec
 
 from fairlap.errors import FairlapError
 from fairlap.results.migration import migrate
-from fairlap.results.records import FORMAT_VERSION, CaseRecord, Header, Run
+from fairlap.results.records import FORMAT_VERSION, CaseRecord, Header, Place, Run
 
 HEADER = "run.json"
 MEASUREMENTS = "measurements.jsonl"
@@ -135,7 +135,7 @@ def read_run(folder: Path) -> Run:
     header = read_header(folder)
     known = {(f.name, impl.name) for f in header.families for impl in f.implementations}
     families = {experiment.name: experiment.family for experiment in header.experiments}
-    cases: dict[tuple[str, str], CaseRecord] = {}
+    cases: dict[Place, CaseRecord] = {}
     with (folder / MEASUREMENTS).open("rb") as file:
         for number, line in enumerate(file, 1):
             place = f"{file.name}:{number}"
@@ -149,20 +149,20 @@ def read_run(folder: Path) -> Run:
             impls = {(case.family, one.impl) for one in case.measurements}
             if families.get(case.experiment) != case.family or not impls <= known:
                 raise _damaged(place, f"it does not belong with {HEADER}")
-            if cases.setdefault((case.experiment, case.case), case) is not case:
+            if cases.setdefault(case.place, case) is not case:
                 raise _damaged(place, "it repeats an earlier case")
     run = Run(header, list(cases.values()))
     migrate(run)
     return run
 
 
-def reopen_cases(folder: Path, places: Collection[tuple[str, str]]) -> None:
+def reopen_cases(folder: Path, places: Collection[Place]) -> None:
     """Moves these cases to a file of their own, so that --resume measures them again."""
     kept: list[bytes] = []
     moved: list[bytes] = []
     for line in (folder / MEASUREMENTS).read_bytes().splitlines(keepends=True):
         case = _decode(line, CaseRecord, MEASUREMENTS)
-        (moved if (case.experiment, case.case) in places else kept).append(line)
+        (moved if case.place in places else kept).append(line)
     (folder / _REPLACED).write_bytes(b"".join(moved))
     (folder / MEASUREMENTS).write_bytes(b"".join(kept))
 

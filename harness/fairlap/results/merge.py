@@ -16,7 +16,7 @@ _NAMED_SHARDS = 20
 def merge(folders: Sequence[Path]) -> Run:
     shards = _read_shards(folders)
     header = _merged_header([shard.header for shard in shards])
-    cases = {(case.experiment, case.case): case for shard in shards for case in shard.cases}
+    cases = {case.place: case for shard in shards for case in shard.cases}
     return Run(header, [cases[place] for place in header.planned])
 
 
@@ -50,7 +50,7 @@ def _read_shards(folders: Sequence[Path]) -> list[Run]:
     faults = [
         f"{folder} is incomplete, so finish it with --resume"
         for folder, run in found.values()
-        if set(run.header.planned) - {(case.experiment, case.case) for case in run.cases}
+        if set(run.header.planned) - {case.place for case in run.cases}
     ]
     if missing := [f"{number}/{count}" for number in range(1, count + 1) if number not in found]:
         more = f" and {rest:,} more" if (rest := len(missing[_NAMED_SHARDS:])) else ""

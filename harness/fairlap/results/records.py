@@ -17,6 +17,7 @@ Covers = Literal["compute", "transfers", "both"]  # what an implementation's tim
 TimerName = Literal["cold", "warm", "wall", "call", "host"]
 AxisValue = int | float | str | bool | None
 Rounds = list[list[float]]  # microseconds: the samples of each round
+Place = tuple[str, str]  # an experiment's name and a case's
 
 T = TypeVar("T")
 
@@ -156,7 +157,7 @@ class Header(Struct, kw_only=True):
     merged_from: list[Provenance] = []  # each shard's provenance, in order
 
     @property
-    def planned(self) -> list[tuple[str, str]]:
+    def planned(self) -> list[Place]:
         """The (experiment, case) pairs that the run is to hold."""
         cases = [(one.name, case) for one in self.experiments for case in one.cases]
         return share_of(cases, self.settings.shard)
@@ -214,6 +215,10 @@ class CaseRecord(Struct, kw_only=True):
     host_load: float | None = None  # the share of the run's cores that other processes used
     data: list[str] = []  # the kinds of the user's files that its input comes from
     measurements: list[Measurement]
+
+    @property
+    def place(self) -> Place:
+        return self.experiment, self.case
 
 
 class Run(Struct):

@@ -63,7 +63,7 @@ def record_run(
 def _measure_the_rest(
     bench: Measurer, run: Run, writer: RunWriter, folder: Path, progress: Progress
 ) -> None:
-    planned, done = run.header.planned, {(case.experiment, case.case) for case in run.cases}
+    planned, done = run.header.planned, {case.place for case in run.cases}
     try:
         for experiment, case in planned:
             if (experiment, case) not in done:

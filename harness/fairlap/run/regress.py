@@ -4,8 +4,9 @@ from pathlib import Path
 
 from fairlap.analysis.compare import Comparison, judge
 from fairlap.analysis.doubts import OTHER_INPUTS
-from fairlap.analysis.matching import Place, place_of, renamed_like
+from fairlap.analysis.matching import renamed_like
 from fairlap.results.folder import reopen_cases
+from fairlap.results.records import Place
 from fairlap.run.sides import Side
 
 
@@ -17,7 +18,7 @@ def measure_and_judge(
     before, after = first.base, first.new
     if places := _worth_repeating(first):
         renamed = zip(before.cases, renamed_like(before, after), strict=True)
-        base_places = {place_of(case) for case, twin in renamed if place_of(twin) in places}
+        base_places = {case.place for case, twin in renamed if twin.place in places}
         # In the other order, so that a GPU which slows as it warms cannot blame one side twice.
         reopen_cases(folder / "new", places)
         after = new.measure(folder / "new")
