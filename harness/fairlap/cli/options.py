@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fairlap.common.paths import CCCL_VARIABLE
+from fairlap.errors import FairlapError
 
 FINDING, CANNOT_DO, INTERRUPTED = 1, 2, 130
 DEFAULT_TIMEOUT_S = 60.0
@@ -55,6 +56,18 @@ Timeout = Annotated[
 
 def split_names(lists: list[str] | None) -> list[str]:
     return [name for names in lists or [] for name in names.replace(",", " ").split()]
+
+
+def data_files(
+    traces: list[Path] | None, scores: list[Path] | None, others: list[str] | None
+) -> dict[str, list[Path]]:
+    files = {"trace": [*(traces or ())], "scores": [*(scores or ())]}
+    for given in others or ():
+        kind, _, path = given.partition("=")
+        if not path:
+            raise FairlapError(f"--data {given}: write KIND=FILE.")
+        files.setdefault(kind, []).append(Path(path))
+    return files
 
 
 def print_error(message: object, error: BaseException) -> None:

@@ -1,9 +1,10 @@
 """`fairlap regress`."""
 
+import os
 import signal
 import sys
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from typer import Option
 
 from fairlap.cli import options
 from fairlap.errors import FairlapError
+from fairlap.run.request import RunRequest
 
 
 def regress_command(
@@ -41,13 +43,14 @@ def regress_command(
     seed: options.Seed = 0,
 ) -> None:
     """Measure a base and the working tree on one GPU, and exit 1 on a regression."""
+    from fairlap.cli import terminal
     from fairlap.report.blocks import Paragraph
     from fairlap.report.comparison import comparison_section
     from fairlap.report.numbers import count
     from fairlap.report.render import to_comment
     from fairlap.results.folder import claim_default_folder
     from fairlap.run.regress import measure_and_judge
-    from fairlap.run.sides import Side, at_revision
+    from fairlap.run.sides import Side, WorkingTree, at_revision
 
     if bool(base) == bool(base_cccl):
         raise FairlapError("give one of --base REV and --base-cccl DIR.")
@@ -65,15 +68,27 @@ def regress_command(
     }
     flags = [f"--{name}={value}" for name, given in values.items() for value in given or ()]
     flags += ["--quick"] * quick + ["--require-gpu"] * require_gpu
-    new = Side("the working tree", experiments or [], plugins or [], cccl, flags)
+    request = RunRequest(
+        experiments=experiments or [],
+        overrides=overrides or [],
+        only=options.split_names(only),
+        files=options.data_files(trace, scores, data),
+        plugins=plugins or [],
+        cccl=cccl,
+        device=device,
+        quick=quick,
+        require_gpu=require_gpu,
+        seed=seed,
+    )
 
     # Treat a scheduler's SIGTERM as Ctrl-C, so that the base's checkout is removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as held:
+        old = Side("the base CCCL", request.experiments, request.plugins, base_cccl or cccl, flags)
         if base:
-            old = held.enter_context(at_revision(new, base))
-        else:
-            old = replace(new, name="the base CCCL", cccl=base_cccl)
+            old = held.enter_context(at_revision(old, base))
+        held.enter_context(_children_print_to_stderr())
+        new = held.enter_context(closing(WorkingTree(request, timeout, terminal.progress)))
         folder = out or claim_default_folder()
         try:
             comparison, repeated = measure_and_judge(old, new, folder, subset=subset, force=force)
@@ -91,3 +106,15 @@ def regress_command(
     comparison.refuse_if_blocked()
     if comparison.failed:
         raise typer.Exit(options.FINDING)
+
+
+@contextmanager
+def _children_print_to_stderr() -> Iterator[None]:
+    """Keeps what a plug-in prints out of the comment."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)

@@ -55,7 +55,7 @@ def run_command(
         experiments=experiments or [],
         overrides=overrides or [],
         only=options.split_names(only),
-        files=_files({"trace": trace or [], "scores": scores or []}, data or []),
+        files=options.data_files(trace, scores, data),
         plugins=plugins or [],
         cccl=cccl,
         device=device,
@@ -85,15 +85,6 @@ def run_command(
         render(run, folder, None)
     if has_failures(run):
         raise typer.Exit(options.FINDING)
-
-
-def _files(files: dict[str, list[Path]], others: list[str]) -> dict[str, list[Path]]:
-    for given in others:
-        kind, _, path = given.partition("=")
-        if not path:
-            raise FairlapError(f"--data {given}: write KIND=FILE.")
-        files.setdefault(kind, []).append(Path(path))
-    return files
 
 
 def _shard(text: str) -> tuple[int, int]:

@@ -48,7 +48,8 @@ class _Heartbeat(ctypes.Structure):
 class Isolated:
     """Calls methods of `make(request, guard)`, which is built in a child process.
 
-    When a call raises Lost, the child is killed, and the next call starts a new one.
+    When a call raises Lost, the child is killed, and the next call starts a new one. Until its
+    first call, a child only imports torch, and so leaves the GPU alone.
     """
 
     def __init__(self, make: Callable[[Any, Guard], object], request: object) -> None:
@@ -160,6 +161,9 @@ def _serve(
             raise
         heartbeat.culprit = b""
         heartbeat.beats += 1
+
+    with suppress(Exception):  # the first call reports it
+        import torch  # noqa: F401
 
     served = None
     with suppress(EOFError, ConnectionError):  # the parent has gone

@@ -7,11 +7,11 @@ from fairlap.analysis.doubts import OTHER_INPUTS
 from fairlap.analysis.matching import renamed_like
 from fairlap.results.folder import reopen_cases
 from fairlap.results.records import Place
-from fairlap.run.sides import Side
+from fairlap.run.sides import Side, WorkingTree
 
 
 def measure_and_judge(
-    base: Side, new: Side, folder: Path, *, subset: bool = False, force: bool = False
+    base: Side, new: WorkingTree, folder: Path, *, subset: bool = False, force: bool = False
 ) -> tuple[Comparison, int]:
     """Stores `base` and `new` in `folder`. Also returns how many cases were measured twice."""
     first = judge(base.measure(folder / "base"), new.measure(folder / "new"), subset=subset)

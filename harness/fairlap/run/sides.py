@@ -1,10 +1,10 @@
-"""The two sides of `fairlap regress`. Each runs its own `fairlap run`, in its own process."""
+"""The two sides of `fairlap regress`. Every measurement of a side is made by a new process."""
 
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,12 +16,41 @@ from fairlap.common.spelling import find
 from fairlap.errors import FairlapError
 from fairlap.results.folder import HEADER, read_run
 from fairlap.results.records import Run
+from fairlap.run.recording import Progress, record_run
+from fairlap.run.request import RunRequest
+from fairlap.run.supervisor import Supervisor
 
 _MEASURED = (0, 1)  # the exit codes of a run that ended, with or without a wrong result
 
 
+class WorkingTree:
+    """The side that this fairlap measures, at most twice."""
+
+    def __init__(
+        self,
+        request: RunRequest,
+        limit_s: float,
+        show: Callable[[], AbstractContextManager[Progress]],
+    ) -> None:
+        self._show = show
+        # Both start now, so that they import torch while the base does.
+        self._benches = [Supervisor(request, limit_s) for _ in range(2)]
+
+    def measure(self, folder: Path) -> Run:
+        print("fairlap: measuring the working tree", file=sys.stderr, flush=True)
+        with closing(self._benches.pop()) as bench, self._show() as progress:
+            record_run(bench, folder, progress, resume=True)
+        return read_run(folder)
+
+    def close(self) -> None:
+        for bench in self._benches:
+            bench.close()
+
+
 @dataclass(frozen=True)
 class Side:
+    """A side that is measured by its own `fairlap run`, which may be an older one."""
+
     name: str
     experiments: Sequence[str]
     plugins: Sequence[Path]
