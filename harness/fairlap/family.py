@@ -76,11 +76,13 @@ class Implementation:
     summary: str
     prepare: Callable[[Inputs], Launch]  # untimed; the launch that it returns is timed
     # For the `call` timer: returns a function that makes the public Python call, unprepared.
+    # If it raises Skipped, the case has no `call` time.
     call: Callable[[Inputs], Launch] | None = None
     device: DeviceType  # where its tensors are
     covers: Covers = "compute"  # what its time includes
     # The libraries that it needs for a case's axes. They are built in parallel before the run.
     libraries: Callable[[Any], Iterable[Library]] = lambda axes: ()
+    call_libraries: Callable[[Any], Iterable[Library]] = lambda axes: ()  # any more, for `call`
     reference: bool = False  # it does only part of the job, so it appears in no speedup
     peer: bool = False  # another project's code; its slowdowns never fail the regression gate
     backend: str = ""  # which of a peer's backends this is, for the labels in a report
@@ -99,6 +101,10 @@ class Implementation:
             raise ValueError(unknown("covers", self.covers, get_args(Covers)))
         if not callable(self.libraries):
             raise TypeError("libraries must be a function, such as `lambda axes: [library]`")
+
+    def builds(self, axes: Any) -> list[Library]:
+        """Everything to build before it runs a case."""
+        return [*self.libraries(axes), *self.call_libraries(axes)]
 
     @property
     def runs_by_default(self) -> bool:

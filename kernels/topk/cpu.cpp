@@ -65,6 +65,7 @@ void select(const Bits* keys, int length, int k, Ranking rank_of,
 
 template <class Function>
 void with_bits(int item_bytes, Function function) {
+  if (item_bytes == 1) function(int8_t{});
   if (item_bytes == 2) function(int16_t{});
   if (item_bytes == 4) function(int32_t{});
   if (item_bytes == 8) function(int64_t{});
@@ -72,7 +73,7 @@ void with_bits(int item_bytes, Function function) {
 
 template <class Bits, bool kRotates>
 void solve_row(const Problem& p, int row, std::vector<Candidate<Bits>>& best) {
-  const bool is_float = p.key_type != KeyType::kInt32 && p.key_type != KeyType::kInt64;
+  const bool is_float = p.key_type <= KeyType::kBfloat16 || p.key_type == KeyType::kFloat64;
   const Ranking<Bits, kRotates> rank_of{is_float ? std::numeric_limits<Bits>::max() : Bits{0},
                                         p.largest ? Bits{-1} : Bits{0},
                                         static_cast<Bits>(p.negative_nans)};

@@ -74,8 +74,8 @@ extern "C" const char* fairlap_topk_cub_transform(Problem* p, cudaStream_t strea
       p->scratch, p->scratch_bytes, cuda::make_transform_iterator(from_zero, KeysOf{*p}),
       cuda::make_constant_iterator(cuda::make_discard_iterator()),
       cuda::make_transform_iterator(from_zero, IndicesOf{*p}),
-      cuda::make_transform_iterator(from_zero, SlotsOf{*p}), lengths, per_segment<TOPK_MAX_K>(p->k),
-      p->rows, environment(stream, OutputPadding(Key{}, kPad))));
+      cuda::make_transform_iterator(from_zero, SlotsOf{*p}), lengths, k_argument(*p), p->rows,
+      environment(stream, OutputPadding(Key{}, kPad))));
   return nullptr;
 }
 

@@ -24,6 +24,7 @@
 #define TOPK_LARGEST 1
 #define TOPK_MAX_WIDTH 1024
 #define TOPK_MAX_K INT32_MAX
+#define TOPK_CONSTANT_K 0  // every row's k is TOPK_MAX_K
 #define TOPK_ORDER unsorted
 #define TOPK_DETERMINISM not_guaranteed
 #define TOPK_TIE_BREAK unspecified
@@ -32,13 +33,9 @@
 namespace fairlap::topk {
 namespace {
 
-template <int kBytes>
-using Bits = cuda::std::conditional_t<kBytes == 2, int16_t,
-                                      cuda::std::conditional_t<kBytes == 8, int64_t, int32_t>>;
-
 using Key = TOPK_KEY;
-using KeyBits = Bits<sizeof(Key)>;
-using Value = Bits<TOPK_VALUE_BYTES>;  // values are only moved, so their size is their type
+using KeyBits = SizedInt<sizeof(Key)>;
+using Value = SizedInt<TOPK_VALUE_BYTES>;
 
 template <class T>
 auto segments(const Rows& rows) {
@@ -52,6 +49,14 @@ auto per_segment(const Counts& counts) {
   return cuda::args::deferred_sequence{
       cuda::make_transform_iterator(cuda::make_counting_iterator(0), counts),
       cuda::args::bounds<0, kStaticLimit>(), cuda::args::bounds(0, counts.limit)};
+}
+
+auto k_argument(const Problem& p) {
+  if constexpr (TOPK_CONSTANT_K) {
+    return cuda::args::constant<TOPK_MAX_K>{};
+  } else {
+    return per_segment<TOPK_MAX_K>(p.k);
+  }
 }
 
 template <class... Properties>
@@ -71,7 +76,7 @@ cudaError_t select(Problem& p, cudaStream_t stream, Properties... properties) {
     const auto keys = segments<const Key>(p.keys);
     const auto keys_out = segments<Key>(p.keys_out);
     const auto sizes = per_segment<TOPK_MAX_WIDTH>(p.lengths);
-    const auto k = per_segment<TOPK_MAX_K>(p.k);
+    const auto k = k_argument(p);
     const auto with = [&](auto algorithm) {
       return algorithm(p.scratch, p.scratch_bytes, keys, keys_out, values..., sizes, k, p.rows,
                        env);

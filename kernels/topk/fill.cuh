@@ -31,8 +31,6 @@ __device__ void fill_slots(Bits* first, Bits* last, Bits pad, int rank, int team
   if (rank < rest) last[-1 - rank] = pad;
 }
 
-constexpr int kSmallestTeam = sizeof(uint4) / sizeof(uint16_t);  // to fill a head in one step
-
 // Threads along x share a row. One launch covers both outputs.
 template <bool kTailOnly, class KeyBits, class ValueBits>
 __global__ void __launch_bounds__(kFillThreads) fill_rows(const Problem p) {
@@ -63,6 +61,9 @@ cudaError_t launch_fill(const Problem& p, cudaStream_t stream) {
   // A thread for each vector, as far as one wave of blocks goes.
   const int vectors = cuda::ceil_div(p.k.limit, int{sizeof(uint4) / sizeof(KeyBits)});
   const int per_row = std::max(32, multiprocessors * kResidentThreadsPerMultiprocessor / p.rows);
+  // So many fill an unaligned head in one step.
+  constexpr int kSmallestTeam =
+      sizeof(uint4) / std::min({sizeof(KeyBits), sizeof(ValueBits), sizeof(uint16_t)});
   const int team =
       std::clamp(std::min(cuda::next_power_of_two(vectors), cuda::prev_power_of_two(per_row)),
                  kSmallestTeam, kFillThreads);

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #ifdef __CUDACC__
 #define FAIRLAP_TOPK_INLINE __host__ __device__ __forceinline__
@@ -18,6 +19,12 @@
 namespace fairlap::topk {
 
 constexpr bool kMayHaveInt64 = TOPK_MAY_HAVE_INT64;
+
+// An integer of that size, for items that are only moved.
+template <int kBytes>
+using SizedInt = std::conditional_t<
+    kBytes == 1, int8_t,
+    std::conditional_t<kBytes == 2, int16_t, std::conditional_t<kBytes == 8, int64_t, int32_t>>>;
 
 struct Rows {
   void* data;
@@ -97,7 +104,16 @@ struct Window {
   }
 };
 
-enum class KeyType : int32_t { kFloat32, kFloat16, kBfloat16, kInt32, kInt64 };
+enum class KeyType : int32_t {
+  kFloat32,
+  kFloat16,
+  kBfloat16,
+  kInt32,
+  kInt64,
+  kInt8,
+  kInt16,
+  kFloat64
+};
 enum class TieBreak : int32_t { kAny, kSmallerIndex, kLargerIndex };
 
 struct Problem {

@@ -261,3 +261,17 @@ def test_a_plugins_runs_are_told_apart(cli):
 
 def test_a_peer_has_one_allowance_at_any_size():
     assert allowance_for("warm", peer=True, same_card=False, near_l2=True) == PEER
+
+
+def test_a_slower_time_says_whether_its_machine_code_changed(cli):
+    base, new = make_run(), make_run({"fast": 2, "old": 2})
+    for run, fast in ((base, "a"), (new, "b")):
+        run.cases[0].machine_code = {"fast": fast, "old": "c"}
+    code, out, _ = cli(
+        "compare", save(base, Path("a")), save(new, Path("b")), "--markdown", "--all"
+    )
+    assert code == 1 and "identical for 2 of the 12 slower times" in out
+    assert (
+        "| size=1 | fast | cold | changed |" in out and "| size=1 | old | cold | identical |" in out
+    )
+    assert "| size=2 | fast | cold |  |" in out

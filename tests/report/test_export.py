@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from pytest_benchmark.stats import Stats
 
 from fairlap.common.paths import CHECKOUT
+from fairlap.results.records import Telemetry
 from stored import make_run, save, void
 
 
@@ -83,3 +85,27 @@ def test_microbench_saves_and_fails_on_a_slowdown(tmp_path):
         gate = f"{flags} --benchmark-compare --benchmark-compare-fail=median:10%"
         result = make("microbench", ARGS=gate)
         assert bool(result.returncode) == ("regressed" in result.stderr) == fails
+
+
+@pytest.mark.parametrize("script", ["nvbench_compare", "nvbench_compare_robust"])
+def test_nvbenchs_own_scripts_compare_two_exports(cli, script):
+    for name, scale in [("before", {}), ("after", {"fast": 2, "old": 0.5})]:
+        run = make_run(scale)
+        for case in run.cases:
+            case.telemetry = Telemetry(sm_clocks_mhz=[1980])
+        void(run.cases[0], "theirs", "wrong")
+        arguments = save(run, Path(name)), "--format", "nvbench", "--out", f"{name}.json"
+        assert cli("export", *arguments)[0] == 0
+    command = [sys.executable, "-m", f"cuda.bench.scripts.{script}", "--no-color"]
+    found = subprocess.run([*command, "before.json", "after.json"], capture_output=True, text=True)
+    tables = dict(
+        part.split("\n", 1) for part in found.stdout.partition("# Summary")[0].split("# sweep/")[1:]
+    )
+    expected = {"fast": ("SLOW", 3), "old": ("FAST", 3), "theirs": ("SAME", 2)}
+    assert all(tables[name].count(verdict) == rows for name, (verdict, rows) in expected.items())
+    assert "WARNING" not in found.stdout and re.search(r"\| +(29\.9|30\.0)\d+ .*us", tables["fast"])
+
+
+def test_a_run_without_a_gpu_has_no_nvbench_export(cli):
+    code, _, err = cli("export", save(make_run(gpu=None), Path("run")), "--format", "nvbench")
+    assert code == 2 and "this run has none" in err

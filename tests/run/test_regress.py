@@ -108,7 +108,7 @@ def test_the_base_imports_the_revisions_packages(repository, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", "src")
     with at_revision(Side("new", [], [Path("mine.py")], None, []), "HEAD") as old:
         command = [sys.executable, "-c", "import package"]
-        assert subprocess.check_output(command, env=old._environment()) == b"old\n"
+        assert subprocess.check_output(command, env=old.environment()) == b"old\n"
 
 
 def test_a_plugin_that_the_base_lacks_is_refused(cli, repository):

@@ -78,7 +78,8 @@ def test_a_pad_that_the_dtype_cannot_hold_is_refused(dtype, pad, limit):
     ("change", "message"),
     [
         ({"keys": torch.empty(2, 2**21 + 1)}, r"the limit is 2,097,152 \(2\^21\)"),
-        ({"keys": KEYS.double()}, "keys must be torch.float32 or"),
+        ({"keys": KEYS.new_empty(1, 2**28 + 1)}, r"\(2\^28\) in a batch of one"),
+        ({"keys": KEYS.byte()}, "keys must be torch.float32 or"),
         ({"keys": KEYS[0]}, r"keys must have shape \[rows, width\]"),
         ({"keys": KEYS[:, ::2]}, "keys must have adjacent items"),
         ({"keys": KEYS.tolist()}, "keys must be a tensor"),

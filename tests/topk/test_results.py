@@ -93,6 +93,7 @@ def test_every_dtype(impl, width, dtype):
         (torch.int64, torch.bfloat16, NARROW),
         (torch.float16, torch.int64, WIDE),
         (torch.float32, None, NARROW),
+        (torch.int8, None, NARROW),
     ],
     ids=str,
 )
@@ -159,7 +160,7 @@ def test_nans_order_by_their_bits(impl, width, largest):
 
 @selections
 @both_backends
-@pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int32, torch.int64], ids=str)
 def test_the_extreme_integers(impl, width, dtype):
     limits = torch.iinfo(dtype)
     keys = drawn_from(torch.tensor([limits.min, 0, limits.max], dtype=dtype), width)
@@ -170,7 +171,7 @@ def test_the_extreme_integers(impl, width, dtype):
 def test_seeded_cpu_calls(seed):
     rng = np.random.default_rng(seed)
     rows, width, k = rng.integers(1, 9), int(rng.integers(3000)), int(2 ** rng.uniform(0, 11))
-    keys = random_keys(rows, width, DTYPES[seed % 5], seed)
+    keys = random_keys(rows, width, DTYPES[seed // 4 % len(DTYPES)], seed)
     keys = [keys, keys.sort().values, keys.sort(descending=True).values, keys.sign()][seed % 4]
     options = {
         "largest": rng.random() < 0.5,

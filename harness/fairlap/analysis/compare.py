@@ -27,6 +27,7 @@ class TimeChange:
     change: Change
     gated: bool
     doubt: str = ""  # why a gated time can neither fail nor pass
+    same_code: bool | None = None  # whether its machine code is; None if a run does not say
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,9 @@ def _times(
         first, second = old.timing, series.timing
         change = time_change(first, second, allowance, len(gated))
         doubt = doubt_about(change, old.case, series.case) if key in gated else ""
-        times[key] = TimeChange(key, first.us, second.us, change, key in gated, doubt)
+        was, now = (one.case.machine_code.get(key.impl) for one in (old, series))
+        same_code = was == now if was and now else None
+        times[key] = TimeChange(key, first.us, second.us, change, key in gated, doubt, same_code)
     return times
 
 

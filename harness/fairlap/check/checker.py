@@ -3,6 +3,7 @@
 import re
 import traceback
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -96,7 +97,7 @@ class Checker:
 
     def _build(self, impl: Implementation, trials: Iterable[Trial]) -> list[str]:
         """Returns the errors of what the user's CCCL cannot build."""
-        needed = {one for trial in trials if trial.axes for one in impl.libraries(trial.axes)}
+        needed = {one for trial in trials if trial.axes for one in impl.builds(trial.axes)}
         if new := needed - self._unbuilt.keys():
             self._unbuilt |= dict.fromkeys(new) | build_all(new)
         return [error for library in needed if (error := self._unbuilt[library])]
@@ -139,7 +140,8 @@ def _call(impl: Implementation, workload: Workload) -> None:
     subject = Subject(impl, originals)
     instances = [subject.new_instance()]
     if impl.call:
-        instances.append(subject.new_instance(unprepared=True))
+        with suppress(Skipped):
+            instances.append(subject.new_instance(unprepared=True))
     # Call it again, to catch a dependence on what the first call left in its scratch.
     for instance in instances:
         instance.reset()

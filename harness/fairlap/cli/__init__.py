@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from fairlap import __version__
-from fairlap.cli import excerpts, regress, replay, run, stored, tools
+from fairlap.cli import excerpts, profile, regress, replay, run, sass, stored, tools
 from fairlap.cli.options import CANNOT_DO, print_error
 from fairlap.errors import FairlapError
 
@@ -26,6 +26,8 @@ app.command("figure")(excerpts.figure_command)
 app.command("export")(stored.export_command)
 app.command("compare")(stored.compare_command)
 app.command("regress")(regress.regress_command)
+app.command("sass")(sass.sass_command)
+app.command("profile")(profile.profile_command)
 app.command("history")(stored.history_command)
 app.command("merge")(stored.merge_command)
 app.command("check")(tools.check_command)

@@ -1,6 +1,5 @@
 """`fairlap build`: the libraries that the ops load, built ahead of time and without a GPU."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
@@ -9,7 +8,8 @@ from fairlap.benchmarks.topk.family import TOPK, variant_of
 from fairlap.binding.plans import PLAIN_CALL_LIBRARY
 from fairlap.errors import FairlapError
 from fairlap.jit import Library
-from fairlap.jit.library import LEAST_CAPABILITY, NATIVE, PORTABLE
+from fairlap.jit.architectures import capability_of
+from fairlap.jit.library import NATIVE, PORTABLE
 from fairlap.ngram import backends as ngram
 from fairlap.run.experiment import cases_of
 from fairlap.topk.backends import BACKENDS, CPU_LIBRARY
@@ -27,20 +27,10 @@ def jobs_for(architectures: Sequence[str], cub_axes: Sequence[str]) -> list[Job]
     # The machine that runs them may have another CPU than the one that builds them.
     jobs = [(PLAIN_CALL_LIBRARY, PORTABLE), *product(on_cpu, (NATIVE, PORTABLE))]
     for architecture in architectures:
-        capability = _capability(architecture)
+        capability = capability_of(architecture)
         libraries = *_for_any_size(), *_cub_libraries(cub_axes, capability)
         jobs += [(library, "sm_{}{}".format(*capability)) for library in libraries]
     return list(dict.fromkeys(jobs))
-
-
-def _capability(architecture: str) -> tuple[int, int]:
-    digits = re.fullmatch(r"(?:sm_?)?([0-9]{1,2})\.?([0-9])", architecture.lower())
-    if not digits:
-        raise FairlapError(f"--arch {architecture}: write a name such as sm_90.")
-    capability = int(digits[1]), int(digits[2])
-    if capability < LEAST_CAPABILITY:
-        raise FairlapError(f"--arch {architecture}: fairlap's kernels need sm_80 or later.")
-    return capability
 
 
 def _for_any_size() -> Iterator[Library]:

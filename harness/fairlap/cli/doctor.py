@@ -9,10 +9,10 @@ import pynvml
 import torch
 
 from fairlap.errors import FairlapError, one_line
+from fairlap.jit.architectures import LEAST_CAPABILITY
 from fairlap.jit.cache import BuildError, build, cache_folder
 from fairlap.jit.cccl import INSTALL_CUDA, TESTED_VERSION, chosen_cccl, own_tree
 from fairlap.jit.driver import TOOLKIT_MAJOR, UPGRADE_DRIVER
-from fairlap.jit.library import LEAST_CAPABILITY
 from fairlap.jit.toolchain import cuda_compiler, host_compiler
 from fairlap.measure.gpu_lock import gpu_lock
 from fairlap.measure.timing.device import (

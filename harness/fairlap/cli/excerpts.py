@@ -6,14 +6,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fairlap.cli.options import split_names
+from fairlap.cli.options import Where, split_names
 from fairlap.cli.stored import RunFolder
 from fairlap.errors import FairlapError
 
 Only = Annotated[list[str] | None, Option(metavar="IMPL,...", help="Just these implementations.")]
-Where = Annotated[
-    list[str] | None, Option(metavar="AXIS=VALUE,...", help="Just these cases. May be repeated.")
-]
 Timer = Annotated[
     str | None,
     Option(metavar="NAME", help="cold, warm, wall, call or host. Default: the first there is."),

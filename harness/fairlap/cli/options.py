@@ -1,5 +1,6 @@
 """The exit codes, and the options that several commands take."""
 
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -47,6 +48,13 @@ Cccl = Annotated[
     Path | None,
     Option(metavar="DIR", envvar=CCCL_VARIABLE, help="A CCCL checkout or include folder."),
 ]
+Base = Annotated[
+    str | None, Option(metavar="REV", help="The git revision to hold the working tree to.")
+]
+BaseCccl = Annotated[Path | None, Option(metavar="DIR", help="Or the CCCL tree to hold --cccl to.")]
+Where = Annotated[
+    list[str] | None, Option(metavar="AXIS=VALUE,...", help="Just these cases. May be repeated.")
+]
 Device = Annotated[int | None, Option(metavar="N", min=0, help="The GPU, as torch counts them.")]
 Seed = Annotated[int, Option(metavar="N", min=0, max=2**32, help="Seeds all that is random.")]
 Timeout = Annotated[
@@ -68,6 +76,16 @@ def data_files(
             raise FairlapError(f"--data {given}: write KIND=FILE.")
         files.setdefault(kind, []).append(Path(path))
     return files
+
+
+def refuse_used(out: Path | None) -> None:
+    if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise FairlapError(f"{out} is in use, and fairlap never overwrites. Give a new --out.")
+
+
+def stop_on_sigterm() -> None:
+    """Treats a scheduler's SIGTERM as Ctrl-C, so that what is under way gets tidied up."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def print_error(message: object, error: BaseException) -> None:

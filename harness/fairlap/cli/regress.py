@@ -1,7 +1,6 @@
 """`fairlap regress`."""
 
 import os
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -18,12 +17,8 @@ from fairlap.run.request import RunRequest
 
 def regress_command(
     experiments: options.Experiments = None,
-    base: Annotated[
-        str | None, Option(metavar="REV", help="The git revision to hold the working tree to.")
-    ] = None,
-    base_cccl: Annotated[
-        Path | None, Option(metavar="DIR", help="Or the CCCL tree to hold --cccl to.")
-    ] = None,
+    base: options.Base = None,
+    base_cccl: options.BaseCccl = None,
     cccl: options.Cccl = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="A new folder. Default: results/<UTC time>.")
@@ -54,8 +49,7 @@ def regress_command(
 
     if bool(base) == bool(base_cccl):
         raise FairlapError("give one of --base REV and --base-cccl DIR.")
-    if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise FairlapError(f"{out} is in use, and a run never overwrites. Give a new --out.")
+    options.refuse_used(out)
     values = {
         "only": only,
         "set": overrides,
@@ -81,8 +75,7 @@ def regress_command(
         seed=seed,
     )
 
-    # Treat a scheduler's SIGTERM as Ctrl-C, so that the base's checkout is removed.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    options.stop_on_sigterm()
     with ExitStack() as held:
         old = Side("the base CCCL", request.experiments, request.plugins, base_cccl or cccl, flags)
         if base:

@@ -1,7 +1,6 @@
 """`fairlap run`."""
 
 import re
-import signal
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
@@ -65,8 +64,7 @@ def run_command(
         seed=seed,
         note=note,
     )
-    # Treat a scheduler's SIGTERM as Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    options.stop_on_sigterm()
     with closing(Supervisor(request, timeout)) as bench:
         # Import these while the child is starting.
         from fairlap.analysis.caveats import has_failures

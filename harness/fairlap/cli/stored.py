@@ -22,6 +22,7 @@ class Format(StrEnum):
     csv = "csv"
     pytest_benchmark = "pytest-benchmark"
     github_action_benchmark = "github-action-benchmark"
+    nvbench = "nvbench"
 
 
 def report_command(

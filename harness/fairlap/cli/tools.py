@@ -127,7 +127,7 @@ def list_command(
 ) -> None:
     """Show the families, implementations and experiments."""
     from fairlap.cli import terminal
-    from fairlap.run.experiment import load_experiments
+    from fairlap.run.experiment import known_experiments, load_experiments
     from fairlap.run.plugins import load_catalog
 
     families = load_catalog(plugins or []).families
@@ -136,4 +136,4 @@ def list_command(
     if what in (None, Listing.implementations):
         terminal.print_implementations(families.values())
     if what in (None, Listing.experiments):
-        terminal.print_experiments(load_experiments([], families))
+        terminal.print_experiments(load_experiments(list(known_experiments(families)), families))

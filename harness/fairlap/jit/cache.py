@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from fairlap.jit.folder import cache_folder as cache_folder
 from fairlap.jit.folder import read_note, write_note
 from fairlap.jit.toolchain import CannotBuild, Compiler
 from fairlap.jit.watchdog import watched
+
+LOG, SECONDS = "build.log", "build.seconds"  # beside each library
 
 _LOCAL_INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 
@@ -64,13 +67,14 @@ def _intact_library(entry: Path) -> Path | None:
 
 
 def _compile(source: Path, compiler: Compiler, entry: Path) -> Path:
+    log, started = entry / LOG, time.monotonic()
     with watched(entry) as watchdog:
         output = watchdog.folder / "library.so"
         result = watchdog.run([*compiler.command, *compiler.flags, source, "-o", output])
+        log.write_text(result.stdout, encoding="utf-8")
         if not result.returncode:
+            (entry / SECONDS).write_text(f"{time.monotonic() - started:.1f}", encoding="ascii")
             return output.replace(entry / f"{_sha256(output.read_bytes())}.so")
-    log = entry / "build.log"
-    log.write_text(result.stdout, encoding="utf-8")
     first = re.search(r"^(.*[: ])?(error|fatal)\b.*$", result.stdout, re.MULTILINE)
     reason = first[0].strip() if first else f"exit status {result.returncode}"
     raise BuildError(f"{source.name} does not build: {reason}\nThe whole log is {log}")

@@ -14,6 +14,7 @@ import torch
 
 from fairlap.common.paths import KERNELS
 from fairlap.errors import FairlapError
+from fairlap.jit.architectures import LEAST_CAPABILITY
 from fairlap.jit.cache import BuildError, build, recall, record
 from fairlap.jit.cccl import TESTED_VERSION, cccl, chosen_cccl, own_tree
 from fairlap.jit.driver import refuse_old_driver
@@ -22,7 +23,6 @@ from fairlap.jit.watchdog import stop_compilers
 from fairlap.launch import NativeLaunch
 
 NATIVE, PORTABLE = "native", "portable"  # the targets of a .cpp file
-LEAST_CAPABILITY = (8, 0)
 _OPS_FOLDERS = (KERNELS / "ngram", KERNELS / "topk")
 
 
@@ -65,6 +65,10 @@ class Library:
         if any(flag.startswith("-std=") for flag in self.flags):  # the later default would win
             compiler = replace(compiler, flags=tuple(f for f in compiler.flags if "-std=" not in f))
         return replace(compiler, command=(*compiler.command, *self.flags), fingerprint=fingerprint)
+
+    def file(self) -> Path:
+        """The shared library for this machine, which is built if need be."""
+        return _build_or_recall(self, self.target())
 
     def load(self, device: torch.device | None = None) -> ctypes.CDLL:
         if self.source.suffix == ".cu":

@@ -12,6 +12,8 @@ from pathlib import Path
 from fairlap.errors import FairlapError
 from fairlap.jit.cccl import INSTALL_CUDA, Cccl, cccl
 
+RESOURCE_USAGE = "--resource-usage"  # has ptxas log each kernel's registers and spills
+
 
 @dataclass(frozen=True)
 class Compiler:
@@ -47,9 +49,7 @@ def host_compiler(portable: bool = False) -> Compiler:
 @cache
 def cuda_compiler(architecture: str, headers: Cccl | None = None) -> Compiler:
     """nvcc for one architecture, such as "sm_90". The default headers are the wheel's."""
-    from cuda.pathfinder import find_nvidia_binary_utility
-
-    program = find_nvidia_binary_utility("nvcc") or shutil.which("nvcc")
+    program = cuda_program("nvcc")
     if program is None:
         raise CannotBuild(f"no CUDA compiler: nvcc was not found. {INSTALL_CUDA}")
     host, headers = host_compiler(), headers or cccl()
@@ -60,10 +60,24 @@ def cuda_compiler(architecture: str, headers: Cccl | None = None) -> Compiler:
         paths += "-I", str(include)
     return Compiler(
         command=(str(program), "-ccbin", *host.command, *paths),
-        flags=("-std=c++17", "-O3", f"-arch={architecture}", "-shared", "-Xcompiler=-fPIC"),
+        flags=(
+            "-std=c++17",
+            "-O3",
+            f"-arch={architecture}",
+            "-shared",
+            "-Xcompiler=-fPIC",
+            RESOURCE_USAGE,
+        ),
         version=f"nvcc {release[1] if release else 'of unknown version'}",
         fingerprint=host.version + headers.sha256,
     )
+
+
+def cuda_program(name: str) -> str | None:
+    """A program of the CUDA toolkit, from its wheel or from an installed toolkit."""
+    from cuda.pathfinder import find_nvidia_binary_utility
+
+    return find_nvidia_binary_utility(name) or shutil.which(name)
 
 
 def _ask(*command: str) -> str:

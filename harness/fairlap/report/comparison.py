@@ -21,6 +21,7 @@ from fairlap.results.records import Header
 
 SHORT_TABLE_ROWS = 10
 _NOT_JUDGED = "not judged"
+_MACHINE_CODE = {True: "identical", False: "changed", None: ""}
 
 
 def comparison_section(comparison: Comparison, *, everything: bool = False) -> Section:
@@ -96,6 +97,11 @@ def _summary(comparison: Comparison) -> Iterator[str]:
         yield "With this many undecided, a slowdown may hide. Use full runs on a quiet machine."
     if slower := sum(not one.gated and one.change.direction > 0 for one in comparison.times):
         yield f"Slower too, but not gated: {count(slower, 'time')}."
+    if unchanged := sum(time.same_code is True for time in comparison.regressions):
+        yield (
+            f"The machine code is identical for {unchanged} of the {len(comparison.regressions)} "
+            "slower times. For those, look at the host's launch code, or at the machine."
+        )
     yield from _circumstances(comparison)
     if any(gap.reason == UNPLANNED for gap in comparison.gaps):
         yield "To gate only what the new run was asked to measure, pass --subset."
@@ -176,18 +182,21 @@ def _ratio(change: Change) -> str:
 
 
 def _time_table(caption: str, times: list[TimeChange]) -> Table:
-    header = ["verdict", "experiment", "case", "implementation", "timer", "base µs", "new µs"]
+    header = ["verdict", "experiment", "case", "implementation", "timer"]
+    has_code = any(one.same_code is not None for one in times)
+    header += ["machine code"] * has_code
     rows = [
         [
             one.change.verdict(),
             *one.key,
+            *[_MACHINE_CODE[one.same_code]] * has_code,
             number(one.base_us),
             number(one.new_us),
             _ratio(one.change),
         ]
         for one in times
     ]
-    return Table(caption, [*header, "new ÷ base"], rows, labels=5)
+    return Table(caption, [*header, "base µs", "new µs", "new ÷ base"], rows, labels=len(header))
 
 
 def _speedup_table(speedups: list[SpeedupChange]) -> Table:

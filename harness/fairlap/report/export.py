@@ -1,4 +1,4 @@
-"""A run for other tools: a spreadsheet, pytest-benchmark, and github-action-benchmark."""
+"""A run for other tools: a spreadsheet, pytest-benchmark, NVBench and github-action-benchmark."""
 
 import json
 import statistics
@@ -9,6 +9,7 @@ import pandas as pd
 
 from fairlap.analysis.series import index, model
 from fairlap.analysis.tables import time_table
+from fairlap.report.nvbench import to_nvbench
 from fairlap.results.records import Run
 
 _COLUMNS = [
@@ -99,4 +100,5 @@ EXPORTS = {
     "csv": to_csv,
     "pytest-benchmark": to_pytest_benchmark,
     "github-action-benchmark": to_github_action_benchmark,
+    "nvbench": to_nvbench,
 }

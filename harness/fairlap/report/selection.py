@@ -1,6 +1,6 @@
 """Cuts a run down to the cases, implementations and timer that a command's filters name."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from dataclasses import replace as with_fields
 
@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from fairlap.analysis.findings import gpu_peers, over_fastest
 from fairlap.analysis.plausibility import screened
 from fairlap.analysis.tables import ratio_table, time_table
-from fairlap.common.spelling import as_type, find, folded, resolve
-from fairlap.errors import FairlapError, unknown
+from fairlap.common.spelling import resolve
+from fairlap.common.where import where
+from fairlap.errors import FairlapError
 from fairlap.report.order import in_reading_order
 from fairlap.report.study import Study, studies
 from fairlap.report.tables import TIMERS
-from fairlap.results.records import AxisValue, CaseRecord, FamilyInfo, Run
+from fairlap.results.records import CaseRecord, FamilyInfo, Run
 
 FASTEST = "fastest"  # for --over: the fastest peer of each case
 
@@ -41,7 +42,8 @@ def select(run: Run, filters: Filters) -> Selection:
     if not known:
         raise FairlapError("the run holds no case. Finish it with --resume.")
     names = [resolve("experiment", name, known) for name in filters.experiments] or known
-    cases = _where([case for case in run.cases if case.experiment in names], filters.where)
+    named = [case for case in run.cases if case.experiment in names]
+    cases = where(named, filters.where, lambda case: case.axes)
 
     ran = [one for case in cases for one in case.measurements if one.status != "skipped"]
     impls = list(dict.fromkeys(one.impl for one in ran))
@@ -63,34 +65,6 @@ def select(run: Run, filters: Filters) -> Selection:
             "Python is never divided by one without, so try --timer call."
         )
     return Selection(sorted(found, key=lambda one: names.index(one.info.name)), timer, over)
-
-
-def _where(cases: list[CaseRecord], conditions: Iterable[str]) -> list[CaseRecord]:
-    wanted: dict[str, list[str]] = {}
-    axes = dict.fromkeys(axis for case in cases for axis in case.axes)
-    for condition in conditions:
-        axis = None
-        for item in condition.split(","):
-            name, is_new, value = item.rpartition("=")
-            axis = resolve("axis", name, axes) if is_new else axis
-            if not axis or not value.strip():
-                raise FairlapError(f"--where {condition}: write AXIS=VALUE,..., such as rows=1,32.")
-            wanted.setdefault(axis, []).append(value.strip())
-    for axis, texts in wanted.items():
-        cases = [case for case in cases if axis in case.axes]
-        present = list(dict.fromkeys(case.axes[axis] for case in cases))
-        values = [_value(axis, text, present) for text in texts]
-        cases = [case for case in cases if case.axes[axis] in values]
-    return cases
-
-
-def _value(axis: str, text: str, present: Sequence[AxisValue]) -> AxisValue:
-    by_text = {str(value): value for value in present}
-    if (found := find(text, by_text)) is not None:
-        return by_text[found]
-    if folded(text)[0].isdigit() and (number := as_type(text, float)) in present:  # such as 128K
-        return present[present.index(number)]
-    raise FairlapError(unknown(f"value of {axis}", text, by_text))
 
 
 def _timer(given: str | None, impls: list[str], over: str | None, ran: set[tuple[str, str]]) -> str:

@@ -74,4 +74,5 @@ def _merged_header(headers: Sequence[Header]) -> Header:
         peak_host_bytes=None,
         resumed=sorted(time for header in headers for time in header.resumed),
         merged_from=origins,
+        kernels={code: found for header in headers for code, found in header.kernels.items()},
     )

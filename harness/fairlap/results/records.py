@@ -143,6 +143,16 @@ class ExperimentInfo(Struct, kw_only=True):
     sha256: str | None = None  # of its cases' axes and its implementations
 
 
+class Kernel(Struct, kw_only=True):
+    name: str
+    sha256: str  # of its instructions, with addresses set aside; the first 16 digits
+    instructions: int
+    registers: int  # per thread
+    spilled_bytes: int  # stored, as ptxas counts them
+    stack_bytes: int
+    shared_bytes: int  # static
+
+
 class Header(Struct, kw_only=True):
     """run.json"""
 
@@ -155,6 +165,7 @@ class Header(Struct, kw_only=True):
     peak_host_bytes: int | None = None
     resumed: list[str] = []  # the time of each resumption
     merged_from: list[Provenance] = []  # each shard's provenance, in order
+    kernels: dict[str, list[Kernel]] = {}  # by the hashes in CaseRecord.machine_code
 
     @property
     def planned(self) -> list[Place]:
@@ -214,6 +225,7 @@ class CaseRecord(Struct, kw_only=True):
     telemetry: Telemetry | None = None
     host_load: float | None = None  # the share of the run's cores that other processes used
     data: list[str] = []  # the kinds of the user's files that its input comes from
+    machine_code: dict[str, str] = {}  # by implementation: a hash of its libraries' kernels
     measurements: list[Measurement]
 
     @property

@@ -51,6 +51,7 @@ class _File(msgspec.Struct):
     family: str
     title: str = ""
     description: str = ""
+    on_request: bool = False  # a run that names no experiment leaves it out
     implementations: str | list[str] | None = None
     overhead: dict[str, Any] | None = None
     axes: dict[str, Any] = {}
@@ -61,21 +62,29 @@ def shipped() -> dict[str, Path]:
     return {path.stem: path for path in sorted(EXPERIMENTS.glob("*.toml"))}
 
 
-def load_experiments(
-    names: Sequence[str], families: Families, overrides: Sequence[str] = ()
-) -> list[Experiment]:
-    """Each name is a known experiment or a TOML path. No names means every known one.
-
-    An override, such as "batch=1,64", applies to each experiment whose family has that axis.
-    """
+def known_experiments(families: Families) -> dict[str, Path | dict[str, Any]]:
     own = {
         name: {"family": family.name, **table}
         for family in families.values()
         for name, table in family.experiments.items()
     }
-    known: dict[str, Path | dict[str, Any]] = {**shipped(), **own}
+    return {**shipped(), **own}
+
+
+def _is_on_request(source: Path | dict[str, Any]) -> bool:
+    return bool((_read_toml(source) if isinstance(source, Path) else source).get("on_request"))
+
+
+def load_experiments(
+    names: Sequence[str], families: Families, overrides: Sequence[str] = ()
+) -> list[Experiment]:
+    """Each name is a known experiment or a TOML path. No names means all but those on request.
+
+    An override, such as "batch=1,64", applies to each experiment whose family has that axis.
+    """
+    known = known_experiments(families)
     sources: dict[str, Path | dict[str, Any]] = {}
-    for given in names or known:
+    for given in names or [name for name in known if not _is_on_request(known[name])]:
         path, name = Path(given), find(given, known)
         if not name and not path.suffix and not path.is_file():
             raise FairlapError(f"{unknown('experiment', given, known)} Or give a TOML path.")

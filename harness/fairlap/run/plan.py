@@ -62,7 +62,7 @@ class Plan:
             library
             for experiment, case in self.cases
             for impl in self.runnable(experiment)
-            for library in impl.libraries(case.axes)
+            for library in impl.builds(case.axes)
         ]
         own += [PLAIN_CALL_LIBRARY] * any(impl.call is not None for impl in self.implementations)
         # A peer's library, the only kind with flags, takes longest. So it starts first.

@@ -24,6 +24,7 @@ from fairlap.measure.verify import Originals, Subject
 from fairlap.results.records import CaseRecord, Header, Measurement, Run, Telemetry, TimerName
 from fairlap.run.experiment import Experiment
 from fairlap.run.failure import Failure
+from fairlap.run.kernel_inventory import KernelInventory
 from fairlap.run.plan import Plan
 from fairlap.run.recording import record_run
 
@@ -47,13 +48,15 @@ class Bench:
 
     def __post_init__(self) -> None:
         self._cases = {(one.name, case.name): (one, case) for one, case in self.plan.cases}
+        self._inventory = KernelInventory()
 
     def header(self) -> Header:
-        return self.plan.header()
+        return msgspec.structs.replace(self.plan.header(), kernels=self._inventory.by_hash)
 
     def set_up(self) -> None:
         self.plan.refuse_oversized()
         self._unbuilt = build_all(self.plan.libraries)
+        self._inventory.read(self.plan, self._unbuilt)
         self._timers = make_timers(self.plan.uses_gpu)
 
     def measure(
@@ -63,11 +66,13 @@ class Bench:
         study, point = self._cases[experiment, case]
         lost, excused = lost or {}, {}
         for impl in self.plan.runnable(study):
-            if errors := [e for one in impl.libraries(point.axes) if (e := self._unbuilt.get(one))]:
+            if errors := [e for one in impl.builds(point.axes) if (e := self._unbuilt.get(one))]:
                 excused[impl.name] = Failure.of(Skipped(errors[0], missing="build"))
             elif failure := lost.get(impl.name) or lost.get(NO_CULPRIT):
                 excused[impl.name] = failure
-        return measure_case(self.plan, study, point, self._timers, excused, self.guard)
+        record = measure_case(self.plan, study, point, self._timers, excused, self.guard)
+        record.machine_code = self._inventory.hashes(self.plan.runnable(study), point.axes)
+        return record
 
     def peak_host_bytes(self) -> int:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
@@ -191,7 +196,12 @@ class _Attempt:
             with self._guarded():
                 self._subject = Subject(self.impl, originals)
                 for name in self.impl.timers:
-                    self._samplers.append(timers[name].bind(self._subject))
+                    try:
+                        self._samplers.append(timers[name].bind(self._subject))
+                    except Skipped:
+                        if name != "call":
+                            raise
+                        continue
                     sampler = partial(_guarded_sample, self._guarded, self._samplers[-1])
                     self.series[name] = Series(sampler, timers[name].resolution_us)
                 self._subject.verify_inputs()

@@ -66,13 +66,13 @@ class Side:
         command += [f"--plugin={path}" for path in self.plugins]
         command += [f"--cccl={self.cccl}"] * bool(self.cccl)
         command += [*self.flags, "--", *self.experiments]
-        ended = subprocess.run(command, env=self._environment(), stdout=subprocess.DEVNULL)
+        ended = subprocess.run(command, env=self.environment(), stdout=subprocess.DEVNULL)
         has_run = ended.returncode in _MEASURED and (folder / HEADER).is_file()
         if not has_run or incompleteness(run := read_run(folder)):
             raise FairlapError(f"{self.name} could not be measured. Its message is above.")
         return run
 
-    def _environment(self) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         environment = dict(os.environ)
         if self.checkout:
             environment.pop("FAIRLAP_COMMIT", None)

@@ -9,8 +9,9 @@ from fairlap.common.paths import KERNELS
 from fairlap.jit import Library
 from fairlap.jit.dispatch import Backend, choose
 from fairlap.launch import Launch, NativeLaunch
-from fairlap.topk.call import Call
+from fairlap.topk.call import MAX_WIDTH, Call
 from fairlap.topk.cub import CUB_BACKENDS
+from fairlap.topk.cub_device import CUB_DEVICE
 from fairlap.topk.native import NATIVE
 from fairlap.topk.problem import lay_out
 from fairlap.topk.torch_topk import TORCH_TOPK
@@ -29,14 +30,18 @@ BACKENDS: dict[str, Backend[Call, Variant]] = {
     "torch_topk": TORCH_TOPK,
     "native": NATIVE,
     **CUB_BACKENDS,
+    "cub_device_topk": CUB_DEVICE,
 }
 
 
 def default_for(call: Call, device: str) -> str:
     if device == "cpu":
         return "cpu"
-    if not NATIVE.why_not(Variant.of(call)):
+    variant = Variant.of(call)
+    if not NATIVE.why_not(variant):
         return "native"
+    if variant.width > MAX_WIDTH:
+        return "torch_topk" if CUB_DEVICE.why_not(variant) else "cub_device_topk"
     return "torch_topk" if call.deterministic and not call.transform else "cub_fused"
 
 

@@ -18,11 +18,21 @@ from fairlap.errors import unknown
 from fairlap.topk.padding import OutputPadding, as_pad
 
 MAX_WIDTH = 2**21  # CUB's limit on a segment
+MAX_LONE_WIDTH = 2**28  # of a batch of one row, which cub::DeviceTopK can take
 INT32_MAX = 2**31 - 1
 MAX_PAGE_SIZE = 2**30
 # In the order of KeyType in kernels/topk/problem.h.
-DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64)
-FLOATS = DTYPES[:3]
+DTYPES = (
+    torch.float32,
+    torch.float16,
+    torch.bfloat16,
+    torch.int32,
+    torch.int64,
+    torch.int8,
+    torch.int16,
+    torch.float64,
+)
+FLOATS = DTYPES[:3]  # those of `native` and the transforms
 ROW_K_NEEDS_OUT = "k must be an int, or a tensor with an out to give the output's width"
 
 TieBreak = Literal["smaller_index", "larger_index"]
@@ -56,6 +66,7 @@ class Call:
     # The bit patterns of NaN that have the sign set, if they rank highest as in torch. Otherwise 0.
     negative_nans: int = 0
     deterministic: bool = False  # whether the slots are fixed too. If so, there is a tie-break
+    static_bounds: bool = False  # CUB is compiled for this very width and k, as in its benchmarks
 
     def made_deterministic(self) -> "Call":
         return replace(self, deterministic=True, tie_break=self.tie_break or "smaller_index")
@@ -84,7 +95,7 @@ def describe(
     deterministic: bool = False,
 ) -> Call:
     """The call of `batched_topk`, or with `keys_only` of `batched_topk_keys`."""
-    keys = _keys("keys", keys, DTYPES)
+    keys = _keys("keys", keys, DTYPES, MAX_LONE_WIDTH)
     rows = len(keys)
     inputs = {"keys": keys}
     if values is not None:
@@ -223,11 +234,16 @@ def _transform_call(
     )
 
 
-def _keys(name: str, value: Any, dtypes: tuple[torch.dtype, ...]) -> torch.Tensor:
+def _keys(
+    name: str, value: Any, dtypes: tuple[torch.dtype, ...], lone_width: int = MAX_WIDTH
+) -> torch.Tensor:
     keys = _matrix(name, value, dtypes)
     rows, width = keys.shape
-    if width > MAX_WIDTH:
-        raise ValueError(f"{name} is {width:,} wide; the limit is {MAX_WIDTH:,} (2^21) keys a row")
+    if width > (lone_width if rows == 1 else MAX_WIDTH):
+        alone = f", or {lone_width:,} (2^28) in a batch of one" * (lone_width > MAX_WIDTH)
+        raise ValueError(
+            f"{name} is {width:,} wide; the limit is {MAX_WIDTH:,} (2^21) keys a row{alone}"
+        )
     if rows > INT32_MAX:
         raise ValueError(f"{name} has {rows:,} rows; the limit is {INT32_MAX:,}")
     return keys

@@ -46,12 +46,13 @@ class _Padding:
     kernel: _Kernel
     transform: _Kernel | None = None
     needs_upstream_padding: bool = False
+    pads: bool = True
 
     def why_not(self, variant: Variant) -> str | None:
         if variant.transform and not self.transform:
             return f"{self.kernel.name} has no transforms"
-        if variant.padded and self.kernel is _UNPADDED:
-            return "cub_unpadded does not pad; remove padding, or choose another impl"
+        if variant.padded and not self.pads:
+            return f"{self.kernel.name} does not pad; remove padding, or choose another impl"
         if reason := variant.why_not_cub(variant.target_capability()):
             return reason
         if variant.padded and self.needs_upstream_padding and not cub_pads():
@@ -70,7 +71,7 @@ class _Padding:
     def _kernel_for(self, variant: Variant) -> _Kernel:
         if variant.transform and self.transform:
             return self.transform
-        return self.kernel if variant.padded else _UNPADDED
+        return _UNPADDED if self.pads and not variant.padded else self.kernel
 
 
 CUB_BACKENDS: dict[str, Backend[Call, Variant]] = {
@@ -82,7 +83,8 @@ CUB_BACKENDS: dict[str, Backend[Call, Variant]] = {
         ),
         _Padding(_Kernel("cub_tail_kernel", "cub_stock.cu")),
         _Padding(_Kernel("cub_prefill", "cub_stock.cu")),
-        _Padding(_UNPADDED),
+        _Padding(_UNPADDED, pads=False),
+        _Padding(_Kernel("cub_no_property", "cub_no_property.cu"), pads=False),
         _Padding(_Kernel("cub_upstream", "cub_upstream.cu"), needs_upstream_padding=True),
     )
 }

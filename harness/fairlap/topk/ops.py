@@ -33,7 +33,7 @@ def batched_topk(
     Without `padding` those slots are not written. docs/topk.md gives the limits.
 
     Args:
-        keys: float32, float16, bfloat16, int32 or int64 [rows, width].
+        keys: [rows, width], of float16, bfloat16, float32, float64, or int8 to int64.
         k: An int, or int32 or int64 [rows] for a k per row. The tensor form needs `out`.
         lengths: int32 or int64 [rows]. The keys in each row. Default: full rows.
         values: [rows, width], of any of the keys' dtypes. Default: int32 column indices.
@@ -46,7 +46,8 @@ def batched_topk(
         padding: OutputPadding(key, value).
         out: (keys_out, values_out) to write into, each with at least k columns.
         impl: Default: "cpu" on the CPU. On CUDA, "native" if it applies, else "cub_fused", or
-            "torch_topk" for a deterministic call.
+            "torch_topk" for a deterministic call. One row of over 2^21 keys gets "cub_device_topk"
+            if that applies, else "torch_topk".
 
     Returns:
         keys_out: [rows, k], of the dtype of `keys`.
@@ -82,7 +83,7 @@ def batched_topk_keys(
     """The best `k` keys of each row, without indices.
 
     Args:
-        keys: float32, float16, bfloat16, int32 or int64 [rows, width].
+        keys: [rows, width], of float16, bfloat16, float32, float64, or int8 to int64.
         k: An int, or int32 or int64 [rows] for a k per row. The tensor form needs `out`.
         lengths: int32 or int64 [rows]. The keys in each row. Default: full rows.
         padding: OutputPadding(key).

@@ -78,7 +78,7 @@ def _sort_with_tie_break(call: Call, columns: torch.Tensor) -> torch.Tensor:
     """Each row's columns, best first. Floats order by their bits, as in the other backends."""
     ranks, width = call.keys, call.keys.shape[1]
     if ranks.is_floating_point():
-        bits = ranks.view(torch.int32 if ranks.itemsize == 4 else torch.int16)
+        bits = ranks.view(getattr(torch, f"int{8 * ranks.itemsize}"))
         ranks = torch.where(bits < 0, bits ^ torch.iinfo(bits.dtype).max, bits)
     lengths = width if call.lengths is None else call.lengths.clamp(0, width)[:, None]
     is_key, order = columns < lengths, columns.long().expand_as(ranks)

@@ -20,6 +20,9 @@ CUDA_TYPES = {
     torch.float32: "float",
     torch.float16: "__half",
     torch.bfloat16: "__nv_bfloat16",
+    torch.float64: "double",
+    torch.int8: "int8_t",
+    torch.int16: "int16_t",
     torch.int32: "int32_t",
     torch.int64: "int64_t",
 }
@@ -42,6 +45,8 @@ class Variant:
     has_int64: bool = False  # among the per-row tensors
     has_starts: bool = False
     has_raw_indices: bool = False
+    is_one_array: bool = False  # one row, with neither lengths nor k on the device
+    static_bounds: bool = False  # as in Call
     device: torch.device | None = None  # None for the current GPU
     capability: tuple[int, int] | None = None  # in place of a device, to build without a GPU
 
@@ -66,6 +71,8 @@ class Variant:
             has_int64=call.has_int64,
             has_starts=bool(extra and (extra.starts is not None or extra.value_starts is not None)),
             has_raw_indices=bool(extra and extra.indices_out is not None),
+            is_one_array=len(call.keys) == 1 and call.lengths is None and call.row_k is None,
+            static_bounds=call.static_bounds,
             device=call.keys.device,
         )
 
@@ -80,7 +87,7 @@ class Variant:
     @property
     def block_items(self) -> int:
         """The most items that one block can select from, or sort."""
-        return _TILE_BYTES // max(self.key.itemsize, self.value_bytes)
+        return _TILE_BYTES // max(self.key.itemsize, self.value_bytes, 2)  # its widest holds 16,384
 
     def defines(self, capability: tuple[int, int]) -> tuple[str, ...]:
         """The macros of kernels/topk/cub_variant.cuh."""
@@ -100,14 +107,19 @@ class Variant:
             "LARGEST": int(self.largest),
             "MAX_WIDTH": width,
             "MAX_K": sort_tile if bounds_sort else INT32_MAX,
+            "CONSTANT_K": 0,
             "ORDER": "sorted" if self.sorted else "unsorted",
             "DETERMINISM": "gpu_to_gpu" if self.tie_break else "not_guaranteed",
             "TIE_BREAK": f"prefer_{self.tie_break}" if self.tie_break else "unspecified",
         }
+        if self.static_bounds:
+            macros |= {"MAX_WIDTH": self.width, "MAX_K": self.k, "CONSTANT_K": 1}
         defines = tuple(f"TOPK_{name}={value}" for name, value in macros.items())
         return (*defines, _NO_BACKEND_ASSERTION) if self.tie_break else defines
 
     def why_not_cub(self, capability: tuple[int, int]) -> str | None:
+        if self.width > MAX_WIDTH:
+            return f"cub::DeviceBatchedTopK takes rows of up to {MAX_WIDTH:,} keys"
         if self.deterministic:
             return "CUB does not fix the order of its output, so it cannot be deterministic"
         limit = f"{self.block_items:,} items of these dtypes"

@@ -4,30 +4,46 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from fairlap.topk.call import INT32_MAX, MAX_WIDTH, TieBreak
+from fairlap.topk.call import INT32_MAX, MAX_LONE_WIDTH, MAX_WIDTH, TieBreak
 
 Count = Annotated[int, Meta(ge=1, le=INT32_MAX)]
 Pattern = Literal[
-    "normal", "quantised", "relu", "equal", "narrow", "ascending", "smooth", "misleading"
+    "normal",
+    "quantised",
+    "relu",
+    "equal",
+    "narrow",
+    "ascending",
+    "smooth",
+    "misleading",
+    "tie_heavy",
+    "pivot_tie",
+    "uniform",
 ]
+Dtype = Literal["float32", "float16", "bfloat16", "int32", "int64", "int8", "int16", "float64"]
 TransformName = Literal["ragged", "page_table"]
 
 EVERY_FILE = "*"
+# Entropy per bit, and how many uniform keys are ANDed to get it. At 0 all keys are equal.
+ANDED_KEYS = {1.0: 1, 0.811: 2, 0.544: 3, 0.337: 4, 0.201: 5, 0.0: 1}
 
 
 class Axes(Struct, kw_only=True, frozen=True):
     rows: Count | None = None
-    width: Annotated[int, Meta(ge=1, le=MAX_WIDTH)] | None = None
+    width: Annotated[int, Meta(ge=1, le=MAX_LONE_WIDTH)] | None = None
     k: Count
-    dtype: Literal["float32", "float16", "bfloat16", "int32", "int64"] = "float32"
+    dtype: Dtype = "float32"
     pattern: Pattern | None = "normal"
+    entropy: float | None = None  # of the uniform pattern
     # Rows are full, unless one of these three says otherwise.
-    lengths: Literal["full", "ragged", "causal", "mostly_short"] | None = None
+    lengths: Literal["full", "ragged", "causal", "mostly_short", "at_least_k"] | None = None
     padded: Annotated[int, Meta(ge=0, le=100)] | None = None  # percent of the output slots
     scores: str | None = None  # a file, which also sets rows, width, dtype and pattern
     largest: bool = True
     sorted: bool = False
     tie_break: TieBreak | None = None
+    keys_only: bool | None = None  # batched_topk_keys is timed in place of batched_topk
+    bounds: Literal["dynamic", "static"] | None = None  # what CUB knows when it is compiled
     transform: TransformName | None = None  # timed in place of batched_topk
     start: Annotated[int, Meta(ge=0, le=MAX_WIDTH)] | None = None  # of a transform's every window
     lengths_dtype: Literal["int32", "int64"] | None = None  # of a transform's per-row tensors
@@ -39,9 +55,18 @@ class Axes(Struct, kw_only=True, frozen=True):
     raw_indices: bool | None = None  # whether it writes out_raw_indices too
 
     def __post_init__(self) -> None:
-        is_plain = self.largest and not self.sorted
-        if self.transform and not (is_plain and (self.scores or "float" in self.dtype)):
-            raise ValueError("a transform takes the largest floats, unsorted. Remove the rest")
+        is_plain = self.largest and not self.sorted and not self.keys_only
+        is_float = self.dtype in ("float32", "float16", "bfloat16")
+        if self.transform and not (is_plain and (self.scores or is_float)):
+            raise ValueError(
+                "a transform takes the largest floats of 16 or 32 bits, unsorted. Remove the rest"
+            )
+        if self.keys_only and self.tie_break:
+            raise ValueError("keys alone have no ties to break. Remove tie_break or keys_only")
+        if self.entropy is not None and self.pattern != "uniform":
+            raise ValueError('entropy needs pattern = "uniform". Set it')
+        if self.entropy not in (None, *ANDED_KEYS):
+            raise ValueError(f"entropy must be one of {', '.join(map(str, ANDED_KEYS))}")
         for axis in ("start", "lengths_dtype", "decode"):
             if getattr(self, axis) is not None and not self.transform:
                 raise ValueError(f"{axis} applies to a transform. Remove it")
@@ -61,6 +86,10 @@ class Axes(Struct, kw_only=True, frozen=True):
             return
         if self.rows is None or self.width is None:
             raise ValueError("rows and width need values. Add them under [axes]")
+        if self.width > MAX_WIDTH and (self.rows > 1 or self.transform or self.tie_break):
+            raise ValueError(
+                f"a width over {MAX_WIDTH:,} (2^21) needs rows = 1, and no transform or tie_break"
+            )
         if self.padded is not None and self.width < self.filled_slots:
             raise ValueError(f"rows this narrow pad more. Raise width to {self.filled_slots}")
         if self.padded and self.filled_slots == self.k:
@@ -69,3 +98,9 @@ class Axes(Struct, kw_only=True, frozen=True):
     @property
     def filled_slots(self) -> int:
         return round(self.k * (100 - (self.padded or 0)) / 100)
+
+    @property
+    def has_full_rows(self) -> bool:
+        """Whether the axes alone say that no row is shorter than the width, or than k."""
+        is_cut = self.lengths not in (None, "full") or self.padded or self.scores
+        return not is_cut and self.k <= (self.width or 0)

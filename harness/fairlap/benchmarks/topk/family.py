@@ -7,26 +7,39 @@ from typing import Any
 
 import torch
 
-from fairlap.benchmarks.topk import torch_peer
+from fairlap.benchmarks.topk import torch_peer, transforms, workloads
 from fairlap.benchmarks.topk.axes import Axes, TransformName
-from fairlap.benchmarks.topk.cub_device import CUB_DEVICE_BACKEND
 from fairlap.benchmarks.topk.flashinfer import FLASHINFER, FLASHINFER_BACKEND
 from fairlap.benchmarks.topk.scores import read_scores
 from fairlap.benchmarks.topk.sglang import SGLANG, SGLANG_BACKEND, bind_sglang
-from fairlap.benchmarks.topk.transforms import DECODE, FEATURES
+from fairlap.benchmarks.topk.transforms import DECODE
 from fairlap.benchmarks.topk.trials import edge_cases, random_case
-from fairlap.benchmarks.topk.workloads import FULL_ROWS, cases_for_files, footprint, generate
+from fairlap.benchmarks.topk.workloads import (
+    FULL_ROWS,
+    STATIC_BOUNDS,
+    cases_for_files,
+    footprint,
+    generate,
+    output_names,
+)
 from fairlap.errors import Skipped
 from fairlap.family import DataKind, Family, Implementation, Inputs
 from fairlap.floors import EMPTY_LAUNCH, READ_FLOOR
 from fairlap.jit import Library
 from fairlap.jit.dispatch import Backend
 from fairlap.launch import Allocating, Launch
-from fairlap.topk import batched_topk, top_k_page_table_transform, top_k_ragged_transform
+from fairlap.topk import (
+    batched_topk,
+    batched_topk_keys,
+    top_k_page_table_transform,
+    top_k_ragged_transform,
+)
 from fairlap.topk.backends import BACKENDS
 from fairlap.topk.call import Call, describe, page_table_call, ragged_call
-from fairlap.topk.cub import cub_pads
+from fairlap.topk.cub import CUB_BACKENDS, cub_pads
 from fairlap.topk.variant import Variant
+
+FEATURES = (*transforms.FEATURES, *workloads.FEATURES)
 
 
 def _paging(inputs: Inputs) -> dict[str, Any]:
@@ -35,7 +48,7 @@ def _paging(inputs: Inputs) -> dict[str, Any]:
 
 
 def _call(inputs: Inputs, padded: bool) -> Call:
-    keys, lengths, k, out = (inputs[name] for name in ("keys", "lengths", "k", "values_out"))
+    keys, lengths, k, out = inputs["keys"], inputs["lengths"], inputs["k"], inputs.get("values_out")
     transform: TransformName | None = inputs.get("transform")
     match transform:
         case "ragged":
@@ -45,7 +58,7 @@ def _call(inputs: Inputs, padded: bool) -> Call:
             starts, paging = inputs.get("row_starts"), _paging(inputs)
             call = page_table_call(keys, table, lengths, k, batches, starts, out, **paging)
         case None:
-            return describe(
+            call = describe(
                 keys,
                 k,
                 lengths,
@@ -54,14 +67,17 @@ def _call(inputs: Inputs, padded: bool) -> Call:
                 sorted=inputs["sorted"],
                 tie_break=inputs["tie_break"],
                 padding=inputs["padding"] if padded else None,
-                out=(inputs["keys_out"], out),
-                keys_only=False,
+                out=inputs["keys_out"] if out is None else (inputs["keys_out"], out),
+                keys_only=out is None,
             )
-    return replace(call, tie_break=inputs.get("tie_break"))
+    is_static = STATIC_BOUNDS in inputs.known
+    return replace(call, tie_break=inputs.get("tie_break"), static_bounds=is_static)
 
 
 def _public_call(impl: str, inputs: Inputs) -> Launch:
     """As a user would write it: with new outputs, and without the arguments that change nothing."""
+    if STATIC_BOUNDS in inputs.known and impl in CUB_BACKENDS:
+        raise Skipped("the ops compile CUB with dynamic bounds")
     keys, lengths, k = inputs["keys"], inputs["lengths"], inputs["k"]
     window: dict[str, Any] = {"row_starts": inputs.get("row_starts"), "impl": impl}
     window |= _paging(inputs)
@@ -75,17 +91,19 @@ def _public_call(impl: str, inputs: Inputs) -> Launch:
             table, batches = inputs["src_page_table"], inputs.get("row_to_batch")
             call = partial(top_k_page_table_transform, keys, table, lengths, k, batches, **window)
         case None:
-            names = ["largest", "sorted", "tie_break"]
+            has_values = "values_out" in inputs
+            names = ["largest", "sorted", *["tie_break"] * has_values]
             names += [] if FULL_ROWS in inputs.known else ["lengths", "padding"]
             options = {name: inputs[name] for name in names}
-            pairs = partial(batched_topk, keys, k, **options, impl=impl)
-            return Allocating(pairs, "keys_out", "values_out")
+            op: Callable[..., Any] = batched_topk if has_values else batched_topk_keys
+            return Allocating(partial(op, keys, k, **options, impl=impl), *output_names(inputs))
     return Allocating(call, "values_out")
 
 
 def variant_of(axes: Axes, padded: bool) -> Variant:
     return Variant(
         key=getattr(torch, axes.dtype),
+        value_bytes=0 if axes.keys_only else 4,
         indices=axes.transform != "page_table",
         transform=axes.transform is not None,
         width=axes.width or 0,
@@ -97,6 +115,8 @@ def variant_of(axes: Axes, padded: bool) -> Variant:
         has_int64=axes.lengths_dtype == "int64",
         has_starts=axes.start is not None,
         has_raw_indices=bool(axes.raw_indices),
+        is_one_array=axes.rows == 1 and axes.has_full_rows,
+        static_bounds=axes.bounds == "static",
     )
 
 
@@ -106,17 +126,21 @@ def _implementation(
     own: Backend[Call, Variant] | None = None,
     *,
     padded: bool = True,
+    host_lengths: bool = False,
     bind: Callable[[Call, Inputs], Launch] | None = None,
     **traits: Any,
 ) -> Implementation:
     """`own` is a backend that the ops do not have, and so has no public call.
 
+    With `host_lengths`, full rows are given without their lengths.
     `bind` takes the place of the backend's own, if that needs what is known about the inputs.
     """
     chosen = own or BACKENDS[name]
 
     def prepare(inputs: Inputs) -> Launch:
         call = _call(inputs, padded)
+        if host_lengths and FULL_ROWS in inputs.known:
+            call = replace(call, lengths=None)
         if reason := chosen.why_not(Variant.of(call)):
             raise Skipped(reason)
         return bind(call, inputs) if bind else chosen.bind(call)
@@ -129,6 +153,12 @@ def _implementation(
         except Skipped:  # a peer that is not installed
             return []
 
+    def call_libraries(axes: Axes) -> list[Library]:
+        """On full rows the public call has no padding, which to CUB is another build."""
+        may_be_full = axes.has_full_rows or (axes.scores and axes.width)
+        is_other = padded and not own and may_be_full and axes.bounds != "static"
+        return chosen.libraries_for(variant_of(axes, bool(axes.transform))) if is_other else []
+
     return Implementation(
         name=name,
         summary=summary,
@@ -136,15 +166,10 @@ def _implementation(
         call=partial(_public_call, name) if padded and not own else None,
         device=chosen.device,
         libraries=libraries,
+        call_libraries=call_libraries,
         features=traits.pop("features", () if own else FEATURES),
         **traits,
     )
-
-
-def _bind_one_row(call: Call, inputs: Inputs) -> Launch:
-    if len(call.keys) > 1 or FULL_ROWS not in inputs.known:
-        raise Skipped("cub::DeviceTopK takes one row, whose length the host knows")
-    return CUB_DEVICE_BACKEND.bind(call)
 
 
 TOPK = Family(
@@ -189,6 +214,7 @@ TOPK = Family(
             prepare=torch_peer.prepare,
             call=torch_peer.prepare,  # it has only its public call
             device="cuda",
+            features=workloads.FEATURES,
             peer=True,
         ),
         _implementation(
@@ -222,9 +248,7 @@ TOPK = Family(
         _implementation(
             "cub_device_topk",
             "cub::DeviceTopK, which spreads one row over the whole GPU in several launches.",
-            CUB_DEVICE_BACKEND,
-            bind=_bind_one_row,
-            peer=True,
+            host_lengths=True,
             on_request=True,
         ),
         _implementation(
@@ -232,6 +256,13 @@ TOPK = Family(
             "Stock CUB, which leaves the tails unwritten.",
             padded=False,
             reference=True,
+        ),
+        _implementation(
+            "cub_no_property",
+            "Our header without OutputPadding, which gives stock CUB's machine code.",
+            padded=False,
+            reference=True,
+            on_request=True,
         ),
         READ_FLOOR,
         EMPTY_LAUNCH,

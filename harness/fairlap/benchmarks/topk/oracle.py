@@ -12,7 +12,8 @@ import numpy as np
 import torch
 
 _BLOCK_ITEMS = 1 << 18  # rows are judged in blocks that stay in cache
-_BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+_PIECE_ITEMS = 1 << 22  # a longer row is first cut down to the best of each piece
+_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 T = TypeVar("T")
 
@@ -83,8 +84,27 @@ class Oracle:
         return np.where(np.arange(keys.shape[1]) < count, ~ranks if self._largest else ranks, last)
 
     def _best_ranks(self, rows: slice) -> np.ndarray:
-        ranks = np.sort(self._ranks(self._keys[rows], self._lengths[rows]))[:, : self._most]
+        keys, lengths = self._keys[rows], self._lengths[rows]
+        step = max(_PIECE_ITEMS, 2 * self._most)
+
+        def best_of_piece(start: int) -> np.ndarray:
+            return self._smallest(self._ranks(keys[:, start : start + step], lengths - start))
+
+        if keys.shape[1] <= step:
+            ranks = best_of_piece(0)
+        else:
+            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+                pieces = list(pool.map(best_of_piece, range(0, keys.shape[1], step)))
+                while len(pieces) > 1:
+                    pairs = (np.hstack(pieces[i : i + 2]) for i in range(0, len(pieces), 2))
+                    pieces = list(pool.map(self._smallest, pairs))
+            (ranks,) = pieces
         return np.where(np.arange(self._most) < self._valid[rows], ranks, np.iinfo(ranks.dtype).max)
+
+    def _smallest(self, ranks: np.ndarray) -> np.ndarray:
+        # Of NumPy's sorts, only the stable one is fast on bytes.
+        ordered = np.sort(ranks, kind="stable" if ranks.itemsize == 1 else None)
+        return ordered[:, : self._most].copy()
 
     def _fault_in(self, rows: slice, keys: Output, indices: Output | None) -> str | None:
         for wrong, fault in self._findings(rows, keys, indices):

@@ -13,7 +13,9 @@ from fairlap.errors import FairlapError
 from fairlap.topk.call import MAX_WIDTH
 
 MAX_BYTES = 4 << 30
-_DTYPES = {name: name for name in ("float32", "float16", "int32", "int64")} | {"float64": "float32"}
+_DTYPES = {name: name for name in ("float32", "float16", "int8", "int16", "int32", "int64")} | {
+    "float64": "float32"
+}
 _REMEDY = "Save it with numpy.savez(file, scores=..., lengths=...)."
 
 

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch.nn.functional import pad
 
-from fairlap.benchmarks.topk.workloads import FULL_ROWS
+from fairlap.benchmarks.topk.workloads import FULL_ROWS, output_names
 from fairlap.errors import Skipped
 from fairlap.family import Inputs
 from fairlap.launch import Allocating, Launch
@@ -23,7 +23,7 @@ def prepare(inputs: Inputs) -> Launch:
         raise Skipped("torch.topk orders NaNs differently")
     if FULL_ROWS in inputs.known:
         options = {name: inputs[name] for name in ("k", "largest", "sorted")}
-        return Allocating(partial(torch.topk, inputs["keys"], **options), "keys_out", "values_out")
+        return Allocating(partial(torch.topk, inputs["keys"], **options), *output_names(inputs))
     return _masked(inputs)
 
 
@@ -42,10 +42,12 @@ def _masked(inputs: Inputs) -> Launch:
         top, indices = keys.masked_fill(past_the_end, padding.key).topk(
             count, largest=largest, sorted=is_sorted
         )
+        if padding.value is None:  # keys alone
+            return top if count == k else pad(top, (0, k - count), value=padding.key), indices
         indices.masked_fill_(past_the_end[:, :count], padding.value)
         if count == k:
             return top, indices
         tail = 0, k - count
         return pad(top, tail, value=padding.key), pad(indices, tail, value=padding.value)
 
-    return Allocating(call, "keys_out", "values_out")
+    return Allocating(call, *output_names(inputs))

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from fairlap.benchmarks.shrink import cuts
 from fairlap.benchmarks.topk.axes import Axes, Pattern, TransformName
-from fairlap.benchmarks.topk.rows import make_keys, make_lengths
+from fairlap.benchmarks.topk.rows import make_rows
 from fairlap.benchmarks.topk.transforms import transform_workload
 from fairlap.benchmarks.topk.workloads import workload_of
 from fairlap.family import Trial
@@ -63,14 +63,8 @@ def _smaller(
 
 
 def _windowed(axes: Axes, rng: np.random.Generator) -> Trial:
-    keys, lengths = _drawn(axes, rng)
+    keys, lengths = make_rows(axes, rng)
     return _trial(axes, keys, lengths, rng.integers(keys.shape[1] - lengths + 1))
-
-
-def _drawn(axes: Axes, rng: np.random.Generator) -> tuple[torch.Tensor, np.ndarray]:
-    assert axes.rows and axes.width
-    shape = axes.rows, axes.width
-    return make_keys(axes, shape, rng), make_lengths(axes, shape, rng)
 
 
 def edge_cases() -> dict[str, Trial]:
@@ -78,7 +72,7 @@ def edge_cases() -> dict[str, Trial]:
 
     def drawn(**values: Any) -> Trial:
         axes = Axes(**values)
-        return _trial(axes, *_drawn(axes, rng))
+        return _trial(axes, *make_rows(axes, rng))
 
     def given(keys: torch.Tensor, k: int, lengths: list[int] | None = None) -> Trial:
         full = [keys.shape[1]] * len(keys)
@@ -113,6 +107,10 @@ def edge_cases() -> dict[str, Trial]:
     trials["short-and-long"] = drawn(rows=150, width=_WIDE, k=512, lengths="mostly_short")
     for name, options in _OPTIONS.items():
         trials[name] = drawn(rows=9, width=_NARROW, k=50, lengths="ragged", **options)
+    for dtype in ("int8", "int16", "float64"):
+        trials[dtype] = drawn(rows=9, width=_NARROW, k=50, lengths="ragged", dtype=dtype)
+    trials["keys-only"] = drawn(rows=9, width=_NARROW, k=50, lengths="ragged", keys_only=True)
+    trials["one-full-row"] = drawn(rows=1, width=_WIDE, k=2048, pattern="relu")
     for tie_break in ("smaller_index", "larger_index"):
         trials[tie_break] = drawn(rows=2, width=_WIDE, k=99, pattern="equal", tie_break=tie_break)
     for transform, width in product(_TRANSFORMS, (_NARROW, _WIDE)):
@@ -142,4 +140,4 @@ def random_case(rng: np.random.Generator) -> Trial:
         lengths="ragged" if rng.random() < 0.5 else None,
         **options,
     )
-    return _windowed(axes, rng) if axes.transform else _trial(axes, *_drawn(axes, rng))
+    return _windowed(axes, rng) if axes.transform else _trial(axes, *make_rows(axes, rng))

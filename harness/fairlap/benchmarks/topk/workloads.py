@@ -1,8 +1,10 @@
 """Generates the op's arguments from axes and a seed, with the oracle's check."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +13,21 @@ from msgspec.structs import replace
 
 from fairlap.benchmarks.topk.axes import EVERY_FILE, Axes
 from fairlap.benchmarks.topk.oracle import Oracle, Output, bits
-from fairlap.benchmarks.topk.rows import make_keys, make_lengths, other_rows
+from fairlap.benchmarks.topk.rows import make_rows, other_rows
 from fairlap.benchmarks.topk.transforms import POISON, transform_workload
 from fairlap.errors import Skipped
-from fairlap.family import Case, Data, Tensors, Workload
+from fairlap.family import Case, Data, Inputs, Tensors, Workload
+from fairlap.topk.call import FLOATS, MAX_WIDTH
 from fairlap.topk.padding import OutputPadding
 
 _SET_BY_FILE = "pattern=normal", "dtype=float32", f"scores={EVERY_FILE}"
 _INDEX_BYTES = 4
 _OUTPUT_COPIES = 6  # one per timer, one that a public call allocates, and the last verified
 FULL_ROWS = "full_rows"  # in Workload.known: a caller would pass no lengths, and need no padding
+STATIC_BOUNDS = "static_bounds"  # there too: a caller would compile for this very width and k
+FEATURES = ("keys_only", "long_row", "int8", "int16", "float64")
+_LATER_DTYPES = torch.int8, torch.int16, torch.float64
+UNPADDED = ("cub_unpadded", "cub_no_property")  # the references that leave the tails alone
 
 
 def cases_for_files(case: Case, data: Data) -> Iterator[Case]:
@@ -42,12 +49,14 @@ def cases_for_files(case: Case, data: Data) -> Iterator[Case]:
 
 
 def generate(axes: Axes, seed: int, data: Data) -> Workload:
-    return workload_of(axes, *_keys_and_lengths(axes, np.random.default_rng(seed), data))
+    workload = workload_of(axes, *_keys_and_lengths(axes, np.random.default_rng(seed), data))
+    static = [STATIC_BOUNDS] * (axes.bounds == "static")
+    return dataclasses.replace(workload, known=workload.known.union(static))
 
 
 def workload_of(axes: Axes, keys: torch.Tensor, lengths: np.ndarray) -> Workload:
     if axes.transform:
-        if not keys.is_floating_point():
+        if keys.dtype not in FLOATS:
             raise Skipped("the transforms take floats", missing="scores")
         if axes.start is None:
             return transform_workload(axes, keys, lengths)
@@ -55,13 +64,16 @@ def workload_of(axes: Axes, keys: torch.Tensor, lengths: np.ndarray) -> Workload
         return transform_workload(axes, keys, np.minimum(lengths, keys.shape[1] - starts), starts)
     padding = OutputPadding(_worst_key(keys.dtype, axes.largest), -1)
     poison = {
-        "keys_out": torch.tensor(POISON, dtype=keys.dtype),
+        "keys_out": torch.tensor(POISON).to(keys.dtype),
         "values_out": torch.tensor(POISON, dtype=torch.int32),
     }
     pads = {
         "keys_out": torch.tensor(padding.key, dtype=keys.dtype),
         "values_out": torch.tensor(padding.value, dtype=torch.int32),
     }
+    if axes.keys_only:
+        padding = OutputPadding(padding.key)
+        del poison["values_out"], pads["values_out"]
     options = {"largest": axes.largest, "sorted": axes.sorted, "tie_break": axes.tie_break}
     oracle = Oracle(
         keys, lengths, axes.k, largest=axes.largest, sorted=axes.sorted, tie_break=axes.tie_break
@@ -78,7 +90,7 @@ def workload_of(axes: Axes, keys: torch.Tensor, lengths: np.ndarray) -> Workload
     def expected() -> Tensors:
         indices = torch.from_numpy(oracle.answer(axes.k))
         top = keys.gather(1, indices.clamp(0)).where(indices >= 0, pads["keys_out"])
-        return {"keys_out": top, "values_out": indices.int()}
+        return dict(zip(pads, (top, indices.int()), strict=False))
 
     is_full = bool((lengths == keys.shape[1]).all()) and axes.k <= keys.shape[1]
 
@@ -86,19 +98,25 @@ def workload_of(axes: Axes, keys: torch.Tensor, lengths: np.ndarray) -> Workload
         other_keys, other_lengths = other_rows(keys, keys.shape[1])
         return workload_of(axes, other_keys, lengths if is_full else other_lengths)
 
+    used = axes.keys_only, keys.shape[1] > MAX_WIDTH, *(keys.dtype == one for one in _LATER_DTYPES)
     valid_bytes = int(lengths.clip(0, keys.shape[1]).sum()) * keys.itemsize + lengths.nbytes
     return Workload(
         inputs={"keys": keys, "lengths": torch.from_numpy(lengths)},
         outputs={name: value.expand(len(keys), axes.k) for name, value in poison.items()},
         params={"k": axes.k, "padding": padding, **options},
         check=partial(check, padded=True),
-        reference_checks={"cub_unpadded": partial(check, padded=False)},
+        reference_checks=dict.fromkeys(UNPADDED, partial(check, padded=False)),
         valid_bytes=valid_bytes,
         needed_bytes=valid_bytes,
         changed=changed,
         expected=expected,
         known=frozenset([FULL_ROWS] * is_full),
+        features=frozenset(compress(FEATURES, used)),
     )
+
+
+def output_names(inputs: Inputs) -> list[str]:
+    return [name for name in ("keys_out", "values_out") if name in inputs]
 
 
 def footprint(axes: Axes) -> int:
@@ -112,8 +130,7 @@ def _keys_and_lengths(
     axes: Axes, rng: np.random.Generator, data: Data
 ) -> tuple[torch.Tensor, np.ndarray]:
     if axes.scores is None and axes.rows and axes.width:
-        shape = axes.rows, axes.width
-        return make_keys(axes, shape, rng), make_lengths(axes, shape, rng)
+        return make_rows(axes, rng)
     if scores := data.get("scores", {}).get(str(axes.scores)):
         return torch.from_numpy(scores.keys), scores.lengths
     wanted = "FILE.npz" if axes.scores == EVERY_FILE else axes.scores

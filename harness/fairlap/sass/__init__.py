@@ -1,0 +1,1 @@
+"""`fairlap sass`: kernels' resources, and their machine code against a base's."""

@@ -1,0 +1,96 @@
+"""Finds and compiles the CUDA libraries that one side uses, for GPUs that need not be here."""
+
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+import psutil
+
+from fairlap.common.paths import CCCL_VARIABLE
+from fairlap.errors import FairlapError
+from fairlap.jit.cache import SECONDS, BuildError, build
+from fairlap.jit.toolchain import RESOURCE_USAGE, Compiler
+from fairlap.jit.watchdog import stop_compilers
+from fairlap.measure.machine_code import kernels_of
+from fairlap.results.records import Kernel
+
+
+@dataclass(frozen=True)
+class Recipe:
+    source: str
+    defines: tuple[str, ...]
+    compiler: Compiler
+
+
+@dataclass(frozen=True)
+class Use:
+    """An implementation needs this build for a case."""
+
+    architecture: str
+    impl: str
+    case: str
+    recipe: Recipe
+
+
+@dataclass(frozen=True)
+class Listing:
+    cccl: str = ""
+    uses: tuple[Use, ...] = ()
+    error: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Query:
+    experiments: Sequence[str]
+    plugins: Sequence[str]
+    overrides: Sequence[str]
+    only: Sequence[str]
+    capabilities: Mapping[str, tuple[int, int]]  # by architecture
+
+
+@dataclass(frozen=True)
+class Built:
+    library: Path
+    kernels: list[Kernel]
+    seconds: float  # that its compiler took, whenever that ran
+
+
+def list_builds(query: Query, cccl: Path | None, environment: dict[str, str]) -> Listing:
+    """Asks the fairlap that `environment` leads to."""
+    with TemporaryDirectory() as folder:
+        answer = Path(folder, "answer.json")
+        subprocess.run(
+            [sys.executable, "-P", Path(__file__).with_name("list_builds.py"), answer],
+            input=msgspec.json.encode(query),
+            stdout=subprocess.DEVNULL,
+            env=environment | ({CCCL_VARIABLE: str(cccl)} if cccl else {}),
+        )
+        if not answer.is_file():
+            return Listing(error="its experiments could not be read. The message is above.")
+        return msgspec.json.decode(answer.read_bytes(), type=Listing)
+
+
+def build_each(recipes: Iterable[Recipe]) -> dict[Recipe, Built | str]:
+    """A build that fails gets its first error."""
+    distinct = list(dict.fromkeys(recipes))
+    with ThreadPoolExecutor(len(psutil.Process().cpu_affinity())) as pool:
+        try:
+            return dict(zip(distinct, pool.map(_build, distinct), strict=True))
+        except (FairlapError, KeyboardInterrupt):
+            pool.shutdown(wait=False, cancel_futures=True)
+            stop_compilers()
+            raise
+
+
+def _build(recipe: Recipe) -> Built | str:
+    flags = tuple(dict.fromkeys((*recipe.compiler.flags, RESOURCE_USAGE)))  # an older one lacks it
+    try:
+        library = build(Path(recipe.source), replace(recipe.compiler, flags=flags), recipe.defines)
+    except BuildError as error:
+        return error.first_error
+    return Built(library, kernels_of(library), float(library.with_name(SECONDS).read_bytes()))

@@ -1,0 +1,109 @@
+"""The work of `fairlap sass`: list both sides' builds, compile them, and report."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairlap.common.git import commit_of
+from fairlap.common.paths import CHECKOUT
+from fairlap.common.spelling import find, resolve
+from fairlap.errors import FairlapError, without_folders
+from fairlap.report.blocks import Section
+from fairlap.report.numbers import count
+from fairlap.run.plugins import load_catalog
+from fairlap.run.sides import Side
+from fairlap.sass.builds import Built, Listing, Query, Recipe, Use, build_each, list_builds
+from fairlap.sass.report import rows_of, sass_section
+from fairlap.sass.survey import pair_libraries
+
+
+@dataclass(frozen=True)
+class Inspection:
+    section: Section
+    diffs: dict[str, str]  # by file name
+    problems: list[str]  # why something that was asked for is not reported
+
+
+def inspect(
+    base: Side | None,
+    new: Side,
+    only: Sequence[str],
+    overrides: Sequence[str],
+    capabilities: Mapping[str, tuple[int, int]],
+    problems: Sequence[str] = (),
+) -> Inspection:
+    def listing(side: Side) -> Listing:
+        query = Query(
+            experiments=side.experiments,
+            plugins=[*map(str, side.plugins)],
+            overrides=overrides,
+            only=only,
+            capabilities=capabilities,
+        )
+        return list_builds(query, side.cccl, side.environment())
+
+    if (now := listing(new)).error:
+        raise FairlapError(now.error)
+    _refuse_nothing(now.uses, only, new.plugins)
+    then, problems = listing(base) if base else Listing(), list(problems)
+    if base and then.error:
+        problems.append(f"{base.name}: {then.error.removeprefix('--cccl: ')}")
+        base = None
+
+    recipes = dict.fromkeys(use.recipe for use in (*now.uses, *then.uses))
+    print(f"fairlap: reading {count(len(recipes), 'build')}", file=sys.stderr, flush=True)
+    builds = build_each(recipes)
+    problems += _build_errors(new.name, now.uses, builds)
+    problems += _build_errors(base.name, then.uses, builds) if base else ()
+    rows = list(rows_of(pair_libraries(then.uses, now.uses), builds))
+    notes = [_origin(now, then, base), *_absences(now.uses, list(capabilities))]
+    return Inspection(
+        sass_section(rows, notes, [*map(without_folders, problems)], has_base=bool(base)),
+        {row.diff_name: "\n".join([*row.diff, ""]) for row in rows if row.diff},
+        problems,
+    )
+
+
+def _refuse_nothing(uses: Sequence[Use], only: Sequence[str], plugins: Sequence[Path]) -> None:
+    for name in only:
+        if not find(name, {use.impl for use in uses}):
+            families = load_catalog(plugins).families.values()
+            known = {impl.name: None for one in families for impl in one.implementations}
+            name = resolve("implementation for --only", name, known)
+            raise FairlapError(
+                f"{name} has no CUDA library for these cases and GPUs. Leave it out."
+            )
+    if not uses:
+        raise FairlapError("these experiments use no CUDA library of their own. Name others.")
+
+
+def _build_errors(
+    side: str, uses: Sequence[Use], builds: Mapping[Recipe, Built | str]
+) -> list[str]:
+    """One line for each error, however many builds have it."""
+    where: dict[str, dict[str, None]] = {}
+    for use in uses:
+        if isinstance(error := builds[use.recipe], str):
+            where.setdefault(error, {})[use.architecture] = None
+    return [f"{side}, on {', '.join(names)}: {error}" for error, names in where.items()]
+
+
+def _origin(now: Listing, then: Listing, base: Side | None) -> str:
+    commit = CHECKOUT and commit_of(CHECKOUT)
+    own = f"fairlap {commit[:10]}{'-dirty' * commit.endswith('-dirty')}, " if commit else ""
+    text = f"Built with {own}{now.uses[0].recipe.compiler.version} and CCCL {now.cccl}."
+    if not base:
+        return text
+    if then.cccl != now.cccl or base.name.endswith("CCCL"):
+        return f"{text} The base has CCCL {then.cccl}."
+    return f"{text} The base is {base.name}."
+
+
+def _absences(uses: Sequence[Use], architectures: Sequence[str]) -> Iterator[str]:
+    for architecture in architectures:
+        served = {(use.impl, use.case) for use in uses if use.architecture == architecture}
+        if lacking := [use for use in uses if (use.impl, use.case) not in served]:
+            impls = ", ".join(dict.fromkeys(use.impl for use in lacking))
+            cases = count(len({use.case for use in lacking}), "case")
+            yield f"On {architecture}, {cases} cannot be run by {impls}."

@@ -1,0 +1,171 @@
+"""`fairlap sass`, with the real compiler and disassembler."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from fairlap.common.git import ask_git
+from fairlap.common.paths import CHECKOUT
+from fairlap.jit.cccl import cccl
+
+pytestmark = pytest.mark.slow
+
+PLUGIN = """
+from pathlib import Path
+from fairlap.family import Implementation
+from fairlap.jit import Library
+
+def implementation(name):
+    library = Library(Path(__file__).with_name(f"{name}.cu"))
+    return Implementation(
+        name=name, summary="", prepare=print, device="cuda", libraries=lambda axes: [library]
+    )
+
+IMPLEMENTATIONS = {"topk": [implementation("mine"), implementation("other")]}
+"""
+KERNELS = """
+__device__ int table[64];
+__global__ void look_up(int* x) { while (*x) *x = table[*x]; }
+template <int kSize> __global__ void rotate(float* x) {
+  __shared__ float tile[kSize];
+  tile[threadIdx.x] = x[threadIdx.x];
+  __syncthreads();
+  x[threadIdx.x] = tile[(threadIdx.x + 1) % kSize] * 3;
+}
+template __global__ void rotate<256>(float*);
+"""
+OWN = "sass", "topk_k", "--plugin", "mine.py", "--only", "mine,other", "--arch", "sm_90"
+
+
+def rows(markdown):
+    """Every table's rows, as dicts."""
+    found, header = [], None
+    for line in markdown.replace("\\", "").splitlines():
+        cells = [cell.strip() for cell in line.strip("|").split("|")]
+        if cells[0] == "GPU":
+            header = cells
+        elif cells[0].startswith("sm_"):
+            found.append(dict(zip(header, cells, strict=True)))
+    return found
+
+
+@pytest.fixture
+def plugin(cli):
+    """A plug-in with two CUDA sources, committed in the current folder."""
+    Path("mine.py").write_text(PLUGIN)
+    Path("mine.cu").write_text(KERNELS)
+    Path("other.cu").write_text("__global__ void clear(int* x) { *x = 0; }")
+    for command in ("init", "add .", "-c user.name=a -c user.email=a@a.test commit -m a"):
+        subprocess.run(["git", *command.split()], check=True, capture_output=True)
+    return Path("mine.cu")
+
+
+def test_without_the_property_our_header_gives_stock_cubs_code(cli):
+    """One width for each of CUB's backends. The second needs SM90."""
+    only = "--only", "cub_unpadded,cub_no_property"
+    code, out, _ = cli("sass", "topk_k", "--set", "width=256,32768", *only)
+    selections = {"cub_unpadded": set(), "cub_no_property": set()}
+    for row in rows(out):
+        if not row["kernel"].startswith("fill_rows"):
+            selections[row["used by"]].add((row["GPU"], row["kernel"], row["code"]))
+    stock, ours = selections.values()
+    assert code == 0 and ours == stock
+    assert sorted(gpu for gpu, *_ in ours) == ["sm_100", "sm_100", "sm_80", "sm_90", "sm_90"]
+    assert "On sm_80, 4 cases cannot be run" in out
+
+
+def test_a_one_line_change_to_cub_is_seen(cli):
+    header = shutil.copytree(cccl().include, Path("branch")) / "cub/agent/agent_batched_topk.cuh"
+    header.write_text(header.read_text().replace("__syncthreads();", "__threadfence();", 1))
+    flags = "--only cub_unpadded --arch sm_90 --set width=256 --cccl branch --out diffs"
+    code, out, _ = cli("sass", "topk_k", *flags.split(), "--base-cccl", cccl().include)
+    assert code == 0 and "1 changed" in out and "2 identical" in out
+    (diff,) = Path("diffs").glob("sm_90.device_batched_topk_kernel.*.diff")
+    assert any(line[0] == "+" and "MEMBAR" in line for line in diff.read_text().splitlines())
+
+
+def test_the_resources_are_the_kernels(cli, plugin):
+    code, out, _ = cli(*OWN)
+    found = {row["kernel"]: row for row in rows(out)}
+    assert code == 0 and found.keys() == {"look_up", "rotate<256>", "clear"}
+    assert [found[name]["shared B"] for name in ("rotate<256>", "clear")] == ["1,024", "0"]
+    assert int(found["clear"]["instructions"]) < int(found["rotate<256>"]["instructions"]) < 40
+    assert 0 < int(found["clear"]["registers"]) < 16
+
+
+def test_spills_are_counted(cli, plugin):
+    plugin.write_text("""
+        __global__ void __maxnreg__(24) hold(volatile float* x) {
+          float held[64];
+          for (int i = 0; i < 64; ++i) held[i] = x[i];
+          for (int i = 0; i < 64; ++i) x[i] = held[63 - i];
+        }""")
+    (row,) = (row for row in rows(cli(*OWN)[1]) if row["kernel"] == "hold")
+    assert int(row["registers"]) <= 24 and int(row["spilled B"]) >= 4 * (64 - 24)
+
+
+def test_names_and_addresses_are_set_aside(cli, plugin):
+    more = "__device__ int {0}; __global__ void find_{0}(int** x) {{ *x = &{0}; }}"
+    plugin.write_text(more.format("a") + KERNELS.replace("look_up", "renamed") + more.format("z"))
+    code, out, _ = cli(*OWN, "--base", "HEAD")
+    assert code == 0 and "3 identical" in out and "2 added" in out and "changed" not in out
+    assert not Path("reports").exists()
+
+
+def test_a_changed_kernel_gets_its_differences_and_a_diff(cli, plugin):
+    plugin.write_text(KERNELS.replace("* 3", "* 5").replace("<256>", "<512>"))
+    code, out, err = cli(*OWN, "--base", "HEAD")
+    (row,) = (row for row in rows(out) if "change" in row)
+    assert code == 0 and (row["change"], row["shared B"]) == ("+2 -2 lines", "1,024 → 2,048")
+    (diff,) = Path("reports").glob("sass-*/*.diff")
+    assert (
+        str(diff.parent) in err and "--- base rotate<256>\n+++ new rotate<512>" in diff.read_text()
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--arch sm_99", "--arch sm_99: nvcc knows only"),
+        ("--arch hopper", "write a name such as sm_90"),
+        ("--base-cccl .", "holds no CCCL"),
+    ],
+)
+def test_bad_input_gets_one_line_and_the_rest_is_reported(cli, plugin, flags, cause):
+    code, out, err = cli(*OWN, *flags.split())
+    assert code == 2 and len(rows(out)) == 3 and "INCOMPLETE" in out
+    assert sum(cause in line for line in err.splitlines()) == 1 and str(Path.cwd()) not in out
+
+
+def test_a_source_that_does_not_build_gets_one_line_for_all_architectures(cli, plugin):
+    plugin.write_text("__global__ void f() { nowhere(); }")
+    code, out, err = cli(*OWN, "--arch", "sm_80", "--base", "HEAD")
+    assert code == 2 and [row["kernel"] for row in rows(out)] == ["clear", "clear"]
+    assert err.count("nowhere") == 1 and "the working tree, on sm_90, sm_80: mine.cu" in err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--cccl .", "holds no CCCL"),
+        ("--only nativ", "Did you mean 'native'"),
+        ("--only cpu", "cpu has no CUDA library"),
+        ("--arch sm_70", "sm_80 or later"),
+        ("--base HEAD --base-cccl .", "only one of"),
+    ],
+)
+def test_what_is_refused(cli, flags, message):
+    code, out, err = cli("sass", "topk_k", *flags.split())
+    assert (code, out) == (2, "") and message in err and len(err.splitlines()) == 1
+
+
+def test_the_first_release_as_the_base(cli, monkeypatch, tmp_path):
+    if not ask_git(CHECKOUT, "rev-parse", "--verify", "90a4395^{commit}"):
+        pytest.skip("this copy has no history")
+    monkeypatch.chdir(CHECKOUT)
+    flags = "--base 90a4395 --only gpu_two_phase --arch sm_90"
+    code, out, _ = cli("sass", "ngram_latency", *flags.split(), "--out", tmp_path / "diffs")
+    assert code == 0 and "The base is 90a4395" in out and rows(out)
+    assert "added" not in out and "removed" not in out
