@@ -199,6 +199,17 @@ def test_only_the_pinned_and_the_latest_run_must_be_readable(cli, monkeypatch, f
     assert cli("history", "runs")[0] == code
 
 
+@pytest.mark.parametrize(("empty", "code"), [(0, 0), (1, 0), (2, 2)])
+def test_an_empty_folder_counts_only_as_the_latest_run(cli, monkeypatch, empty, code):
+    monkeypatch.setattr(render, "write_pages", lambda *_: [])
+    for day in range(3):
+        folder = save(make_run(day=day + 1), Path("runs", str(2 - day)))
+        for path in list(folder.iterdir()):
+            path.unlink() if day == empty else os.utime(path, (day, day))
+        os.utime(folder, (day, day))
+    assert cli("history", "runs")[0] == code
+
+
 def test_a_base_that_was_cut_short_passes_nothing(gates, base, new):
     del base.cases[1:]
     gates(base, new, 2, "the base run was cut short")

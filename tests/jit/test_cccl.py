@@ -92,6 +92,21 @@ def test_cub_upstream_runs_where_the_tree_has_padding(checkout):
     assert "cub_upstream" in names()
 
 
+def test_sorted_cases_are_unsupported_where_the_tree_cannot_sort(checkout, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    (sweep,) = load_experiments(["cub_segmented"], FAMILIES)
+    (stock,) = (one for one in sweep.family.implementations if one.name == "cub_unpadded")
+
+    def built():
+        return {case.axes.sorted for case in sweep.cases if stock.libraries(case.axes)}
+
+    assert built() == {False, True}
+    (checkout / "cub" / TOP_K).write_text(
+        "currently only implements cuda::execution::output_ordering::unsorted output"
+    )
+    assert built() == {False}
+
+
 @pytest.mark.gpu
 @pytest.mark.slow
 def test_what_a_tree_cannot_build_is_skipped(cli, checkout):

@@ -46,10 +46,10 @@ def test_times_and_speedups_come_with_interval_and_timer(measure, tmp_path):
     assert ElementTree.parse(tmp_path / "report/figures/doubling.svg").getroot().tag.endswith("svg")
 
 
-def test_rendering_twice_gives_the_same_bytes(measure, tmp_path):
+def test_one_process_and_several_give_the_same_bytes(measure, tmp_path):
     run = measure()
-    for name in "ab":
-        write_report(run, tmp_path / name)
+    for processes, name in enumerate("ab", 1):
+        write_report(run, tmp_path / name, processes=processes)
     assert files_in(tmp_path / "a") == files_in(tmp_path / "b")
 
 

@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -30,6 +31,13 @@ def test_what_is_refused(cli, arguments, message):
     assert code == 2 and message in err and Path("mine.ncu-rep").read_text() == "kept"
 
 
+def test_without_a_gpu_it_says_so(cli, monkeypatch):
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    monkeypatch.setattr("fairlap.run.profile.why_no_gpu", lambda: "no GPU: none in this test")
+    code, _, err = cli(*ONE_CASE)
+    assert code == 2 and "none in this test. Profile on a GPU machine" in err
+
+
 @pytest.fixture
 def ncu(monkeypatch):
     if not shutil.which("ncu"):
@@ -39,8 +47,8 @@ def ncu(monkeypatch):
 
 @pytest.mark.gpu
 def test_several_cases_are_listed(cli, ncu):
-    code, _, err = cli(*ONE_CASE[:4])
-    assert code == 2 and "4 cases" in err and "k=8; k=64" in err
+    code, _, err = cli(*ONE_CASE[:4], "--set", "rows=1,2")
+    assert code == 2 and "8 cases" in err and re.search(r"rows=2,k=64|k=64,rows=2", err)
 
 
 @pytest.mark.gpu

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ import pytest
 
 from fairlap.common.git import ask_git
 from fairlap.common.paths import CHECKOUT
+from fairlap.jit.cccl import cccl
 from fairlap.results.folder import RunWriter, read_run
 from fairlap.results.records import Telemetry
 from fairlap.run.regress import measure_and_judge
@@ -146,3 +148,16 @@ def test_the_first_release_as_the_base(cli, monkeypatch, tmp_path):
     # The verdict depends on the host's speed. That one was reached does not.
     assert code in (0, 1) and "Of 1 gated time" in out
     assert (tmp_path / "a/comment.md").read_text() == out
+
+
+@pytest.mark.slow
+def test_each_side_gets_its_own_cccl(cli):
+    for name in ("main", "branch"):
+        shutil.copytree(cccl().include, name)
+    flags = "--only cpu --quick --force --set rows=2 --set width=4096 --set k=8 --out runs"
+    code, out, _ = cli(
+        "regress", "topk_k", "--base-cccl", "main", "--cccl", "branch", *flags.split()
+    )
+    base, new = (read_run(Path("runs", name)).header.settings for name in ("base", "new"))
+    assert code in (0, 1) and "Of 2 gated times" in out
+    assert (base.cccl, new.cccl) == ("main", "branch")

@@ -51,29 +51,38 @@ def rows(markdown):
     return found
 
 
+def git(command):
+    words = f"git -c user.name=a -c user.email=a@a.test {command}".split()
+    subprocess.run(words, check=True, capture_output=True)
+
+
 @pytest.fixture
 def plugin(cli):
     """A plug-in with two CUDA sources, committed in the current folder."""
     Path("mine.py").write_text(PLUGIN)
     Path("mine.cu").write_text(KERNELS)
     Path("other.cu").write_text("__global__ void clear(int* x) { *x = 0; }")
-    for command in ("init", "add .", "-c user.name=a -c user.email=a@a.test commit -m a"):
-        subprocess.run(["git", *command.split()], check=True, capture_output=True)
+    for command in ("init", "add .", "commit -m a"):
+        git(command)
     return Path("mine.cu")
 
 
 def test_without_the_property_our_header_gives_stock_cubs_code(cli):
-    """One width for each of CUB's backends. The second needs SM90."""
-    only = "--only", "cub_unpadded,cub_no_property"
-    code, out, _ = cli("sass", "topk_k", "--set", "width=256,32768", *only)
+    """One width for each of CUB's backends. The second needs SM90, and SM100 tunes it by bounds."""
+    Path("both.toml").write_text("""
+        family = "topk"
+        axes = { rows = 32, k = 64 }
+        cases = [{ width = 256 }, { width = 32768, bounds = ["dynamic", "static"] }]
+        """)
+    code, out, _ = cli("sass", "both.toml", "--only", "cub_unpadded,cub_no_property")
     selections = {"cub_unpadded": set(), "cub_no_property": set()}
     for row in rows(out):
         if not row["kernel"].startswith("fill_rows"):
             selections[row["used by"]].add((row["GPU"], row["kernel"], row["code"]))
     stock, ours = selections.values()
     assert code == 0 and ours == stock
-    assert sorted(gpu for gpu, *_ in ours) == ["sm_100", "sm_100", "sm_80", "sm_90", "sm_90"]
-    assert "On sm_80, 4 cases cannot be run" in out
+    assert sorted(gpu for gpu, *_ in ours) == [*["sm_100"] * 3, "sm_80", *["sm_90"] * 3]
+    assert "On sm_80, 2 cases cannot be run" in out
 
 
 def test_a_one_line_change_to_cub_is_seen(cli):
@@ -131,12 +140,14 @@ def test_a_changed_kernel_gets_its_differences_and_a_diff(cli, plugin):
         ("--arch sm_99", "--arch sm_99: nvcc knows only"),
         ("--arch hopper", "write a name such as sm_90"),
         ("--base-cccl .", "holds no CCCL"),
+        ("--only cub_upstream", "The OutputPadding of a CCCL that has its own"),
     ],
 )
 def test_bad_input_gets_one_line_and_the_rest_is_reported(cli, plugin, flags, cause):
     code, out, err = cli(*OWN, *flags.split())
     assert code == 2 and len(rows(out)) == 3 and "INCOMPLETE" in out
-    assert sum(cause in line for line in err.splitlines()) == 1 and str(Path.cwd()) not in out
+    assert sum(cause in line for line in err.splitlines()) == 1
+    assert cause in out.replace("\\", "") and str(Path.cwd()) not in out
 
 
 def test_a_source_that_does_not_build_gets_one_line_for_all_architectures(cli, plugin):
@@ -144,6 +155,14 @@ def test_a_source_that_does_not_build_gets_one_line_for_all_architectures(cli, p
     code, out, err = cli(*OWN, "--arch", "sm_80", "--base", "HEAD")
     assert code == 2 and [row["kernel"] for row in rows(out)] == ["clear", "clear"]
     assert err.count("nowhere") == 1 and "the working tree, on sm_90, sm_80: mine.cu" in err
+
+
+def test_a_kernel_whose_base_does_not_build_is_not_called_added(cli, plugin):
+    plugin.write_text("broken")
+    git("commit -qam b")
+    plugin.write_text(KERNELS)
+    code, out, _ = cli(*OWN, "--base", "HEAD")
+    assert code == 2 and "2 not compared" in out and "added" not in out
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,6 @@ def profile_command(
         plugins=plugins or [],
         cccl=cccl,
         device=device,
-        require_gpu=True,
         seed=seed,
     )
     request.enter()  # the profiled process inherits its GPU and its CCCL

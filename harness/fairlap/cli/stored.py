@@ -1,6 +1,7 @@
 """The commands that read stored runs. They need no torch, compiler or GPU."""
 
 import gc
+import os
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -38,7 +39,8 @@ def report_command(
 def render(run: "Run", folder: Path, out: Path | None) -> None:
     from fairlap.report.sections import write_report
 
-    for page in write_report(run, out or Path("reports", folder.resolve().name)):
+    out = out or Path("reports", folder.resolve().name)
+    for page in write_report(run, out, processes=len(os.sched_getaffinity(0))):
         print(f"Report: {page}")
 
 

@@ -80,7 +80,7 @@ def _read_tree(folder: Path) -> Cccl:
         if (include / _VERSION_HEADER).is_file() and (include / "cub").is_dir():
             return Cccl(include, _version(include), _digest([include]))
     raise FairlapError(
-        f"--cccl: {folder} holds no CCCL. Give the top of a checkout, or a folder with cub/, "
+        f"--cccl: '{folder}' holds no CCCL. Give the top of a checkout, or a folder with cub/, "
         "thrust/ and cuda/."
     )
 

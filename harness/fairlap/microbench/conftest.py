@@ -17,7 +17,11 @@ _PLAN = pytest.StashKey[Plan]()
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("fairlap")
     for flag, metavar, meaning in [
-        ("--experiment", "NAME", "a shipped experiment or a TOML path; default: every shipped one"),
+        (
+            "--experiment",
+            "NAME",
+            "a shipped experiment or a TOML path; default: as for `fairlap run`",
+        ),
         ("--trace-file", "FILE", "as --trace of fairlap run; pytest has a --trace of its own"),
         ("--scores-file", "FILE.npz", "as --scores of fairlap run"),
     ]:

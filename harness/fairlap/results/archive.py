@@ -58,6 +58,11 @@ class Archive:
             raise FairlapError(
                 f"{folder} holds no run. Give the folder that runs are written under."
             )
+        # A job that died before its first file. Once a run has followed, it is of no interest.
+        homes = {run.folder.parent for run in self.runs if run.folder != folder}
+        for one in sorted(path for home in homes for path in home.iterdir() if path.is_dir()):
+            if not any(one.iterdir()) and all(_is_later(one, run) for run in self.runs):
+                self.damaged[one] = FairlapError(f"{one} is empty. Remove it, if it is no run.")
 
     def study(self, function: Callable[[Sequence[StoredRun]], T]) -> T:
         """Calls `function` on the runs, and again without each one that turns out to be damaged."""
@@ -85,4 +90,4 @@ def _is_later(damaged: Path, run: StoredRun) -> bool:
 
 
 def _last_written(folder: Path) -> float:
-    return max(path.stat().st_mtime for path in folder.iterdir())
+    return max(path.stat().st_mtime for path in [*folder.iterdir()] or [folder])

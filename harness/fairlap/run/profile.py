@@ -1,6 +1,7 @@
 """Runs one case's verified launch under Nsight Compute.
 
-As a script, this is the program that ncu profiles. It reads its job from standard input.
+As a script, this is the program that ncu profiles. Its argument is a file that holds its job,
+because ncu may start it once for each pass.
 """
 
 import pickle
@@ -10,6 +11,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import msgspec
 import torch
@@ -18,6 +20,7 @@ from fairlap.common.where import where
 from fairlap.errors import FairlapError, Skipped, WrongResult
 from fairlap.jit import build_all
 from fairlap.measure.gpu_lock import gpu_lock
+from fairlap.measure.timing.device import why_no_gpu
 from fairlap.measure.timing.telemetry import describe_gpu
 from fairlap.measure.verify import Originals, Subject
 from fairlap.run.plan import Plan, plan_for
@@ -45,17 +48,19 @@ def profile(
             "ncu was not found. It is part of the CUDA toolkit, and of Nsight Compute: "
             "https://developer.nvidia.com/nsight-compute. Install either, and add it to PATH."
         )
+    if no_gpu := why_no_gpu():
+        raise FairlapError(f"{no_gpu}. Profile on a GPU machine.")
     plan = _plan_of_one(request, conditions)
     defaults = [flag for flag, instead in _DEFAULTS.items() if given.isdisjoint(instead)]
     # To ncu, % begins a macro in a file name.
     export = "--export", str(report).replace("%", "%%")
     command = [ncu, "--profile-from-start=off", *export, *defaults, *flags]
-    with gpu_lock(describe_gpu().card):
+    with gpu_lock(describe_gpu().card), NamedTemporaryFile() as job:
         if errors := build_all(plan.libraries):
             raise FairlapError(next(iter(errors.values())))
         report.parent.mkdir(parents=True, exist_ok=True)
-        job = pickle.dumps((request, conditions))
-        return subprocess.run([*command, sys.executable, "-m", __name__], input=job).returncode
+        Path(job.name).write_bytes(pickle.dumps((request, conditions)))
+        return subprocess.run([*command, sys.executable, "-P", "-m", __name__, job.name]).returncode
 
 
 def _plan_of_one(request: RunRequest, conditions: Sequence[str]) -> Plan:
@@ -65,7 +70,7 @@ def _plan_of_one(request: RunRequest, conditions: Sequence[str]) -> Plan:
     (experiment,) = plan.experiments
     cases = where(list(experiment.cases), conditions, lambda one: msgspec.structs.asdict(one.axes))
     if len(cases) > 1:
-        names = "; ".join(case.name for case in cases[:_LISTED_CASES])
+        names = "; ".join(case.name.replace(" ", ",") for case in cases[:_LISTED_CASES])
         more = "; and more" * (len(cases) > _LISTED_CASES)
         raise FairlapError(f"that is {len(cases)} cases. Choose one with --where: {names}{more}.")
     return replace(plan, experiments=[replace(experiment, cases=tuple(cases))])
@@ -88,7 +93,7 @@ def launch_once(plan: Plan) -> None:
 
 if __name__ == "__main__":
     try:
-        launch_once(_plan_of_one(*pickle.load(sys.stdin.buffer)))
+        launch_once(_plan_of_one(*pickle.loads(Path(sys.argv[1]).read_bytes())))
     except (WrongResult, Skipped, FairlapError) as error:
         is_wrong = isinstance(error, WrongResult)
         print(f"fairlap: {'wrong result' if is_wrong else 'not run'}: {error}", file=sys.stderr)

@@ -45,8 +45,11 @@ def inspect(
 
     if (now := listing(new)).error:
         raise FairlapError(now.error)
-    _refuse_nothing(now.uses, only, new.plugins)
-    then, problems = listing(base) if base else Listing(), list(problems)
+    unused = list(_unused(now.uses, only, new.plugins))
+    if not now.uses:
+        nothing = "these experiments use no CUDA library of their own. Name others."
+        raise FairlapError(" ".join(unused) or nothing)
+    then, problems = listing(base) if base else Listing(), [*problems, *unused]
     if base and then.error:
         problems.append(f"{base.name}: {then.error.removeprefix('--cccl: ')}")
         base = None
@@ -65,17 +68,17 @@ def inspect(
     )
 
 
-def _refuse_nothing(uses: Sequence[Use], only: Sequence[str], plugins: Sequence[Path]) -> None:
+def _unused(uses: Sequence[Use], only: Sequence[str], plugins: Sequence[Path]) -> Iterator[str]:
+    """A line for each implementation that was asked for, and has nothing to show."""
     for name in only:
         if not find(name, {use.impl for use in uses}):
             families = load_catalog(plugins).families.values()
-            known = {impl.name: None for one in families for impl in one.implementations}
-            name = resolve("implementation for --only", name, known)
-            raise FairlapError(
-                f"{name} has no CUDA library for these cases and GPUs. Leave it out."
+            known = {impl.name: impl for one in families for impl in one.implementations}
+            impl = known[resolve("implementation for --only", name, known)]
+            yield (
+                f"{impl.name} has no CUDA library for these cases, architectures and CCCL. "
+                f"It is: {impl.summary}"
             )
-    if not uses:
-        raise FairlapError("these experiments use no CUDA library of their own. Name others.")
 
 
 def _build_errors(

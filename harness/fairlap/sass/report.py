@@ -25,6 +25,7 @@ class Row:
     pairing: Pairing
     kernels: KernelPair
     seconds: list[float]  # of the base's build and the new one, or of the one that there is
+    outcome: str
     diff: list[str] | None = None
 
     @property
@@ -36,18 +37,19 @@ class Row:
 
 
 def rows_of(pairings: Sequence[Pairing], builds: Mapping[Recipe, Built | str]) -> Iterator[Row]:
-    """If only the base's library fails to build, the new one's kernels count as added."""
     for pairing in pairings:
         old, new = (builds[one] if one else None for one in (pairing.old, pairing.new))
         if isinstance(new, str):
             continue
+        base_failed = isinstance(old, str)
         old = None if isinstance(old, str) else old
         pairs = pair_kernels(old.kernels if old else [], new.kernels if new else [])
         changed = [pair for pair in pairs if pair.outcome == "changed"]
         found = diffs(old, new, changed) if old and new else iter(())
         seconds = [one.seconds for one in (old, new) if one]
         for pair in pairs:
-            yield Row(pairing, pair, seconds, next(found) if pair.outcome == "changed" else None)
+            outcome = "not compared" if base_failed else pair.outcome
+            yield Row(pairing, pair, seconds, outcome, next(found) if pair in changed else None)
 
 
 def sass_section(
@@ -55,14 +57,14 @@ def sass_section(
 ) -> Section:
     blocks: list[Block] = [Paragraph(note) for note in notes]
     blocks += [Bullets([f"Not reported: {problem}" for problem in problems])] * bool(problems)
-    outcomes = Counter(row.kernels.outcome for row in rows)
+    outcomes = Counter(row.outcome for row in rows)
     title = count(len(rows), "kernel")
     if has_base:
         title += ": " + ", ".join(f"{number} {outcome}" for outcome, number in outcomes.items())
-        same = [row for row in rows if row.kernels.outcome == "identical"]
-        other = [row for row in rows if row.kernels.outcome != "identical"]
+        same = [row for row in rows if row.outcome == "identical"]
+        other = [row for row in rows if row.outcome != "identical"]
         tables = [
-            _table("Not identical", other, True),
+            _table("Differences", other, True),
             replace(_table("Identical", same), folded=True),
         ]
     else:
@@ -97,6 +99,6 @@ def _before_and_after(texts: list[str]) -> str:
 
 def _change(row: Row) -> str:
     if row.diff is None:
-        return row.kernels.outcome
+        return row.outcome
     signs = Counter(line[0] for line in row.diff[2:])
     return f"+{signs['+']:,} -{signs['-']:,} lines" if row.diff else "only scheduling or jumps"

@@ -7,17 +7,25 @@ import torch
 
 from fairlap.common.paths import KERNELS
 from fairlap.jit import Library
-from fairlap.jit.cccl import chosen_cccl
+from fairlap.jit.cccl import chosen_cccl, own_tree
 from fairlap.jit.dispatch import Backend
 from fairlap.launch import Launch, NativeLaunch
 from fairlap.topk.call import Call
 from fairlap.topk.problem import lay_out
 from fairlap.topk.variant import Variant
 
+_HEADER = "cub/device/device_batched_topk.cuh"
+
 
 def cub_pads() -> bool:
     """Whether the chosen CCCL has an OutputPadding of its own."""
-    return chosen_cccl().mentions("cub/device/device_batched_topk.cuh", "OutputPadding")
+    return chosen_cccl().mentions(_HEADER, "OutputPadding")
+
+
+def _cub_sorts() -> bool:
+    """A CCCL from before sorted output says so in a static_assert."""
+    refusal = "only implements cuda::execution::output_ordering::unsorted"
+    return not (own_tree() and chosen_cccl().mentions(_HEADER, refusal))
 
 
 def bind_with_scratch(entry: Any, call: Call) -> Launch:
@@ -55,6 +63,8 @@ class _Padding:
             return f"{self.kernel.name} does not pad; remove padding, or choose another impl"
         if reason := variant.why_not_cub(variant.target_capability()):
             return reason
+        if variant.sorted and not _cub_sorts():
+            return "this CCCL's DeviceBatchedTopK has no sorted output"
         if variant.padded and self.needs_upstream_padding and not cub_pads():
             return "this CCCL has no OutputPadding of its own; give one with --cccl"
         return None

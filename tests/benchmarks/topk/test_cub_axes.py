@@ -136,3 +136,11 @@ def test_a_run_builds_nothing_unplanned_and_stores_the_machine_code(tmp_path, mo
     assert static.keys() == {"cub_fused", "cub_no_property"}
     assert static["cub_fused"] != dynamic["cub_fused"]
     assert any(kernel.registers > 16 for kernel in run.header.kernels[static["cub_fused"]])
+
+
+@pytest.mark.gpu
+@pytest.mark.sm90
+def test_static_bounds_pad_short_rows(tmp_path):
+    overrides = ["width=1000,20000", "k=64", "bounds=static", "lengths=mostly_short"]
+    _, run = run_of(tmp_path, overrides, ["cub_fused", "cub_tail_kernel"])
+    assert {one.status for case in run.cases for one in case.measurements} == {"ok"}

@@ -132,14 +132,16 @@ def _implementation(
 ) -> Implementation:
     """`own` is a backend that the ops do not have, and so has no public call.
 
-    With `host_lengths`, full rows are given without their lengths.
+    With `host_lengths`, it takes only full rows, and is not given their lengths.
     `bind` takes the place of the backend's own, if that needs what is known about the inputs.
     """
     chosen = own or BACKENDS[name]
 
     def prepare(inputs: Inputs) -> Launch:
         call = _call(inputs, padded)
-        if host_lengths and FULL_ROWS in inputs.known:
+        if host_lengths:
+            if FULL_ROWS not in inputs.known:
+                raise Skipped("it is timed only on a full row of at least k keys")
             call = replace(call, lengths=None)
         if reason := chosen.why_not(Variant.of(call)):
             raise Skipped(reason)
