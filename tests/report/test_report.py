@@ -11,6 +11,7 @@ from markupsafe import escape
 
 from fairlap.common.paths import CHECKOUT
 from fairlap.report.export import to_csv
+from fairlap.report.figures.svg import compact
 from fairlap.report.numbers import with_interval
 from fairlap.report.sections import write_report
 from fairlap.results.folder import read_run
@@ -51,6 +52,12 @@ def test_one_process_and_several_give_the_same_bytes(measure, tmp_path):
     for processes, name in enumerate("ab", 1):
         write_report(run, tmp_path / name, processes=processes)
     assert files_in(tmp_path / "a") == files_in(tmp_path / "b")
+
+
+def test_a_figure_does_not_depend_on_the_hashes_of_its_clip_paths():
+    svg = '<style></style><path clip-path="url(#{0})"/><clipPath id="{0}"></clipPath>'
+    one, other = (compact(svg.format(name).encode()) for name in ("pa8dd5e08a9", "p6f6f3af949"))
+    assert one == other and b"url(#c0)" in one and b'id="c0"' in one
 
 
 def test_users_text_stays_text(measure, tmp_path):

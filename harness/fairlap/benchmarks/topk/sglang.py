@@ -18,7 +18,7 @@ from fairlap.errors import Skipped
 from fairlap.jit import Library
 from fairlap.jit.dispatch import Backend
 from fairlap.launch import NativeLaunch
-from fairlap.measure.timing.device import DeviceTimer
+from fairlap.measure.timing.device import DeviceTimer, why_no_gpu
 from fairlap.topk.call import MAX_PAGE_SIZE, Call
 from fairlap.topk.problem import lay_out
 from fairlap.topk.variant import Variant
@@ -111,6 +111,8 @@ _timer = cache(DeviceTimer)
 @cache
 def _resident_clusters(size: int, blocks_per_sm: int) -> int:
     """What SGLang's Python asks of the driver before it builds. 0 if no such cluster fits."""
+    if no_gpu := why_no_gpu():
+        raise Skipped(no_gpu, missing="gpu")
     torch.cuda.synchronize()  # makes the context current
     _, module = driver.cuModuleLoadData(_EMPTY_KERNEL)
     _, kernel = driver.cuModuleGetFunction(module, b"empty")
