@@ -42,6 +42,7 @@ microbench: $(SETUP)
 
 report: $(SETUP)
 	$(PYTHON) -m fairlap report results/h100 $(ARGS)
+	$(PYTHON) -m fairlap report results/cccl-10834
 	$(PYTHON) docs/generate.py
 
 test: lint

@@ -87,3 +87,20 @@ def test_the_fastest_peer_is_named_and_cross_checks_are_in_no_mean(cli):
     assert out.count("| vllm |") == 14 and "× (7 cases) |" in out
     code, _, error = cli(*table, "ngram_worst", "--over", "fastest")
     assert code == 2 and "no peer has a cold time here" in error
+
+
+@pytest.mark.parametrize(
+    ("tree", "name"),
+    [
+        ("3.6.0 (headers e4ba735c9b78, commit cec62dc0371fb861c5)", "commit cec62dc037"),
+        (
+            "3.6.0 (headers e4ba735c9b78, commit cec62dc0371fb861c5-dirty)",
+            "commit cec62dc037-dirty",
+        ),
+        ("3.6.0 (headers e4ba735c9b78)", "headers e4ba735c9b"),
+    ],
+)
+def test_a_table_names_the_users_cccl(cli, tree, name):
+    run = make_run()
+    run.header.settings.cccl, run.header.provenance.cccl = "branch", tree
+    assert cli("table", save(run, Path("run")))[1].endswith(f", CCCL {name}.\n")

@@ -164,3 +164,13 @@ def test_the_reference_run_is_whole_and_right():
     assert untimed == {"like torch.topk, it has no prepared form"}
     for folder in (REFERENCE_RUN, CHECKOUT / "reports/h100"):
         assert sum(map(len, files_in(folder).values())) < 5e6
+
+
+@pytest.mark.slow
+def test_the_sample_of_a_pull_request_is_small_right_and_reported(tmp_path):
+    stored, reported = (CHECKOUT / kind / "cccl-10834" for kind in ("results", "reports"))
+    run = read_run(stored)
+    found = {(one.impl, one.status) for case in run.cases for one in case.measurements}
+    assert ("cub_upstream", "ok") in found and {status for _, status in found} == {"ok"}
+    assert write_report(run, tmp_path)[0].read_text() == (reported / "report.md").read_text()
+    assert sum(len(data) for one in (stored, reported) for data in files_in(one).values()) < 1e6

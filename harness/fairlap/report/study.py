@@ -1,5 +1,6 @@
 """A run, cut into its experiments."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -22,7 +23,13 @@ def origin(run: Run) -> str:
     """What a table or a figure must say of its run, to stand alone."""
     made = run.header.provenance
     commit = made.commit_id[:10] + "-dirty" * made.is_dirty
-    return f"{hardware(run)}, commit {commit or 'unknown'}"
+    text = f"{hardware(run)}, commit {commit or 'unknown'}"
+    if run.header.settings.cccl and made.cccl:
+        # Its commit if it has one, and otherwise the hash of its headers.
+        text += ", CCCL " + re.sub(
+            r".*(commit|headers) (\w{1,10})\w*(-dirty)?\)", r"\1 \2\3", made.cccl
+        )
+    return text
 
 
 def is_as_shipped(run: Run, experiment: str) -> bool:
