@@ -28,7 +28,7 @@ Traces = Annotated[
     list[Path] | None, Option(metavar="FILE", help="JSON Lines of prompt_ids and completion_ids.")
 ]
 Scores = Annotated[
-    list[Path] | None, Option(metavar="FILE.npz", help="Your own scores and lengths for top-k.")
+    list[Path] | None, Option(metavar="FILE", help="Keys for top-k: .npz, .npy or .safetensors.")
 ]
 Data = Annotated[
     list[str] | None, Option(metavar="KIND=FILE", help="A file for a plug-in's family.")

@@ -13,7 +13,7 @@ from fairlap.run.request import Setup
 def replay_command(
     trace: Annotated[Path, Argument(metavar="TRACE", help="JSON Lines, one request per line.")],
     tokenizer: Annotated[
-        str | None, Option(metavar="NAME", help="For prompt and completion as text.")
+        str | None, Option(metavar="NAME", help="For requests as text, or as chat logs.")
     ] = None,
     n: Annotated[str, Option("--n", metavar="N,...", help="The longest pattern.")] = "2,3,5",
     k: Annotated[str, Option("--k", metavar="K,...", help="Drafts requested per row.")] = "2,5,10",
@@ -29,6 +29,13 @@ def replay_command(
     ] = None,
     device: options.Device = None,
     out: Annotated[Path, Option(metavar="DIR", help="Where to write.")] = Path("reports/replay"),
+    eos: Annotated[
+        list[str] | None,
+        Option(metavar="ID,...", help="Cut each completion before the first of these tokens."),
+    ] = None,
+    drop_prompt: Annotated[
+        bool, Option("--drop-prompt", help="Cut the prompt from completions that begin with it.")
+    ] = False,
 ) -> None:
     """Replay recorded requests, to see what n-gram drafting would gain."""
     Setup(device=device).enter()
@@ -48,10 +55,13 @@ def replay_command(
         impl = impl or DEFAULTS["cuda"]
     try:
         with terminal.progress() as progress:
-            section = replay_section(sweep(trace, tokenizer, settings, batch, impl, progress))
+            ends = options.split_names(eos)
+            swept = sweep(
+                trace, tokenizer, settings, batch, impl, progress, eos=ends, drop_prompt=drop_prompt
+            )
     except WrongResult as error:
         options.print_error(error, error)
         raise typer.Exit(options.FINDING) from None
-    terminal.print_section(section)
+    terminal.print_section(section := replay_section(swept))
     for page in write_pages("fairlap replay", [section], out):
         print(f"Report: {page}")

@@ -1,5 +1,8 @@
 """Reading the files that users hand in."""
 
+import gzip
+import io
+import zlib
 from pathlib import Path
 
 from fairlap.errors import FairlapError
@@ -18,9 +21,19 @@ def refuse_unusable(path: Path, limit_bytes: int) -> None:
 
 
 def read_text(path: Path, limit_bytes: int) -> str:
-    """The file as UTF-8, with or without a byte-order mark, and with any line ending."""
+    """The file as UTF-8, with or without a byte-order mark, and with any line ending.
+
+    A .gz file is unpacked, and the limit is on what it unpacks to.
+    """
     refuse_unusable(path, limit_bytes)
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            data = file.read(limit_bytes + 1)
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise FairlapError(f"{path}: not a whole gzip file ({error}). Copy it again.") from None
+    if len(data) > limit_bytes:
+        raise FairlapError(f"{path}: it unpacks to over {limit_bytes >> 20:,} MiB. Cut it down.")
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except UnicodeDecodeError:
         raise FairlapError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None

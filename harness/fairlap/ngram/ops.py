@@ -235,7 +235,7 @@ def prompt_lookup(
         lengths: int32 [batch]. The tokens in each history.
         min_n, max_n: The shortest and the longest pattern.
         k: The most drafts per row.
-        match: Whether the "first" occurrence wins (Hugging Face) or the "last" (vLLM).
+        match: Whether the "first" occurrence wins (Hugging Face) or the "last" (vLLM V2).
         pad: What fills the slots past a row's count.
         out: (drafts, counts) to write into. Default: new tensors.
         impl: Default: "gpu_fused" on CUDA, and "cpu_tuned" on the CPU.

@@ -53,7 +53,8 @@ def replay_section(sweep: Sweep) -> Section:
     ]
     caption = f"{_op(sweep)}: {count(sweep.requests, 'request')}, {sweep.batch} at a time"
     blocks = Paragraph(_finding(sweep)), _figure(sweep), Table(caption, header, rows, labels=3)
-    return Section(f"Replay of {sweep.trace}", [*blocks, Bullets(notes)])
+    warnings = map(Paragraph, sweep.warnings)
+    return Section(f"Replay of {sweep.trace}", [*warnings, *blocks, Bullets(notes)])
 
 
 def _finding(sweep: Sweep) -> str:

@@ -9,6 +9,7 @@ from typing import Annotated, get_args
 from msgspec import Meta
 
 from fairlap.benchmarks.ngram.axes import Threshold
+from fairlap.benchmarks.ngram.padding import Suspicion, cleaned, suspicions
 from fairlap.benchmarks.ngram.trace import read_requests
 from fairlap.common.spelling import as_type, folded, resolve
 from fairlap.errors import FairlapError
@@ -18,6 +19,7 @@ from fairlap.measure.timing.device import why_no_gpu
 from fairlap.measure.timing.telemetry import current_gpu_id, describe_gpu
 from fairlap.ngram.backends import BACKENDS, DEFAULTS, LOOKUP_BACKENDS
 from fairlap.ngram.lookup import Occurrence
+from fairlap.replay.chat import ChatTemplate
 from fairlap.replay.drafters import Setting
 from fairlap.replay.engine import Engine, Tally
 from fairlap.replay.tokenizer import load_tokenizer
@@ -25,6 +27,7 @@ from fairlap.run.recording import Progress
 
 MAX_SETTINGS = 200
 _Size = Annotated[int, Meta(ge=1, le=1024)]
+_TokenId = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Sweep:
     impl: str
     hardware: str
     tallies: dict[Setting, Tally]
+    warnings: Sequence[str] = ()
 
 
 def settings_of(
@@ -72,6 +76,9 @@ def sweep(
     batch: int,
     impl: str | None,
     progress: Progress,
+    *,
+    eos: Sequence[str] = (),
+    drop_prompt: bool = False,
 ) -> Sweep:
     no_gpu = why_no_gpu()
     known = LOOKUP_BACKENDS if settings[0].match else BACKENDS
@@ -79,7 +86,10 @@ def sweep(
     on_gpu = BACKENDS[impl].device == "cuda"
     if on_gpu and no_gpu:
         raise FairlapError(f"{impl} cannot run: {no_gpu}. Pass --impl cpu_tuned.")
-    requests = read_requests(trace, load_tokenizer(tokenizer) if tokenizer else None)
+    ends = [_token(text) for text in eos]
+    readers = (load_tokenizer(tokenizer), ChatTemplate(tokenizer).turns) if tokenizer else ()
+    requests = [cleaned(one, ends, drop_prompt) for one in read_requests(trace, *readers)]
+    warnings = [_warning(one) for one in suspicions(requests)]
     tallies: dict[Setting, Tally] = {}
     with gpu_lock(current_gpu_id() if on_gpu else None):
         engine = Engine(requests, batch, impl)
@@ -87,4 +97,16 @@ def sweep(
             progress(str(one), len(tallies), len(settings))
             tallies[one] = engine.replay(one)
     hardware = describe_gpu().name if on_gpu else cpu_model()
-    return Sweep(trace.name, len(engine.requests), engine.batch, impl, hardware, tallies)
+    return Sweep(trace.name, len(engine.requests), engine.batch, impl, hardware, tallies, warnings)
+
+
+def _token(text: str) -> int:
+    try:
+        return int(as_type(text, _TokenId))
+    except FairlapError as error:
+        raise FairlapError(f"--eos takes token ids: {error}") from None
+
+
+def _warning(suspicion: Suspicion) -> str:
+    remedy = f"Pass {suspicion.flag} to cut that" if suspicion.flag else "Remove them"
+    return f"Warning: these figures may be far too high, because {suspicion.finding}. {remedy}."

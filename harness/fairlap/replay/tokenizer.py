@@ -11,7 +11,7 @@ def load_tokenizer(name: str) -> Encode:
     try:
         from tokenizers import Tokenizer
     except ImportError:
-        raise FairlapError("--tokenizer needs an extra: pip install 'fairlap[text]'") from None
+        raise FairlapError("--tokenizer needs an extra: pip install '.[text]'") from None
     path = Path(name, "tokenizer.json") if Path(name).is_dir() else Path(name)
     try:
         tokenizer = (

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from fairlap.benchmarks.catalog import FAMILIES
 from fairlap.benchmarks.topk.axes import Axes
@@ -106,10 +107,44 @@ def test_bad_scores_are_named(tmp_path, arrays, message):
         read_scores(tmp_path / "s.npz")
 
 
-def test_an_npy_file_is_refused(tmp_path):
-    np.save(tmp_path / "s.npy", SCORES)
-    with pytest.raises(FairlapError, match=r"numpy\.savez"):
-        read_scores(tmp_path / "s.npy")
+def test_an_npy_file_has_full_rows(tmp_path):
+    np.save(tmp_path / "s.npy", np.asfortranarray(SCORES.astype(">f8")))
+    scores = read_scores((tmp_path / "s.npy").rename(tmp_path / "S.NPY"))
+    assert scores.keys.tobytes() == SCORES.tobytes() and scores.lengths.tolist() == [4, 4, 4]
+
+
+@pytest.mark.usefixtures("fake_timer")
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
+def test_safetensors_keep_their_dtype(cli, dtype):
+    keys = torch.from_numpy(SCORES - 5).to(getattr(torch, dtype))
+    save_file({"Scores": keys, "lengths": torch.tensor([0, 2, 4])}, "s.safetensors")
+    scores = read_scores(Path("s.safetensors"))
+    assert torch.equal(scores.tensor, keys) and scores.lengths.tolist() == [0, 2, 4]
+    assert cli("run", "topk_scores", "--scores", "s.safetensors", "--out", "r")[0] == 0
+    case = read_run(Path("r")).cases[0]
+    assert case.axes["dtype"] == dtype and "ok" in {one.status for one in case.measurements}
+
+
+@pytest.mark.parametrize(
+    ("name", "save", "message"),
+    [
+        ("s.pt", lambda path: torch.save(torch.ones(2, 2), path), "safetensors.torch.save_file"),
+        ("s.npy", lambda path: path.write_text("1 2"), "not an .npy file"),
+        ("s.npy", lambda path: path.write_text(""), "not an .npy file"),
+        ("s.npy", lambda path: np.save(path, np.array([[None]])), "not an .npy file"),
+        ("s.safetensors", lambda path: path.write_text("1 2"), "not a .safetensors file"),
+        ("s.safetensors", lambda path: save_file({"x": torch.ones(2, 2)}, path), "named"),
+        (
+            "s.safetensors",
+            lambda path: save_file({"scores": torch.ones(2, 2).to(torch.float8_e5m2)}, path),
+            "Float8",
+        ),
+    ],
+)
+def test_a_file_in_another_format_is_named(tmp_path, name, save, message):
+    save(tmp_path / name)
+    with pytest.raises(FairlapError, match=f"{name}: .*{message}"):
+        read_scores(tmp_path / name)
 
 
 @pytest.mark.usefixtures("fake_timer")

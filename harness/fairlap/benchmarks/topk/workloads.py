@@ -38,11 +38,9 @@ def cases_for_files(case: Case, data: Data) -> Iterator[Case]:
     if not names:
         yield case
     for name in names:
-        keys = files[name].keys
-        rows, width = keys.shape
-        shaped = replace(
-            axes, scores=name, rows=rows, width=width, dtype=keys.dtype.name, pattern=None
-        )
+        keys = files[name].tensor
+        (rows, width), dtype = keys.shape, str(keys.dtype).removeprefix("torch.")
+        shaped = replace(axes, scores=name, rows=rows, width=width, dtype=dtype, pattern=None)
         # Drop the axes that the file sets from the name, where they appear with their defaults.
         kept = [part for part in case.name.split(" ") if part not in _SET_BY_FILE]
         yield Case(" ".join([f"scores={name}"] * (axes.scores == EVERY_FILE) + kept), shaped)
@@ -132,7 +130,7 @@ def _keys_and_lengths(
     if axes.scores is None and axes.rows and axes.width:
         return make_rows(axes, rng)
     if scores := data.get("scores", {}).get(str(axes.scores)):
-        return torch.from_numpy(scores.keys), scores.lengths
+        return scores.tensor, scores.lengths
     wanted = "FILE.npz" if axes.scores == EVERY_FILE else axes.scores
     raise Skipped(f"it needs --scores {wanted}", missing="scores")
 
