@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
+from fairlap import ngram
 from fairlap.benchmarks.ngram.trace import Request, read_requests
 from fairlap.replay.drafters import Setting
 from fairlap.replay.engine import Engine
@@ -56,6 +58,22 @@ def test_it_agrees_with_an_independent_replay(test_data, trace, tokens):
     assert found.tokens / found.steps == pytest.approx(tokens, rel=0.05)
 
 
+@pytest.mark.parametrize(
+    ("trace", "n", "tokens", "drafts"),
+    [
+        ("code_fix", 5, 3.99, 4.06),
+        ("code_fix", 32, 5.12, 4.71),
+        ("chat", 32, 1.82, 3.35),
+        ("math", 32, 1.39, 3.01),
+        ("summary", 32, 1.17, 3.89),
+    ],
+)
+def test_the_last_match_agrees_with_a_simulation(test_data, trace, n, tokens, drafts):
+    found = tally(read_requests(test_data / f"traces/{trace}.jsonl"), 32, n=n, k=5, match="last")
+    per_step = found.tokens / found.steps, found.drafted / found.steps
+    assert per_step == pytest.approx((tokens, drafts), rel=0.01)
+
+
 @pytest.fixture
 def replay(cli):
     def run(line, *flags):
@@ -74,6 +92,45 @@ def test_the_command_writes_a_table_and_a_figure(replay):
     assert code == 0 and re.search(ROW, out) and "no drafts" in out
     assert "1.67 tokens per step" in Path("reports/replay/report.md").read_text()
     assert {path.suffix for path in Path("reports/replay/figures").iterdir()} == {".png", ".svg"}
+
+
+def pasted(out):
+    return out.partition("as a call:\n\n")[2].partition("\n\n")[0]
+
+
+# The last six tokens stand earlier once. The last five stand there twice more, before other tokens.
+FIVE = [1, 2, 3, 4, 5]
+LONG_QUOTE = {
+    "prompt_ids": [*FIVE, 20, 9, *FIVE, 6, 7, 8, *FIVE, 21, 9, *FIVE[:-1]],
+    "completion_ids": [5, 6, 7, 8],
+}
+
+
+def test_it_ends_with_a_prompt_lookup_that_runs(replay):
+    _, out, _ = replay(LONG_QUOTE, "--match", "last")
+    assert pasted(out).endswith('max_n=32, k=2, match="last")')
+    tokens = torch.tensor([[*LONG_QUOTE["prompt_ids"], 5]])
+    names = {"tokens": tokens, "lengths": torch.tensor([tokens.numel()]).int()}
+    exec(pasted(out), vars(ngram).copy(), names)
+    assert names["drafts"].tolist() == [[6, 7]]
+    assert pasted(out) in Path("reports/replay/report.md").read_text()
+
+
+def test_it_ends_with_an_ngram_match_that_runs(replay):
+    _, out, _ = replay(IDS, "--k", 2, "--threshold", "none")
+    tokens = torch.tensor([[*IDS["prompt_ids"], 1]])
+    longs = {"prompt_lens": tokens.numel() - 1, "step_idx": 1, "max_dec_len": 99}
+    ints = {"draft_token_num": 0, "seq_lens_this_time": 0, "seq_lens_encoder": 0}
+    names = {name: torch.tensor([value]) for name, value in longs.items()}
+    names |= {n: torch.tensor([v]).int() for n, v in (ints | {"seq_lens_decoder": 1}).items()}
+    names |= {"token_ids_all": tokens, "draft_tokens": torch.zeros(1, 4, dtype=torch.int64)}
+    exec(pasted(out), vars(ngram).copy(), names)
+    assert names["draft_tokens"].tolist() == [[0, 2, 3, 0]] and "threshold=2**62" in out
+
+
+def test_no_call_is_advised_where_nothing_is_gained(replay):
+    code, out, _ = replay({"prompt_ids": [1, 2], "completion_ids": [3, 4, 5]})
+    assert code == 0 and "No setting gains" in out and not pasted(out)
 
 
 def test_text_is_tokenized_whole(replay):

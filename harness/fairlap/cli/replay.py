@@ -15,7 +15,7 @@ def replay_command(
     tokenizer: Annotated[
         str | None, Option(metavar="NAME", help="For requests as text, or as chat logs.")
     ] = None,
-    n: Annotated[str, Option("--n", metavar="N,...", help="The longest pattern.")] = "2,3,5",
+    n: Annotated[str, Option("--n", metavar="N,...", help="The longest pattern.")] = "2,3,5,32",
     k: Annotated[str, Option("--k", metavar="K,...", help="Drafts requested per row.")] = "2,5,10",
     threshold: Annotated[
         str | None, Option(metavar="TOKENS,...", help="The budget of a step. Default: 128,none.")

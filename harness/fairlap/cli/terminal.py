@@ -19,7 +19,7 @@ from fairlap.analysis.findings import featured_impl
 from fairlap.analysis.tables import speedup_table, time_table
 from fairlap.report import tables
 from fairlap.report.answers import answers
-from fairlap.report.blocks import Bullets, Paragraph, Section, Table
+from fairlap.report.blocks import Bullets, Code, Paragraph, Section, Table
 from fairlap.report.findings import unpaired
 from fairlap.report.numbers import count
 from fairlap.report.peers import standings
@@ -102,7 +102,7 @@ def print_section(section: Section) -> None:
         match block:
             case Table():
                 _print(block)
-            case Paragraph(text):
+            case Paragraph(text) | Code(text):
                 print(text, end="\n\n")
             case Bullets(items):
                 print(*items, sep="\n", end="\n\n")

@@ -14,6 +14,8 @@ from fairlap.ngram.backends import BACKENDS
 from fairlap.ngram.layout import INT32_MAX
 from fairlap.ngram.problem import UNLIMITED_THRESHOLD
 
+_NO_BUDGET = f"2**{UNLIMITED_THRESHOLD.bit_length() - 1}"
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -27,6 +29,8 @@ class Setting:
         return "none" if self.threshold is None else str(self.threshold)
 
     def __str__(self) -> str:
+        if self.match:
+            return f"n {self.n} and k {self.k}"
         return f"n {self.n}, k {self.k} and threshold {self.budget}"
 
 
@@ -59,6 +63,11 @@ class Drafter(ABC):
     def expected(self) -> tuple[np.ndarray, np.ndarray]:
         """The oracle's."""
 
+    @staticmethod
+    @abstractmethod
+    def as_python(setting: Setting) -> str:
+        """The call that this drafter makes, for a user to paste."""
+
 
 class BudgetDrafter(Drafter):
     def __init__(self, tokens: np.ndarray, setting: Setting, impl: str) -> None:
@@ -90,6 +99,19 @@ class BudgetDrafter(Drafter):
         right = solve("ngram_match", self._arguments, self._threshold)
         return right.draft_tokens[:, 1:], (right.seq_lens_this_time - 1).clip(0)
 
+    @staticmethod
+    def as_python(setting: Setting) -> str:
+        threshold = _NO_BUDGET if setting.threshold is None else setting.threshold
+        return (
+            f"draft_token_num.fill_({setting.k})\n"
+            "ngram_match(\n"
+            "    token_ids_all, prompt_lens, step_idx, draft_token_num, draft_tokens,\n"
+            "    seq_lens_this_time, seq_lens_encoder, seq_lens_decoder, max_dec_len,\n"
+            f"    max_ngram_size={setting.n}, max_draft_tokens={setting.k}, "
+            f"threshold={threshold},\n"
+            ")"
+        )
+
 
 class LookupDrafter(Drafter):
     def __init__(self, tokens: np.ndarray, setting: Setting, impl: str) -> None:
@@ -107,3 +129,14 @@ class LookupDrafter(Drafter):
     def expected(self) -> tuple[np.ndarray, np.ndarray]:
         right = look_up(**self._arguments)
         return right.drafts, right.counts
+
+    @staticmethod
+    def as_python(setting: Setting) -> str:
+        return (
+            f"drafts, counts = prompt_lookup(tokens, lengths, min_n=1, max_n={setting.n}, "
+            f'k={setting.k}, match="{setting.match}")'
+        )
+
+
+def drafter_for(setting: Setting) -> type[LookupDrafter | BudgetDrafter]:
+    return LookupDrafter if setting.match else BudgetDrafter

@@ -12,7 +12,7 @@ from fairlap.measure.timing.device import DeviceTimer
 from fairlap.measure.timing.host import Stopwatch
 from fairlap.ngram.backends import BACKENDS
 from fairlap.ngram.layout import MAX_ROW_TOKENS
-from fairlap.replay.drafters import BudgetDrafter, LookupDrafter, Setting
+from fairlap.replay.drafters import Setting, drafter_for
 
 MAX_BATCH_TOKENS = 2**28
 _VERIFIED_EVERY = 64  # calls; the oracle is far slower than the op
@@ -74,9 +74,7 @@ class _Batch:
         self._tokens = np.zeros((rows, width), np.int64)
         self._prompt_lens, self._steps, self._ends = np.zeros((3, rows), np.int64)
         self._slots = np.arange(setting.k)
-        self.drafter = (LookupDrafter if setting.match else BudgetDrafter)(
-            self._tokens, setting, impl
-        )
+        self.drafter = drafter_for(setting)(self._tokens, setting, impl)
         self._stopwatch = Stopwatch(self.drafter.launch, self.drafter.tokens.device)
 
     @property

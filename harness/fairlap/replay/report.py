@@ -1,12 +1,12 @@
-"""A sweep as a sentence, a figure and a table."""
+"""A sweep as a sentence, a figure, a table, and the best setting as a call."""
 
 from itertools import cycle
 
-from fairlap.replay.drafters import Setting
+from fairlap.replay.drafters import Setting, drafter_for
 from fairlap.replay.engine import Tally
 from fairlap.replay.sweep import Sweep
-from fairlap.report.blocks import Bullets, Figure, Paragraph, Section, Table
-from fairlap.report.figures.canvas import COLOURS, MARKERS, Canvas, make_figure
+from fairlap.report.blocks import Bullets, Code, Figure, Paragraph, Section, Table
+from fairlap.report.figures.canvas import COLOURS, MARKERS, Canvas, make_figure, spaced_ticks
 from fairlap.report.numbers import count, number
 
 _NEARLY = 0.95
@@ -25,8 +25,12 @@ def _us_per_call(tally: Tally) -> float:
     return tally.time_us / tally.calls
 
 
+def _match(sweep: Sweep) -> str | None:
+    return next(iter(sweep.tallies)).match
+
+
 def _op(sweep: Sweep) -> str:
-    match = next(iter(sweep.tallies)).match
+    match = _match(sweep)
     return f"prompt_lookup of the {match} occurrence" if match else "ngram_match"
 
 
@@ -54,7 +58,22 @@ def replay_section(sweep: Sweep) -> Section:
     caption = f"{_op(sweep)}: {count(sweep.requests, 'request')}, {sweep.batch} at a time"
     blocks = Paragraph(_finding(sweep)), _figure(sweep), Table(caption, header, rows, labels=3)
     warnings = map(Paragraph, sweep.warnings)
-    return Section(f"Replay of {sweep.trace}", [*warnings, *blocks, Bullets(notes)])
+    advice = _best_call(sweep)
+    return Section(f"Replay of {sweep.trace}", [*warnings, *blocks, Bullets(notes), *advice])
+
+
+def _best(sweep: Sweep) -> Setting | None:
+    """The setting with the most tokens per step, and of those the fewest drafts, if any gains."""
+    tallies = sweep.tallies
+    best = max(tallies, key=lambda one: (_tokens_per_step(tallies[one]), -tallies[one].drafted))
+    return best if _tokens_per_step(tallies[best]) > 1 else None
+
+
+def _best_call(sweep: Sweep) -> list[Paragraph | Code]:
+    if not (best := _best(sweep)):
+        return []
+    call = drafter_for(best).as_python(best)
+    return [Paragraph("The setting with the most tokens per step, as a call:"), Code(call)]
 
 
 def _finding(sweep: Sweep) -> str:
@@ -63,10 +82,9 @@ def _finding(sweep: Sweep) -> str:
         tokens, drafts = _tokens_per_step(tally), _drafts_per_step(tally)
         return f"{setting}: {tokens:.2f} tokens per step, for {drafts:.2f} drafts"
 
-    gains = {setting: _tokens_per_step(tally) - 1 for setting, tally in sweep.tallies.items()}
-    best = max(gains, key=gains.__getitem__)
-    if not gains[best]:
+    if not (best := _best(sweep)):
         return "No setting gains a token on this trace."
+    gains = {setting: _tokens_per_step(tally) - 1 for setting, tally in sweep.tallies.items()}
     near = [setting for setting, gain in gains.items() if gain >= _NEARLY * gains[best]]
     thrifty = min(near, key=lambda setting: _drafts_per_step(sweep.tallies[setting]))
     cheaper = f" The cheapest way to {_NEARLY:.0%} of that gain is {described(thrifty)}."
@@ -77,36 +95,32 @@ def _finding(sweep: Sweep) -> str:
 def _figure(sweep: Sweep) -> Figure:
     thresholds = list(dict.fromkeys(one.budget for one in sweep.tallies))[-_MOST_PANELS:]
     sizes = dict.fromkeys(one.n for one in sweep.tallies)
-    measures = {"tokens per step": _tokens_per_step, "drafting time per step (µs)": _us_per_call}
 
     def draw(canvas: Canvas) -> None:
-        grid = canvas.subplots(2, len(thresholds), squeeze=False, sharex=True, sharey="row")
-        for panels, (name, measure) in zip(grid, measures.items(), strict=True):
-            for panel, threshold in zip(panels, thresholds, strict=True):
-                for n, colour, marker in zip(sizes, cycle(COLOURS), cycle(MARKERS), strict=False):
-                    line = {
-                        one.k: measure(tally)
-                        for one, tally in sweep.tallies.items()
-                        if (one.n, one.budget) == (n, threshold)
-                    }
-                    panel.plot(
-                        list(line),
-                        list(line.values()),
-                        color=colour,
-                        marker=marker,
-                        label=f"n up to {n}",
-                    )
-                panel.set_xticks(list(line))
-                panel.grid(axis="y")
-            panels[0].set_ylabel(name)
-        for (top, bottom), threshold in zip(grid.T, thresholds, strict=True):
-            top.set_title(f"threshold {threshold}")
-            bottom.set_xlabel("k (drafts asked for)")
-        grid[0, 0].set_ylim(bottom=1)
-        grid[1, 0].set_ylim(0, 1.1 * max(map(_us_per_call, sweep.tallies.values())))
-        keys = grid[0, 0].get_legend_handles_labels()
+        (panels,) = canvas.subplots(1, len(thresholds), squeeze=False, sharex=True, sharey=True)
+        for panel, threshold in zip(panels, thresholds, strict=True):
+            for n, colour, marker in zip(sizes, cycle(COLOURS), cycle(MARKERS), strict=False):
+                line = {
+                    one.k: (_drafts_per_step(tally), _tokens_per_step(tally))
+                    for one, tally in sweep.tallies.items()
+                    if (one.n, one.budget) == (n, threshold)
+                }
+                points = zip(*line.values(), strict=True)
+                panel.plot(*points, color=colour, marker=marker, label=f"n up to {n}")
+            # Every line has the same values of k, so only the last is labelled.
+            for k in spaced_ticks(line):
+                # Under a budget the last two points can coincide.
+                offset, side = ((7, -3), "left") if k == max(line) else ((-4, 6), "right")
+                panel.annotate(f"k {k}", line[k], offset, textcoords="offset points", ha=side)
+            if not _match(sweep):
+                panel.set_title(f"threshold {threshold}")
+            panel.set_xlabel("drafts per step")
+            panel.margins(0.15)
+            panel.grid()
+        panels[0].set(ylabel="tokens per step", xlim=(0, None), ylim=(1, None))
+        keys = panels[0].get_legend_handles_labels()
         canvas.legend(*keys, loc="outside lower center", ncols=6, frameon=False)
 
-    context = f"{sweep.impl} on {sweep.hardware}, wall timer, batch {sweep.batch}"
-    size = max(7, 3 * len(thresholds)), 6
+    context = f"Batch {sweep.batch}. Higher is more gained, and further left is less to score"
+    size = max(7, 3 * len(thresholds)), 4.2
     return make_figure(("replay",), f"{sweep.trace} through {_op(sweep)}", context, size, draw)
