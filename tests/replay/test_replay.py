@@ -128,6 +128,14 @@ def test_it_ends_with_an_ngram_match_that_runs(replay):
     assert names["draft_tokens"].tolist() == [[0, 2, 3, 0]] and "threshold=2**62" in out
 
 
+@pytest.mark.parametrize(
+    ("batch", "threshold", "warns"), [(8, 12, True), (8, 32, False), (1, 3, False)]
+)
+def test_a_budget_shared_by_too_few_requests_is_named(replay, batch, threshold, warns):
+    _, out, _ = replay(IDS, "--k", 3, "--batch", batch, "--threshold", threshold)
+    assert ("shared its budget, and not 8" in out) == warns == ("Warning" in out)
+
+
 def test_no_call_is_advised_where_nothing_is_gained(replay):
     code, out, _ = replay({"prompt_ids": [1, 2], "completion_ids": [3, 4, 5]})
     assert code == 0 and "No setting gains" in out and not pasted(out)

@@ -14,7 +14,7 @@ from fairlap.benchmarks.ngram.trace import read_requests, read_trace
 from fairlap.replay import chat
 from fairlap.replay.tokenizer import load_tokenizer
 
-EOS = 0
+EOS, BOS = 0, 99
 REQUESTS = [([1, 2, 3, 4, 5, 6], [1, 2, 3, 9, 5, 6]), ([7, 8, 7], [8, 7, 8, 4])]
 CLEAN = "1.60"  # 5 tokens in 3 steps, and 3 in 2
 
@@ -91,6 +91,13 @@ def test_the_same_text_gives_the_same_figure(replay, tokenizer, key):
             lambda p, c: ids([EOS] * 4 + p, [EOS] * 4 + p + c + [EOS] * 30),
             ["--eos 0", "--drop-prompt"],
         ),
+        (lambda p, c: ids(p, [EOS] * 4 + p + c + [EOS] * 30), ["--eos 0", "--drop-prompt"]),
+        (lambda p, c: ids([EOS] * 4 + p, p + c), ["--drop-prompt"]),
+        (lambda p, c: ids(p, [BOS, *p, *c]), ["--drop-prompt"]),
+        (lambda p, c: ids([EOS, EOS, BOS, *p], p + c), ["--drop-prompt"]),
+        (lambda p, c: ids(p, p + c if len(p) > 3 else c), ["--drop-prompt"]),
+        (lambda p, c: ids(p, [EOS] * 30 + c), ["--eos 0"]),
+        (lambda p, c: ids(p + c, [-100] * len(p) + c), ["--drop-completion"]),
     ],
 )
 def test_a_warning_names_each_flag_that_is_needed(replay, form, flags):
@@ -110,6 +117,25 @@ def test_a_repeated_prompt_is_found_where_a_word_spans_the_joint(replay, tokeniz
     )
     assert "--drop-prompt" in replay(content, *tokenizer)[1]
     assert replay(content, *tokenizer, "--drop-prompt")[0] == CLEAN
+
+
+def test_a_prompt_repeated_without_its_special_tokens_is_found(replay, tokenizer):
+    made = pytest.importorskip("tokenizers").Tokenizer.from_file("tokenizer.json")
+    made.add_special_tokens(["user", "end"])
+    made.save("tokenizer.json")
+    content = jsonl(lambda p, c: {"prompt": f"user{words(p)}end", "completion": words(p + c)})
+    assert "--drop-prompt" in replay(content, *tokenizer)[1]
+    without_echo = jsonl(lambda p, c: {"prompt": f"user{words(p)}end", "completion": words(c)})
+    assert replay(content, *tokenizer, "--drop-prompt")[0] == replay(without_echo, *tokenizer)[0]
+    padded = jsonl(
+        lambda p, c: {"prompt": words(p)[:-1], "completion": f"endend{words(p)[:-1]}{words(c)}"}
+    )
+    assert replay(padded, *tokenizer, "--drop-prompt")[0] == CLEAN
+
+
+def test_requests_that_are_left_out_are_counted(replay):
+    figure, printed = replay(jsonl(ids, [*REQUESTS, ([1, 2], [3])]))
+    assert figure == CLEAN and "Left out: 1 of the 3 requests" in printed
 
 
 def test_masked_labels_inside_a_completion_are_named(replay):
@@ -166,10 +192,10 @@ LOG = [
 def chat_log(replay, tokenizer):
     pytest.importorskip("transformers")
 
-    def run(messages=LOG, template=TEMPLATE):
+    def run(messages=LOG, template=TEMPLATE, **others):
         settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "end"}
         Path("tokenizer_config.json").write_text(json.dumps(settings | {"chat_template": template}))
-        return replay(json.dumps({"messages": messages}), *tokenizer)[1]
+        return replay(json.dumps({"messages": messages} | others), *tokenizer)[1]
 
     return run
 
@@ -190,8 +216,16 @@ def test_each_assistant_turn_is_a_request(chat_log, opening, completions):
 
 
 @pytest.mark.slow
+def test_a_response_beside_the_messages_is_the_last_turn(chat_log):
+    chat_log(LOG[:3], response="6 7")
+    requests = read_requests(Path("t.jsonl"), load_tokenizer("."), chat.ChatTemplate(".").turns)
+    assert [one.completion.tolist() for one in requests] == [[3, 4, 12], [6, 7, 12]]
+
+
+@pytest.mark.slow
 def test_a_chat_log_that_cannot_be_read_is_named(chat_log, monkeypatch):
     assert "has no chat template" in chat_log(template=None)
+    assert 'the role "assistant"' in chat_log(LOG[:1])
     assert "no such role" in chat_log([{"role": "tool", "content": "1"}, *LOG])
     assert "messages[0]" in chat_log([{"from": "human", "value": "1"}])
     monkeypatch.setattr(chat, "MAX_FILE_BYTES", 50)

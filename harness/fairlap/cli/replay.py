@@ -36,6 +36,9 @@ def replay_command(
     drop_prompt: Annotated[
         bool, Option("--drop-prompt", help="Cut the prompt from completions that begin with it.")
     ] = False,
+    drop_completion: Annotated[
+        bool, Option("--drop-completion", help="Cut the completion from prompts that end with it.")
+    ] = False,
 ) -> None:
     """Replay recorded requests, to see what n-gram drafting would gain."""
     Setup(device=device).enter()
@@ -55,10 +58,9 @@ def replay_command(
         impl = impl or DEFAULTS["cuda"]
     try:
         with terminal.progress() as progress:
+            cuts = {"drop_prompt": drop_prompt, "drop_completion": drop_completion}
             ends = options.split_names(eos)
-            swept = sweep(
-                trace, tokenizer, settings, batch, impl, progress, eos=ends, drop_prompt=drop_prompt
-            )
+            swept = sweep(trace, tokenizer, settings, batch, impl, progress, eos=ends, **cuts)
     except WrongResult as error:
         options.print_error(error, error)
         raise typer.Exit(options.FINDING) from None

@@ -103,7 +103,7 @@ class BudgetDrafter(Drafter):
     def as_python(setting: Setting) -> str:
         threshold = _NO_BUDGET if setting.threshold is None else setting.threshold
         return (
-            f"draft_token_num.fill_({setting.k})\n"
+            f"draft_token_num.fill_({setting.k})  # draft_tokens needs {setting.k + 1} columns\n"
             "ngram_match(\n"
             "    token_ids_all, prompt_lens, step_idx, draft_token_num, draft_tokens,\n"
             "    seq_lens_this_time, seq_lens_encoder, seq_lens_decoder, max_dec_len,\n"

@@ -93,7 +93,8 @@ def _finding(sweep: Sweep) -> str:
 
 
 def _figure(sweep: Sweep) -> Figure:
-    thresholds = list(dict.fromkeys(one.budget for one in sweep.tallies))[-_MOST_PANELS:]
+    swept = list(dict.fromkeys(one.budget for one in sweep.tallies))
+    thresholds = swept[-_MOST_PANELS:]
     sizes = dict.fromkeys(one.n for one in sweep.tallies)
 
     def draw(canvas: Canvas) -> None:
@@ -122,5 +123,6 @@ def _figure(sweep: Sweep) -> Figure:
         canvas.legend(*keys, loc="outside lower center", ncols=6, frameon=False)
 
     context = f"Batch {sweep.batch}. Higher is more gained, and further left is less to score"
+    context += f"\nThe {_MOST_PANELS} highest thresholds" * (swept != thresholds)
     size = max(7, 3 * len(thresholds)), 4.2
     return make_figure(("replay",), f"{sweep.trace} through {_op(sweep)}", context, size, draw)

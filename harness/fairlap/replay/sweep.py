@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from fairlap.benchmarks.ngram.axes import Threshold
 from fairlap.benchmarks.ngram.padding import Suspicion, cleaned, suspicions
-from fairlap.benchmarks.ngram.trace import read_requests
+from fairlap.benchmarks.ngram.trace import Request, read_requests
 from fairlap.common.spelling import as_type, folded, resolve
 from fairlap.errors import FairlapError
 from fairlap.measure.gpu_lock import gpu_lock
@@ -22,10 +22,11 @@ from fairlap.ngram.lookup import Occurrence
 from fairlap.replay.chat import ChatTemplate
 from fairlap.replay.drafters import Setting
 from fairlap.replay.engine import Engine, Tally
-from fairlap.replay.tokenizer import load_tokenizer
+from fairlap.replay.tokenizer import load_tokenizer, special_token_remover
 from fairlap.run.recording import Progress
 
 MAX_SETTINGS = 200
+_NEARLY_FULL = 0.75
 _Size = Annotated[int, Meta(ge=1, le=1024)]
 _TokenId = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
@@ -79,6 +80,7 @@ def sweep(
     *,
     eos: Sequence[str] = (),
     drop_prompt: bool = False,
+    drop_completion: bool = False,
 ) -> Sweep:
     no_gpu = why_no_gpu()
     known = LOOKUP_BACKENDS if settings[0].match else BACKENDS
@@ -87,8 +89,10 @@ def sweep(
     if on_gpu and no_gpu:
         raise FairlapError(f"{impl} cannot run: {no_gpu}. Pass --impl cpu_tuned.")
     ends = [_token(text) for text in eos]
-    readers = (load_tokenizer(tokenizer), ChatTemplate(tokenizer).turns) if tokenizer else ()
-    requests = [cleaned(one, ends, drop_prompt) for one in read_requests(trace, *readers)]
+    requests = [
+        cleaned(one, ends, drop_prompt=drop_prompt, drop_completion=drop_completion)
+        for one in _read(trace, tokenizer)
+    ]
     warnings = [_warning(one) for one in suspicions(requests)]
     tallies: dict[Setting, Tally] = {}
     with gpu_lock(current_gpu_id() if on_gpu else None):
@@ -96,8 +100,36 @@ def sweep(
         for one in settings:
             progress(str(one), len(tallies), len(settings))
             tallies[one] = engine.replay(one)
+    if short := len(requests) - len(engine.requests):
+        warnings.append(
+            f"Left out: {short:,} of the {len(requests):,} requests, whose completions have fewer "
+            "than two tokens."
+        )
+    warnings += _loose_budget(tallies, batch)
     hardware = describe_gpu().name if on_gpu else cpu_model()
     return Sweep(trace.name, len(engine.requests), engine.batch, impl, hardware, tallies, warnings)
+
+
+def _read(trace: Path, tokenizer: str | None) -> list[Request]:
+    if not tokenizer:
+        return read_requests(trace)
+    encode, turns = load_tokenizer(tokenizer), ChatTemplate(tokenizer).turns
+    return read_requests(trace, encode, turns, special_token_remover(tokenizer))
+
+
+def _loose_budget(tallies: dict[Setting, Tally], batch: int) -> list[str]:
+    """Warns if a budget that would limit a full batch was shared among far fewer requests."""
+    mean_rows = [
+        tally.steps / tally.calls
+        for one, tally in tallies.items()
+        if one.threshold is not None and one.threshold < batch * (one.k + 1)
+    ]
+    if not mean_rows or min(mean_rows) >= _NEARLY_FULL * batch:
+        return []
+    return [
+        "Warning: the figures under a threshold may be too high, because on average only "
+        f"{min(mean_rows):.0f} requests shared its budget, and not {batch:,}. Give a longer trace."
+    ]
 
 
 def _token(text: str) -> int:

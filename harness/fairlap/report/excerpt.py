@@ -64,7 +64,9 @@ def _table(study: Study, selection: Selection) -> Table:
         # As in the report, cases on data files are cross-checks, unless there are no others.
         counted = rows["has_work"] & (~rows["own_data"] | bool(rows["own_data"].all()))
         if len(ratios := rows.loc[counted, "speedup"]) > 1:
-            some = f" ({count(len(ratios), 'case')})" if len(ratios) < len(study.cases) else ""
+            which = count(len(ratios), "case") + " with work" * (not rows["has_work"].all())
+            which += " not on data files" * bool((rows["has_work"] & ~counted).any())
+            some = f" ({which})" if len(ratios) < len(study.cases) else ""
             means[heading] = f"{number(statistics.geometric_mean(ratios))}×{some}"
 
     axes = study.info.swept

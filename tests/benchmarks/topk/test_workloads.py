@@ -89,7 +89,7 @@ def test_scores_read_the_same_however_they_are_saved(tmp_path, save, arrays):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"logits": SCORES}, r"named \['logits'\]"),
+        ({"lengths": [1]}, r"named \['lengths'\]"),
         ({"scores": SCORES, "length": [1, 1, 1]}, r"named \['length', 'scores'\]"),
         ({"scores": SCORES[0]}, r"shape \[4\]"),
         ({"scores": np.array([[1e300]])}, "beyond float32"),
@@ -133,7 +133,11 @@ def test_safetensors_keep_their_dtype(cli, dtype):
         ("s.npy", lambda path: path.write_text(""), "not an .npy file"),
         ("s.npy", lambda path: np.save(path, np.array([[None]])), "not an .npy file"),
         ("s.safetensors", lambda path: path.write_text("1 2"), "not a .safetensors file"),
-        ("s.safetensors", lambda path: save_file({"x": torch.ones(2, 2)}, path), "named"),
+        (
+            "s.safetensors",
+            lambda path: save_file({name: torch.ones(2, 2) for name in "xy"}, path),
+            "named",
+        ),
         (
             "s.safetensors",
             lambda path: save_file({"scores": torch.ones(2, 2).to(torch.float8_e5m2)}, path),
@@ -175,3 +179,9 @@ def test_every_implementation_stays_right_under_every_timer(tmp_path):
         assert {(one.status, one.reason) for one in case.measurements} == {("ok", "")}
         launches = {one.impl: one.launches for one in case.measurements if one.launches}
         assert launches["cub_fused"] == 1 < launches["cub_prefill"] < launches["torch_topk"]
+
+
+def test_a_lone_array_is_the_scores_whatever_its_name(tmp_path):
+    np.savez(tmp_path / "s.npz", SCORES)
+    found = read_scores(tmp_path / "s.npz")
+    assert np.array_equal(found.keys, SCORES) and (found.lengths == SCORES.shape[1]).all()

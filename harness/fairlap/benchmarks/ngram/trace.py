@@ -18,6 +18,7 @@ from fairlap.errors import FairlapError
 MAX_FILE_BYTES = 256 << 20
 
 Encode = Callable[[str], list[int]]
+Rewrite = Callable[[str], str]
 # From a line with `messages`, the prompt and the completion of each assistant turn.
 Turns = Callable[[dict[str, Any]], Iterable[tuple[str, str]]]
 
@@ -40,16 +41,22 @@ def read_trace(path: Path) -> np.ndarray:
 
 
 def read_requests(
-    path: Path, encode: Encode | None = None, turns: Turns | None = None
+    path: Path,
+    encode: Encode | None = None,
+    turns: Turns | None = None,
+    without_specials: Rewrite = str,
 ) -> list[Request]:
     """With `encode` it reads text, and with `turns` chat logs too. Without, it reads ids."""
-    requests = list(_requests(path, encode, turns))
+    requests = list(_requests(path, encode, turns, without_specials))
     if not any(len(tokens) for request in requests for tokens in request):
-        raise FairlapError(f"{path}: the trace holds no tokens. Give one request a line.")
+        logs = ', or a chat log with the role "assistant" in it' * bool(turns)
+        raise FairlapError(f"{path}: the trace holds no tokens. Give one request a line{logs}.")
     return requests
 
 
-def _requests(path: Path, encode: Encode | None, turns: Turns | None) -> Iterator[Request]:
+def _requests(
+    path: Path, encode: Encode | None, turns: Turns | None, without_specials: Rewrite
+) -> Iterator[Request]:
     for number, line in enumerate(read_text(path, MAX_FILE_BYTES).split("\n"), 1):
         if not line.strip():
             continue
@@ -60,10 +67,10 @@ def _requests(path: Path, encode: Encode | None, turns: Turns | None) -> Iterato
             if not encode:
                 pairs = [[_ids(fields, *keys) for keys in zip(_ID_KEYS, _TEXT_KEYS, strict=True)]]
             elif turns and _is_chat(fields):
-                pairs = [_encoded(*texts, encode) for texts in turns(fields)]
+                pairs = [_encoded(*texts, encode) for texts in turns(_with_response(fields))]
             else:
                 prompt, completion = (_first(fields, keys, str) for keys in _TEXT_KEYS)
-                pairs = [_encoded(prompt, completion, encode)]
+                pairs = [_encoded(prompt, completion, encode, without_specials)]
         except (ValueError, msgspec.DecodeError, FairlapError, RecursionError) as error:
             advice = "" if isinstance(error, FairlapError) else _remedy(fields, encode)
             raise FairlapError(f"{path}:{number}: {_cause(error)}. {advice}".strip()) from None
@@ -74,6 +81,16 @@ def _requests(path: Path, encode: Encode | None, turns: Turns | None) -> Iterato
 def _is_chat(fields: dict[str, Any]) -> bool:
     has_text = all(any(isinstance(fields.get(key), str) for key in keys) for keys in _TEXT_KEYS)
     return "messages" in fields and not has_text
+
+
+def _with_response(fields: dict[str, Any]) -> dict[str, Any]:
+    """A log of API calls keeps the last turn beside the messages."""
+    messages = msgspec.convert(fields["messages"], list[dict[str, Any]])
+    is_answered = bool(messages) and messages[-1].get("role") == "assistant"
+    if is_answered or all(fields.get(key) is None for key in _TEXT_KEYS[1]):
+        return fields
+    last = {"role": "assistant", "content": _first(fields, _TEXT_KEYS[1], str)}
+    return fields | {"messages": [*messages, last]}
 
 
 def _ids(fields: dict[str, Any], keys: Sequence[str], text_keys: Sequence[str]) -> list[int]:
@@ -92,12 +109,17 @@ def _first(fields: dict[str, Any], keys: Sequence[str], kind: Any) -> Any:
         raise ValueError(f"{key}{place.rstrip('`')}: {cause}") from None
 
 
-def _encoded(prompt: str, completion: str, encode: Encode) -> list[list[int]]:
+def _encoded(
+    prompt: str, completion: str, encode: Encode, without_specials: Rewrite = str
+) -> list[list[int]]:
     (prompt + completion).encode()  # raises on half of a surrogate pair, as a cut emoji leaves
     ids = encode(prompt)
-    if prompt and completion.startswith(prompt):
-        # In two parts, or a token could span the joint and hide that the prompt is repeated.
-        return [ids, ids + encode(completion.removeprefix(prompt))]
+    # The second is what decoding with skip_special_tokens leaves of it.
+    for echo in filter(None, (prompt, without_specials(prompt))):
+        pads, found, answer = completion.partition(echo)
+        if found and not without_specials(pads):
+            # In two parts, or a token could span the joint and hide that the prompt is repeated.
+            return [ids, encode(pads) + ids + encode(answer)]
     return [ids, encode(completion)]
 
 

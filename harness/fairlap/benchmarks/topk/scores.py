@@ -94,10 +94,12 @@ _READERS: dict[str, Callable[[Path], Scores]] = {
 def _wanted(present: Iterable[str]) -> list[str]:
     """The file's own spellings of `scores` and, if it has them, `lengths`."""
     names = respelt({name: name for name in present}, _NAMES)
-    # Alone, scores means full rows. Beside another name, lengths may be misspelt.
-    if names.keys() != {"scores"} and not names.keys() >= {*_NAMES}:
+    # A lone array is the scores, in full rows. Beside another name, lengths may be misspelt.
+    if len(names) == 1 and "lengths" not in names:
+        return list(names.values())
+    if not names.keys() >= {*_NAMES}:
         raise FairlapError(f"its arrays are named {sorted(names)}. Name them scores and lengths.")
-    return [names[name] for name in _NAMES if name in names]
+    return [names[name] for name in _NAMES]
 
 
 def _checked(scores: np.ndarray, lengths: np.ndarray | None = None) -> Scores:
