@@ -1,4 +1,4 @@
-// The budget as a CPU runs it: in row order, with no search for a row that it has starved.
+// The budget as a CPU applies it: in row order, with no search once it is exhausted.
 #pragma once
 
 #include <algorithm>
@@ -8,19 +8,19 @@
 
 namespace fairlap::ngram {
 
-// `search(index, row, spare)` returns the row's best Match.
+// `search(index, row, budget_left)` returns the row's best Match.
 template <class P, class Search>
 void draft_in_row_order(const P& p, Search&& search) {
-  int64_t spare = initial_spare(p);
+  int64_t budget_left = initial_budget(p);
   for (int index = 0; index < p.batch; ++index) {
     const auto row = load_row(p, index);
-    spare -= row.charge;
+    budget_left -= row.charge;
     int granted = 0;
-    if (row.cap > 0 && !is_starved(spare)) {
-      const auto draft = draft_after(p, row, search(index, row, spare));
-      granted = grant(draft.want, spare);
+    if (row.cap > 0 && !is_exhausted(budget_left)) {
+      const auto draft = draft_after(p, row, search(index, row, budget_left));
+      granted = grant_drafts(draft.requested, budget_left);
       std::copy_n(draft.tokens, granted, p.draft_tokens[index] + row.base);
-      spare -= granted;
+      budget_left -= granted;
     }
     finish_row(p, index, row.base, granted);
   }

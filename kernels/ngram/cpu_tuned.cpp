@@ -1,8 +1,8 @@
 // The best that we can make a CPU do. It improves on cpu_serial in three ways:
 //
-// - One pass serves every n. A position that holds the newest token is extended backwards.
+// - One scan serves every n. A position that holds the newest token is extended backwards.
 // - SIMD tests 32 positions at a time. Once a match is known only a longer one matters, so a
-//   second compare, at the depth that a longer one must reach, removes nearly all false leads.
+//   second compare, at the depth that a longer one must reach, removes most false candidates.
 // - Threads share the rows that the budget is sure to reach, when those repay waking them.
 #include <omp.h>
 
@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "cpu_budget.h"
-#include "cpu_leads.h"
+#include "cpu_candidates.h"
 
 namespace fairlap::ngram {
 namespace {
@@ -32,8 +32,9 @@ Match improve(const P& p, const typename P::Text& text, Region region, int begin
   const int longest = longest_pattern(p, text), ends = count_ends(text, region);
   int needed = length_to_beat(p, best, region, begin);
   for (int place = begin; needed <= longest; ++place) {
-    const Leads<T> leads{tokens, newest[0], newest[1 - needed], needed - 1};
-    const int at = p.prefers_last ? leads.last(ends - end, ends - place) : leads.first(place, end);
+    const Candidates<T> candidates{tokens, newest[0], newest[1 - needed], needed - 1};
+    const int at =
+        p.prefers_last ? candidates.last(ends - end, ends - place) : candidates.first(place, end);
     if (at < 0) break;
     place = flip(p, ends, at);
     const int limit = std::min(longest, at + 1);
@@ -59,7 +60,7 @@ int positions(const Text& text) {
   return count_ends(text, kPrompt) + count_ends(text, kHistory);
 }
 
-// Hands out matches in row order. When a run of rows is worth threads, it searches them together.
+// Hands out matches in row order. Where the next rows repay threads, it searches them together.
 template <class P>
 class Lookahead {
   using Text = typename P::Text;
@@ -68,11 +69,11 @@ class Lookahead {
  public:
   explicit Lookahead(const P& p) : p_(p) {}
 
-  Match operator()(int index, const Row& row, int64_t spare) {
+  Match operator()(int index, const Row& row, int64_t budget_left) {
     if (index >= end_) {
       const Match early = search_alone(p_, row.text, kHeadTokens);
       if (early.length() == longest_pattern(p_, row.text)) return early;
-      look_ahead(index, spare + row.charge);
+      look_ahead(index, budget_left + row.charge);
     }
     return threaded_ ? Match{best_[index - begin_].load()} : search_alone(p_, row.text);
   }
@@ -84,14 +85,14 @@ class Lookahead {
   };
 
   // Takes the rows that the budget reaches even if each drafts its whole cap.
-  void look_ahead(int index, int64_t spare) {
+  void look_ahead(int index, int64_t budget_left) {
     begin_ = index;
     texts_.clear();
     int64_t total = 0;
     for (end_ = index; end_ < p_.batch; ++end_) {
       const Row row = load_row(p_, end_);
-      if (is_starved(spare - row.charge)) break;
-      spare -= int64_t{row.charge} + row.cap;
+      if (is_exhausted(budget_left - row.charge)) break;
+      budget_left -= int64_t{row.charge} + row.cap;
       texts_.push_back(row.cap > 0 ? row.text : Text{});
       total += positions(texts_.back());
     }
@@ -111,7 +112,7 @@ class Lookahead {
     }
   }
 
-  // Every row's first piece comes before any second one, so a full match spares the row's rest.
+  // Every row's first piece comes before any second one, so a full match skips the rest of its row.
   std::vector<Piece> cut_into_pieces() const {
     std::vector<Piece> pieces;
     for (int row = 0; row < static_cast<int>(texts_.size()); ++row) {

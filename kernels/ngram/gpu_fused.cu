@@ -1,6 +1,6 @@
-// FastDeploy's three ops in one launch. fused/waves.cuh says how.
+// FastDeploy's three ops in one launch. fused/by_chunk.cuh says how.
 #include "../cuda_status.cuh"
-#include "fused/waves.cuh"
+#include "fused/by_chunk.cuh"
 #include "problem.h"
 
 namespace fairlap::ngram::fused {
@@ -15,7 +15,7 @@ extern "C" const char* fairlap_ngram_gpu_fused(const Problem* p, cudaStream_t st
   FAIRLAP_TRY(count_multiprocessors(&multiprocessors));
   const int row_chunks = (p->prompts.width + p->generated.width) / kChunkTokens<Problem> + 2;
   FAIRLAP_TRY(with_pattern_type(*p, [&](const auto& call) {
-    return launch_in_waves(call, row_chunks, multiprocessors, stream);
+    return launch_by_chunk(call, row_chunks, multiprocessors, stream);
   }));
   return nullptr;
 }

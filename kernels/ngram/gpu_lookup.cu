@@ -1,10 +1,10 @@
 // prompt_lookup in one launch, on the search core of fused/chunk.cuh.
 //
 // With no budget, rows are independent. Where a block can get through the widest possible row in a
-// few loads, each row has one, and blocks never speak. Wider rows are shared out by their true
-// lengths, as fused/waves.cuh does for FastDeploy's ops, so padding costs nothing.
+// few loads, each row has one, and blocks never communicate. Wider rows are shared out by their
+// true lengths, as fused/by_chunk.cuh does for FastDeploy's ops, so padding costs nothing.
 #include "../cuda_status.cuh"
-#include "fused/waves.cuh"
+#include "fused/by_chunk.cuh"
 #include "lookup.h"
 
 namespace fairlap::ngram::fused {
@@ -26,10 +26,10 @@ __global__ void __launch_bounds__(kThreads, 1) draft_by_row(const P p, const int
   __syncthreads();
 
   const auto draft = draft_after(p, row, Match{best.key});
-  if (threadIdx.x == 0) p.counts[blockIdx.x] = draft.want;
+  if (threadIdx.x == 0) p.counts[blockIdx.x] = draft.requested;
 #pragma unroll 1
   for (unsigned slot = threadIdx.x; slot < p.draft_tokens.width; slot += blockDim.x) {
-    p.draft_tokens[blockIdx.x][slot] = slot < draft.want ? __ldg(draft.tokens + slot) : p.pad;
+    p.draft_tokens[blockIdx.x][slot] = slot < draft.requested ? __ldg(draft.tokens + slot) : p.pad;
   }
 }
 
@@ -38,8 +38,8 @@ int most_chunks_in_row(const P& p) {
   return std::max(p.prompts.width - 2, 0) / kChunkTokens<P> + 1;
 }
 
-// Up to this, `launch_for` never chooses waves, whatever the batch and the GPU.
-constexpr int kChunksNeverInWaves =
+// Up to this, `launch_for` always launches by row, whatever the batch and the GPU.
+constexpr int kChunksAlwaysByRow =
     std::min(kMostChunksPerLoneRow, kMostChunksPerRowWarp* kMostWarpsPerQueuedRow);
 
 template <class P>
@@ -51,7 +51,7 @@ cudaError_t launch_for(const P& p, int multiprocessors, cudaStream_t stream) {
   const int warps = std::min(std::max(resident, needed), row_chunks);
   const bool leaves_most_idle = p.batch < multiprocessors / 4 && row_chunks > kMostChunksPerLoneRow;
   if (leaves_most_idle || needed > std::max(resident, kMostWarpsPerQueuedRow)) {
-    return launch_in_waves(p, row_chunks, multiprocessors, stream);
+    return launch_by_chunk(p, row_chunks, multiprocessors, stream);
   }
   const int row_lines = (p.prompts.width + kLineTokens<P> - 1) / kLineTokens<P>;
   const int lines = std::min(row_lines, kLinesPrefetchedInPlan * multiprocessors / p.batch);
@@ -73,9 +73,10 @@ const char* launch(const Lookup<T>& p, cudaStream_t stream) {
 
 extern "C" {
 
-// Only waves use scratch. Both token types have one layout, and int64 gives the most chunks.
+// Only draft_by_chunk uses scratch. Both token types have one layout, and int64 gives the most
+// chunks.
 int64_t fairlap_ngram_scratch_bytes(const Lookup<int64_t>* p) {
-  return most_chunks_in_row(*p) > kChunksNeverInWaves ? kScratchBytes : 0;
+  return most_chunks_in_row(*p) > kChunksAlwaysByRow ? kScratchBytes : 0;
 }
 const char* fairlap_lookup_int32_gpu_fused(const Lookup<int32_t>* p, cudaStream_t stream) {
   return launch(*p, stream);

@@ -1,7 +1,7 @@
 // The design of FastDeploy's RFC, under the CPU op's budget rule.
 //
 // Phase 1 gives each row a block, which slides a window over the row once per n. Phase 2 is one
-// block, which scans the wants for the budget and copies the drafts.
+// block, which applies the budget by a prefix sum and copies the drafts.
 #include <cub/block/block_scan.cuh>
 #include <cuda/atomic>
 
@@ -97,7 +97,7 @@ __global__ void __launch_bounds__(kThreads) apply_budget(const Problem p) {
   using BlockScan = cub::BlockScan<int64_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ BlockScan::TempStorage scan_storage;
 
-  int64_t spare = p.threshold;
+  int64_t budget_left = p.threshold;
   for (int64_t first = 0; first < p.batch; first += kThreads) {
     const int64_t index = first + threadIdx.x;
     Row row{};
@@ -110,18 +110,19 @@ __global__ void __launch_bounds__(kThreads) apply_budget(const Problem p) {
 #pragma unroll 1
     for (int64_t counted = 0; first == 0 && counted < p.batch; counted += kThreads) {
       const int64_t other = counted + threadIdx.x;
-      spare -= __syncthreads_count(other < p.batch && is_active(p, other));
+      budget_left -= __syncthreads_count(other < p.batch && is_active(p, other));
     }
 
     int64_t spent_before, spent;
-    BlockScan(scan_storage).ExclusiveSum(int64_t{row.charge} + draft.want, spent_before, spent);
+    BlockScan(scan_storage)
+        .ExclusiveSum(int64_t{row.charge} + draft.requested, spent_before, spent);
     if (index < p.batch) {
-      const int granted = grant(draft.want, spare - spent_before - row.charge);
+      const int granted = grant_drafts(draft.requested, budget_left - spent_before - row.charge);
       Token* drafts = p.draft_tokens[index] + row.base;
       for (int i = 0; i < granted; ++i) drafts[i] = __ldg(draft.tokens + i);
       p.seq_lens_this_time[index] = row.base + granted;
     }
-    spare -= spent;
+    budget_left -= spent;
     __syncthreads();
   }
 }

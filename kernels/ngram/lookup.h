@@ -48,7 +48,7 @@ FAIRLAP_INLINE int longest_pattern(const Lookup<T>& p, const History<T>& text) {
 }
 
 template <class T>
-int64_t initial_spare(const Lookup<T>& p) {
+int64_t initial_budget(const Lookup<T>& p) {
   return p.threshold;
 }
 

@@ -3,7 +3,7 @@
 // The pattern of size n is a row's newest n tokens. The longest pattern that occurs wins. Among its
 // occurrences the earlier region wins, and then the lower *place*: the distance of the occurrence's
 // last token from the end of the region that the op prefers. An occurrence needs a token after it
-// in its own region. The row *wants* the tokens that follow, up to its cap and to the region's end.
+// in its own region. The row *requests* the tokens that follow, up to its cap and the region's end.
 //
 // problem.h and lookup.h each describe a call. The searches are templates over the two.
 #pragma once
@@ -73,13 +73,13 @@ FAIRLAP_INLINE int flip(const P& p, int ends, int at) {
 template <class Text>
 struct RowOf {
   Text text;
-  int cap;     // the most drafts that the row can want; 0 if it may not draft
-  int charge;  // what the budget loses before this row's grant
+  int cap;     // the most drafts that the row can request; 0 if it may not draft
+  int charge;  // what the budget loses before this row is granted any drafts
   int base;    // the row's length without drafts, and so the column of its first draft
 };
 
 // An occurrence, packed so that the better of two is the larger. One maximum over every end
-// position therefore settles all n at once.
+// position therefore decides all n at once.
 struct Match {
   static constexpr int kPlaceBits = kPositionBits + 1;
   static constexpr int kBits = kPlaceBits + kPositionBits;
@@ -106,7 +106,7 @@ FAIRLAP_INLINE int length_to_beat(const P& p, Match known, Region region, int pl
 template <class T>
 struct Draft {
   const T* tokens;
-  int want;
+  int requested;
 };
 
 template <class P>
@@ -118,13 +118,13 @@ FAIRLAP_INLINE Draft<typename P::Token> draft_after(const P& p, const RowOf<type
   return {row.text.tokens(match.region()) + first, smaller(row.cap, size - first)};
 }
 
-// `spare` is what is left after the row's charge.
-FAIRLAP_INLINE bool is_starved(int64_t spare) {
-  return spare <= 1;
+// `budget_left` is counted after the row's charge.
+FAIRLAP_INLINE bool is_exhausted(int64_t budget_left) {
+  return budget_left <= 1;
 }
 
-FAIRLAP_INLINE int grant(int want, int64_t spare) {
-  return is_starved(spare) ? 0 : static_cast<int>(smaller<int64_t>(want, spare));
+FAIRLAP_INLINE int grant_drafts(int requested, int64_t budget_left) {
+  return is_exhausted(budget_left) ? 0 : static_cast<int>(smaller<int64_t>(requested, budget_left));
 }
 
 }  // namespace fairlap::ngram

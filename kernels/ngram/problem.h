@@ -1,9 +1,9 @@
 // One call of a FastDeploy op: the search of match.h in a prompt and a history, under a budget.
 //
-// Budget. `spare` starts at the threshold less the number of active rows. In row order it falls by
-// the row's charge, and then by the row's grant: nothing if spare <= 1, else min(want, spare).
-// It never rises, so subtracting wants in place of grants changes no grant. That makes the budget
-// a prefix sum.
+// `budget_left` starts at the threshold minus the number of active rows. In row order it falls by
+// the row's charge, and then by the drafts that the row is granted: none if budget_left <= 1, and
+// otherwise min(requested, budget_left). It never rises, so subtracting `requested` in place of
+// `granted` gives the same result. That makes the budget a prefix sum.
 #pragma once
 
 #include "match.h"
@@ -74,10 +74,10 @@ FAIRLAP_INLINE bool is_active(const Problem& p, uint32_t row) {
   return (p.seq_lens_encoder[row] > 0) | (p.seq_lens_decoder[row] > 0);
 }
 
-inline int64_t initial_spare(const Problem& p) {
-  int64_t spare = p.threshold;
-  for (int row = 0; row < p.batch; ++row) spare -= is_active(p, row);
-  return spare;
+inline int64_t initial_budget(const Problem& p) {
+  int64_t budget_left = p.threshold;
+  for (int row = 0; row < p.batch; ++row) budget_left -= is_active(p, row);
+  return budget_left;
 }
 
 // Clamps every length, so that no value in a tensor leads out of bounds.

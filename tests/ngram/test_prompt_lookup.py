@@ -53,7 +53,7 @@ def test_the_rule(impl, history, length, max_n, k, match, drafts):
     assert [one.tolist() for one in found] == [[drafts + [-5] * (k - len(drafts))], [len(drafts)]]
 
 
-# On a GPU these take each way of sharing out the rows: a warp, a block, and waves.
+# On a GPU these take each way of sharing out the rows: by warp, by block, and by chunk.
 @every_impl
 @every_form
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
-// Step 1 of gpu_fused: which rows this wave searches, and how their chunks are numbered.
+// Step 1 of gpu_fused: which rows this pass searches, and how their chunks are numbered.
 #pragma once
 
-#include "wave.cuh"
+#include "pass.cuh"
 
 namespace fairlap::ngram::fused {
 
@@ -9,7 +9,7 @@ struct Plan {
   // The same in every thread. Each count is a prefix of the one before.
   int loaded;  // rows whose lengths were read
   int rows;    // of those, the ones searched
-  int funded;  // of those, the ones that the budget is sure to grant their wants
+  int funded;  // of those, the ones that the budget is sure to grant all that they request
   // Of the thread's own row.
   int cap, charge, base;
   Span chunks;  // empty, and past all others, if the row is not searched
@@ -27,10 +27,10 @@ __device__ void prefetch_row_starts(const P& p) {
   if (row < p.batch && position < p.prompts.width) prefetch(p.prompts[row] + position);
 }
 
-// Plans the wave that begins at row `first`. The first wave also takes the active rows off `spare`.
-template <bool kIsFirst, class P, class Wave>
-__device__ __forceinline__ Plan plan_wave(const P& p, Wave& wave, int first, int64_t& spare,
-                                          int allowance) {
+// Plans the pass that begins at row `first`. The first pass also charges for the active rows.
+template <bool kIsFirst, class P, class Pass>
+__device__ __forceinline__ Plan plan_pass(const P& p, Pass& pass, int first, int64_t& budget_left,
+                                          int pass_chunks) {
   constexpr int kCostLimit = INT32_MAX / kThreads;
   const int rank = thread_rank();
   const int loaded = min(p.batch - first, kThreads);
@@ -49,21 +49,21 @@ __device__ __forceinline__ Plan plan_wave(const P& p, Wave& wave, int first, int
       // About one block asks for each row's pattern.
       if ((rank - blockIdx.x) % 128 == 0) prefetch(newest_token(p, row.text));
     }
-    wave.texts[rank] = row.text;
-    wave.best[rank] = {};
-    chunks.end = scan_within_warp(count, wave.warp_chunks);
+    pass.texts[rank] = row.text;
+    pass.best[rank] = {};
+    chunks.end = scan_within_warp(count, pass.warp_chunks);
     chunks.begin = chunks.end - count;
     if constexpr (P::kHasBudget) {
       most_cost = min(static_cast<unsigned>(row.charge) + row.cap, kCostLimit);
-      most_spent = scan_within_warp(most_cost, wave.warp_most_costs);
+      most_spent = scan_within_warp(most_cost, pass.warp_most_costs);
     }
   }
   if constexpr (kIsFirst) prefetch_row_starts(p);
   if constexpr (kIsFirst && P::kHasBudget) {
-    spare -= __syncthreads_count(active);
+    budget_left -= __syncthreads_count(active);
 #pragma unroll 1
     for (unsigned counted = kThreads; counted < p.batch; counted += kThreads) {
-      spare -= __syncthreads_count(counted + rank < p.batch && is_active(p, counted + rank));
+      budget_left -= __syncthreads_count(counted + rank < p.batch && is_active(p, counted + rank));
     }
   } else {
     __syncthreads();
@@ -72,16 +72,17 @@ __device__ __forceinline__ Plan plan_wave(const P& p, Wave& wave, int first, int
   bool joins = false, is_funded = false;
   if (warp_is_among(loaded)) {
     if (rank >= kWarpSize) {
-      const int before = sum_warps(wave.warp_chunks, warp_rank());
+      const int before = sum_warps(pass.warp_chunks, warp_rank());
       chunks = {chunks.begin + before, chunks.end + before};
-      if constexpr (P::kHasBudget) most_spent += sum_warps(wave.warp_most_costs, warp_rank());
+      if constexpr (P::kHasBudget) most_spent += sum_warps(pass.warp_most_costs, warp_rank());
     }
-    if (rank == 0) wave.chunk_bounds[0] = 0;
-    wave.chunk_bounds[rank + 1] = chunks.end;
-    const int risked = chunks.begin < allowance ? 0 : most_spent - most_cost;
-    joins = rank < loaded && !is_starved(spare - risked);
+    if (rank == 0) pass.chunk_bounds[0] = 0;
+    pass.chunk_bounds[rank + 1] = chunks.end;
+    const int risked = chunks.begin < pass_chunks ? 0 : most_spent - most_cost;
+    joins = rank < loaded && !is_exhausted(budget_left - risked);
     // Under this limit no cost has been cut short.
-    is_funded = rank < loaded && !is_starved(smaller<int64_t>(spare, kCostLimit) - most_spent);
+    is_funded =
+        rank < loaded && !is_exhausted(smaller<int64_t>(budget_left, kCostLimit) - most_spent);
     if (!joins) chunks = {INT32_MAX, INT32_MAX};
   }
   const int rows = __syncthreads_count(joins);

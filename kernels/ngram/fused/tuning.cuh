@@ -6,15 +6,15 @@ namespace fairlap::ngram::fused {
 constexpr int kBytesPerLane = 64;  // 64 KB in flight on a multiprocessor
 constexpr int kMinChunksPerBlock = 4;
 
-// Rows that the budget may starve join a wave while it is shorter than this many chunks (2 MB),
-// since a further wave costs more. The allowance grows, to keep waves few when such rows miss.
-constexpr int kFirstAllowance = 1024;
-constexpr int kAllowanceGrowth = 8;
+// Also search rows that may get no budget, until the pass holds this many chunks (2 MB), because
+// another pass would cost more. Each later pass may hold more, so that there are few of them.
+constexpr int kFirstPassChunks = 1024;
+constexpr int kPassGrowth = 8;
 
-// A run longer than this is worth a look at its rows' starts first.
-constexpr int kProbedRunChunks = 64;
+// A block with more chunks than this first looks at the start of each of its rows.
+constexpr int kProbedShareChunks = 64;
 
-// 32 KB a block is what memory delivers while the plan is made, and again during the probe.
+// 32 KB per block is what memory delivers while the plan is made, and again during the probe.
 constexpr int kLinesPrefetchedInPlan = 256;
 constexpr int kChunksPrefetchedInProbe = 16;
 

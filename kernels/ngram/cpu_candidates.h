@@ -1,5 +1,5 @@
-// cpu_tuned's inner loop. A *lead* is a position that agrees with the pattern at its newest token,
-// and `depth` tokens before that.
+// cpu_tuned's inner loop. A *candidate* is a position that agrees with the pattern at its newest
+// token, and `depth` tokens before that.
 #pragma once
 
 #include <algorithm>
@@ -53,7 +53,7 @@ inline uint32_t equal_mask(const int32_t* tokens, int32_t wanted) {
 }
 
 template <class T>
-struct Leads {
+struct Candidates {
   const T* tokens;
   T newest, deep;
   int depth;
@@ -62,7 +62,7 @@ struct Leads {
   int first(int begin, int end) const {
     int at = std::max(begin, depth);
     for (; at + kStride <= end; at += kStride) {
-      if (const uint32_t leads = mask_from(at)) return at + __builtin_ctz(leads);
+      if (const uint32_t candidates = mask_from(at)) return at + __builtin_ctz(candidates);
     }
     for (; at < end; ++at) {
       if (is_at(at)) return at;
@@ -74,7 +74,8 @@ struct Leads {
   int last(int begin, int end) const {
     begin = std::max(begin, depth);
     for (; end - kStride >= begin; end -= kStride) {
-      if (const uint32_t leads = mask_from(end - kStride)) return end - 1 - __builtin_clz(leads);
+      if (const uint32_t candidates = mask_from(end - kStride))
+        return end - 1 - __builtin_clz(candidates);
     }
     while (--end >= begin) {
       if (is_at(end)) return end;
@@ -86,8 +87,8 @@ struct Leads {
   bool is_at(int at) const { return tokens[at] == newest && tokens[at - depth] == deep; }
 
   uint32_t mask_from(int at) const {
-    const uint32_t leads = equal_mask(tokens + at, newest);
-    return leads && depth ? leads & equal_mask(tokens + at - depth, deep) : leads;
+    const uint32_t candidates = equal_mask(tokens + at, newest);
+    return candidates && depth ? candidates & equal_mask(tokens + at - depth, deep) : candidates;
   }
 };
 

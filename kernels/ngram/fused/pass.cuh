@@ -1,4 +1,4 @@
-// What the steps of gpu_fused share: the block's shape, and its view of a wave of rows.
+// What the steps of gpu_fused share: the block's shape, and its view of a pass over some rows.
 #pragma once
 
 #include "chunk.cuh"
@@ -6,7 +6,7 @@
 namespace fairlap::ngram::fused {
 
 constexpr int kWarps = 32;
-constexpr int kThreads = kWarps * kWarpSize;  // and the most rows in a wave: a thread holds one
+constexpr int kThreads = kWarps * kWarpSize;  // and the most rows in a pass: one per thread
 
 // The hardware's first warp drives the grid barrier. Ranked last, it is the last to be given work.
 __device__ inline int thread_rank() {
@@ -40,28 +40,28 @@ __device__ inline int64_t sum_warps(const int64_t* warp_totals, int warps) {
   return (high << 16) + __reduce_add_sync(kAllLanes, static_cast<int>(total & 0xffff));
 }
 
-// Chunks are numbered through the wave: row by row, the prompt and then the history.
+// Chunks are numbered through the pass: row by row, the prompt and then the history.
 struct Span {
   int begin, end;
   __device__ bool empty() const { return begin == end; }
   __device__ bool holds(int chunk) const { return begin <= chunk && chunk < end; }
 };
 
-// Deals `total` chunks to the blocks in equal runs.
-struct Deal {
+// Gives each block an equal share of `total` consecutive chunks.
+struct ChunkPartition {
   uint32_t total;
-  uint32_t block_share;  // 2^32 / blocks, rounded up: a division would cost 0.3 us
+  uint32_t block_fraction;  // 2^32 / blocks, rounded up: a division would cost 0.3 us
 
-  __device__ Span run_of(unsigned block) const {
+  __device__ Span share_of(unsigned block) const {
     const uint32_t end =
-        block == gridDim.x - 1 ? total : __umulhi(total, (block + 1) * block_share);
-    return {static_cast<int>(__umulhi(total, block * block_share)), static_cast<int>(end)};
+        block == gridDim.x - 1 ? total : __umulhi(total, (block + 1) * block_fraction);
+    return {static_cast<int>(__umulhi(total, block * block_fraction)), static_cast<int>(end)};
   }
 };
 
 // In shared memory.
 template <class Text>
-struct Wave {
+struct Pass {
   Text texts[kThreads];
   int chunk_bounds[kThreads + 1];
   Best best[kThreads];
