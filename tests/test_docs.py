@@ -32,13 +32,13 @@ def test_a_python_example_passes_its_own_assertions(code):
 
 
 OPS = [op for package in (ngram, topk) for op in vars(package).values() if isinstance(op, Op)]
-OPS.append(topk.topk)
+OPS += topk.topk, ngram.Corpus
 
 
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.__name__)
 def test_an_ops_docstring_has_an_example_that_works(op):
     example = doctest.DocTestParser().get_doctest(
-        op.__doc__, inspect.unwrap(op).__globals__, "", None, 0
+        op.__doc__, dict(vars(inspect.getmodule(op))), "", None, 0
     )
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed

@@ -13,7 +13,7 @@ from fairlap.common.paths import KERNELS
 from fairlap.jit.cache import build
 from fairlap.jit.toolchain import cuda_compiler
 from fairlap.measure.timing import device, host
-from fairlap.ngram import layout, lookup
+from fairlap.ngram import corpus, layout, lookup, options
 from fairlap.ngram import problem as ngram
 from fairlap.topk import native
 from fairlap.topk import problem as topk
@@ -22,7 +22,12 @@ from fairlap.topk.call import DTYPES, TieBreak
 pytestmark = pytest.mark.slow
 
 SOURCES = [
-    *("ngram/lookup.h", "ngram/cpu_roundtrip.cu", "topk/problem.h", "topk/native/select.cuh"),
+    *(
+        "ngram/lookup_options.h",
+        "ngram/cpu_roundtrip.cu",
+        "topk/problem.h",
+        "topk/native/select.cuh",
+    ),
     *("timing/device.cu", "timing/host_clock.cpp"),
 ]
 STRUCTS = {
@@ -32,6 +37,10 @@ STRUCTS = {
     "ngram::RoundTrip": ngram.RoundTrip,
     "ngram::Lookup<int32_t>": lookup.Lookup,
     "ngram::Lookup<int64_t>": lookup.Lookup,
+    "ngram::IntColumn": options.IntColumn,
+    "ngram::Options": options.Options,
+    "ngram::LookupCall<int32_t>": lookup.LookupCall,
+    "ngram::LookupCall<int64_t>": lookup.LookupCall,
     "topk::Rows": topk.Rows,
     "topk::PerRow": topk.PerRow,
     "topk::Counts": topk.Counts,
@@ -53,6 +62,8 @@ CONSTANTS = {
     "topk::TieBreak::kSmallerIndex": TIE_BREAKS.index("smaller_index"),
     "topk::TieBreak::kLargerIndex": TIE_BREAKS.index("larger_index"),
     "topk::native::kMaxK": native.MAX_K,
+    "ngram::Corpus<int32_t>::kHeaderWords": corpus.HEADER_WORDS,
+    "ngram::Corpus<int32_t>::kBreak": corpus.BREAK,
     "(1 << ngram::kPositionBits) - 1": layout.MAX_ROW_TOKENS,
 }
 

@@ -3,14 +3,13 @@
 
 #include <algorithm>
 
-#include "lookup.h"
 #include "problem.h"
 
 namespace fairlap::ngram {
 
 // `search(index, row, budget_left)` returns the row's best Match.
-template <class P, class Search>
-void draft_in_row_order(const P& p, Search&& search) {
+template <class Search>
+void draft_in_row_order(const Problem& p, Search&& search) {
   int64_t budget_left = initial_budget(p);
   for (int index = 0; index < p.batch; ++index) {
     const auto row = load_row(p, index);

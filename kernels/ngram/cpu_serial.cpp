@@ -1,6 +1,10 @@
 // The production algorithm, and the true CPU compute baseline: one thread slides a window over the
-// row once per n, and stops at the first match.
+// row once per n, and stops at the first match. A corpus is searched as cpu_tuned does, on one
+// thread.
+#include <new>
+
 #include "cpu_budget.h"
+#include "cpu_lookup.h"
 
 namespace fairlap::ngram {
 namespace {
@@ -31,10 +35,18 @@ Match search(const P& p, const typename P::Text& text) {
   return {};
 }
 
-template <class P>
-const char* draft(const P& p) {
+const char* draft(const Problem& p) {
   draft_in_row_order(p, [&p](int, const auto& row, int64_t) { return search(p, row.text); });
   return nullptr;
+}
+
+template <class T>
+const char* draft(const LookupCall<T>& call) try {
+  const WithOptions<T> p{call.lookup, call.options};
+  look_up(p, [&p](int, const auto& row, int64_t) { return search(p, row.text); }, 1);
+  return nullptr;
+} catch (const std::bad_alloc&) {
+  return "out of host memory";
 }
 
 }  // namespace
@@ -44,10 +56,10 @@ extern "C" {
 const char* fairlap_ngram_cpu_serial(const Problem* p, void* /*stream*/) {
   return draft(*p);
 }
-const char* fairlap_lookup_int32_cpu_serial(const Lookup<int32_t>* p, void* /*stream*/) {
+const char* fairlap_lookup_int32_cpu_serial(const LookupCall<int32_t>* p, void* /*stream*/) {
   return draft(*p);
 }
-const char* fairlap_lookup_int64_cpu_serial(const Lookup<int64_t>* p, void* /*stream*/) {
+const char* fairlap_lookup_int64_cpu_serial(const LookupCall<int64_t>* p, void* /*stream*/) {
   return draft(*p);
 }
 

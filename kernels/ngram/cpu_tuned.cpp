@@ -12,6 +12,7 @@
 
 #include "cpu_budget.h"
 #include "cpu_candidates.h"
+#include "cpu_lookup.h"
 
 namespace fairlap::ngram {
 namespace {
@@ -149,9 +150,20 @@ class Lookahead {
   std::vector<std::atomic<uint64_t>> best_;
 };
 
-template <class P>
-const char* draft(const P& p) try {
+void search_and_write(const Problem& p) {
   draft_in_row_order(p, Lookahead(p));
+}
+
+template <class T>
+void search_and_write(const LookupCall<T>& call) {
+  const WithOptions<T> p{call.lookup, call.options};
+  const int pieces = p.options.corpus ? corpus_of(p).length / kPieceTokens : 0;
+  look_up(p, Lookahead(p), pieces > 1 ? std::min(pieces, omp_get_max_threads()) : 1);
+}
+
+template <class Call>
+const char* draft(const Call& call) try {
+  search_and_write(call);
   return nullptr;
 } catch (const std::bad_alloc&) {
   return "out of host memory";
@@ -164,10 +176,10 @@ extern "C" {
 const char* fairlap_ngram_cpu_tuned(const Problem* p, void* /*stream*/) {
   return draft(*p);
 }
-const char* fairlap_lookup_int32_cpu_tuned(const Lookup<int32_t>* p, void* /*stream*/) {
+const char* fairlap_lookup_int32_cpu_tuned(const LookupCall<int32_t>* p, void* /*stream*/) {
   return draft(*p);
 }
-const char* fairlap_lookup_int64_cpu_tuned(const Lookup<int64_t>* p, void* /*stream*/) {
+const char* fairlap_lookup_int64_cpu_tuned(const LookupCall<int64_t>* p, void* /*stream*/) {
   return draft(*p);
 }
 

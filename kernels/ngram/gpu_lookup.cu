@@ -1,37 +1,15 @@
-// prompt_lookup in one launch, on the search core of fused/chunk.cuh.
+// prompt_lookup in one launch, by one of three kernels on the search core of fused/chunk.cuh.
 //
-// With no budget, rows are independent. Where a block can get through the widest possible row in a
-// few loads, each row has one, and blocks never communicate. Wider rows are shared out by their
-// true lengths, as fused/by_chunk.cuh does for FastDeploy's ops, so padding costs nothing.
+// Narrow rows get one block each (by_row.cuh). Wider rows are divided among the blocks by their
+// true lengths, so that padding costs nothing (by_chunk.cuh). A corpus needs with_corpus.cuh.
 #include "../cuda_status.cuh"
 #include "fused/by_chunk.cuh"
-#include "lookup.h"
+#include "fused/by_row.cuh"
+#include "fused/with_corpus.cuh"
+#include "lookup_options.h"
 
 namespace fairlap::ngram::fused {
 namespace {
-
-template <class P>
-__global__ void __launch_bounds__(kThreads, 1) draft_by_row(const P p, const int prefetched_lines) {
-  __shared__ Best best;
-  // Memory would idle until the length arrives.
-  if (threadIdx.x < prefetched_lines)
-    prefetch(p.prompts[blockIdx.x] + threadIdx.x * kLineTokens<P>);
-  const auto row = load_row(p, blockIdx.x);
-  if (threadIdx.x == 0) best = {};
-  __syncthreads();
-
-  const int chunks = row.cap > 0 ? count_chunks<P>(row.text, kPrompt) : 0;
-  int chunk = threadIdx.x / kWarpSize;
-  while (chunk < chunks && search_chunk(p, row.text, chunk, best)) chunk += blockDim.x / kWarpSize;
-  __syncthreads();
-
-  const auto draft = draft_after(p, row, Match{best.key});
-  if (threadIdx.x == 0) p.counts[blockIdx.x] = draft.requested;
-#pragma unroll 1
-  for (unsigned slot = threadIdx.x; slot < p.draft_tokens.width; slot += blockDim.x) {
-    p.draft_tokens[blockIdx.x][slot] = slot < draft.requested ? __ldg(draft.tokens + slot) : p.pad;
-  }
-}
 
 template <class P>
 int most_chunks_in_row(const P& p) {
@@ -45,7 +23,10 @@ constexpr int kChunksAlwaysByRow =
 template <class P>
 cudaError_t launch_for(const P& p, int multiprocessors, cudaStream_t stream) {
   const int row_chunks = most_chunks_in_row(p);
-  // As many warps a row as leave every row resident at once, and more if the rows need them.
+  if constexpr (P::kHasOptions) {
+    if (p.options.corpus) return launch_with_corpus(p, row_chunks, multiprocessors, stream);
+  }
+  // As many warps per row as leave every row resident at once, and more if the rows need them.
   const int resident = kWarps / ((p.batch - 1) / multiprocessors + 1);
   const int needed = (row_chunks - 1) / kMostChunksPerRowWarp + 1;
   const int warps = std::min(std::max(resident, needed), row_chunks);
@@ -60,12 +41,14 @@ cudaError_t launch_for(const P& p, int multiprocessors, cudaStream_t stream) {
 }
 
 template <class T>
-const char* launch(const Lookup<T>& p, cudaStream_t stream) {
-  if (p.batch == 0) return nullptr;
+const char* launch(const LookupCall<T>& call, cudaStream_t stream) {
+  if (call.lookup.batch == 0) return nullptr;
   int multiprocessors;
   FAIRLAP_TRY(count_multiprocessors(&multiprocessors));
-  FAIRLAP_TRY(with_pattern_type(
-      p, [&](const auto& call) { return launch_for(call, multiprocessors, stream); }));
+  const auto launch_as = [&](const auto& p) { return launch_for(p, multiprocessors, stream); };
+  FAIRLAP_TRY(call.options.any_given
+                  ? with_pattern_type(WithOptions<T>{call.lookup, call.options}, launch_as)
+                  : with_pattern_type(call.lookup, launch_as));
   return nullptr;
 }
 
@@ -73,15 +56,16 @@ const char* launch(const Lookup<T>& p, cudaStream_t stream) {
 
 extern "C" {
 
-// Only draft_by_chunk uses scratch. Both token types have one layout, and int64 gives the most
+// draft_by_row uses no scratch. Both token types have one layout, and int64 gives the most
 // chunks.
-int64_t fairlap_ngram_scratch_bytes(const Lookup<int64_t>* p) {
-  return most_chunks_in_row(*p) > kChunksAlwaysByRow ? kScratchBytes : 0;
+int64_t fairlap_ngram_scratch_bytes(const LookupCall<int64_t>* p) {
+  return p->options.corpus || most_chunks_in_row(p->lookup) > kChunksAlwaysByRow ? kScratchBytes
+                                                                                 : 0;
 }
-const char* fairlap_lookup_int32_gpu_fused(const Lookup<int32_t>* p, cudaStream_t stream) {
+const char* fairlap_lookup_int32_gpu_fused(const LookupCall<int32_t>* p, cudaStream_t stream) {
   return launch(*p, stream);
 }
-const char* fairlap_lookup_int64_gpu_fused(const Lookup<int64_t>* p, cudaStream_t stream) {
+const char* fairlap_lookup_int64_gpu_fused(const LookupCall<int64_t>* p, cudaStream_t stream) {
   return launch(*p, stream);
 }
 

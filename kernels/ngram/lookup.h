@@ -1,11 +1,10 @@
-// One call of prompt_lookup: the search of match.h in one history a row, with no budget.
+// One call of prompt_lookup: the search of match.h in one history per row, with no budget.
 #pragma once
 
 #include "match.h"
 
 namespace fairlap::ngram {
 
-// The whole row is searched as a prompt.
 template <class T>
 struct History {
   static constexpr int kRegions = 1;
@@ -13,6 +12,7 @@ struct History {
   const T* data;
   int length;
 
+  FAIRLAP_INLINE T operator[](int position) const { return read_only(data + position); }
   FAIRLAP_INLINE const T* tokens(Region) const { return data; }
   FAIRLAP_INLINE int size(Region region) const { return region == kPrompt ? length : 0; }
 };
@@ -23,6 +23,7 @@ struct Lookup {
   using Token = T;
   using Text = History<T>;
   static constexpr bool kHasBudget = false;
+  static constexpr bool kHasOptions = false;
   static constexpr int64_t threshold = INT64_MAX;
 
   Matrix<const T> prompts;
@@ -45,11 +46,6 @@ FAIRLAP_INLINE const T* newest_token(const Lookup<T>&, const History<T>& text) {
 template <class T>
 FAIRLAP_INLINE int longest_pattern(const Lookup<T>& p, const History<T>& text) {
   return smaller(p.max_ngram_size, text.length - 1);
-}
-
-template <class T>
-int64_t initial_budget(const Lookup<T>& p) {
-  return p.threshold;
 }
 
 template <class T>

@@ -49,6 +49,16 @@ FAIRLAP_INLINE constexpr T smaller(T a, T b) {
   return a < b ? a : b;
 }
 
+// For memory that the launch does not write.
+template <class T>
+FAIRLAP_INLINE T read_only(const T* address) {
+#ifdef __CUDA_ARCH__
+  return __ldg(address);
+#else
+  return *address;
+#endif
+}
+
 // `value` within [0, limit], and 0 where the limit is negative.
 template <class T>
 FAIRLAP_INLINE int clamp_length(T value, int limit) {
@@ -56,7 +66,9 @@ FAIRLAP_INLINE int clamp_length(T value, int limit) {
   return length < 0 ? 0 : length;
 }
 
-enum Region : int { kPrompt, kHistory };
+// FastDeploy's ops search a prompt and then a history. prompt_lookup searches the whole row as a
+// prompt, and then the corpus.
+enum Region : int { kPrompt, kHistory, kCorpus = kHistory };
 
 // An occurrence can end on any token but the region's last.
 template <class Text>
@@ -101,6 +113,12 @@ template <class P>
 FAIRLAP_INLINE int length_to_beat(const P& p, Match known, Region region, int place) {
   const int length = known.length() + (Match::at(known.length(), region, place).key <= known.key);
   return length < p.min_ngram_size ? p.min_ngram_size : length;
+}
+
+// Where a row's tokens begin, for prefetching before its length is known.
+template <class P, class = std::enable_if_t<!P::kHasOptions>>
+FAIRLAP_INLINE const typename P::Token* row_start(const P& p, uint32_t index) {
+  return p.prompts[index];
 }
 
 template <class T>

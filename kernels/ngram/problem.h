@@ -39,6 +39,7 @@ struct Problem {
   using Token = ngram::Token;
   using Text = ngram::Text;
   static constexpr bool kHasBudget = true;
+  static constexpr bool kHasOptions = false;
   static constexpr bool prefers_last = false;
 
   Matrix<const Token> prompts;

@@ -56,6 +56,12 @@ def calls(device, rows=3, seed=0):
         ),
         "lookup": (ngram.prompt_lookup, history),
         "lookup_out": (ngram.prompt_lookup, history | {"out": (int32(rows, 3), int32(rows))}),
+        "lookup_options": (
+            ngram.prompt_lookup,
+            history
+            | {"rows": lengths[1:] % rows, "max_counts": lengths[1:] % 4, "match_factor": 1.5}
+            | {"stop_tokens": [2, 5], "vocab_size": 3, "out_match_lengths": int32(rows - 1)},
+        ),
     }
     for name in ("ngram_match", "ngram_match_split", "hybrid_mtp_ngram"):
         row = Row([1, 2, 3 + seed, 4, 5], [9, 1, 2], drafts=2, own=1)

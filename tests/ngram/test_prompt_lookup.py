@@ -8,29 +8,7 @@ from fairlap.benchmarks.ngram.oracle import look_up
 from fairlap.benchmarks.ngram.trace import read_trace
 from fairlap.ngram import prompt_lookup
 from fairlap.ngram.backends import LOOKUP_BACKENDS
-
-IMPLS = [
-    pytest.param(name, marks=[pytest.mark.gpu] * (backend.device == "cuda"))
-    for name, backend in LOOKUP_BACKENDS.items()
-]
-every_impl = pytest.mark.parametrize("impl", IMPLS)
-every_form = pytest.mark.parametrize(
-    ("dtype", "match"), [(d, m) for d in (np.int32, np.int64) for m in ("first", "last")]
-)
-
-
-def run(impl, tokens, lengths, **options):
-    arrays = np.asarray(tokens), np.asarray(lengths, np.int32)
-    tensors = (torch.tensor(array, device=LOOKUP_BACKENDS[impl].device) for array in arrays)
-    return [out.cpu().numpy() for out in prompt_lookup(*tensors, impl=impl, **options)]
-
-
-def assert_matches_oracle(impl, tokens, lengths, **options):
-    drafts, counts = run(impl, tokens, lengths, **options)
-    answer = look_up(tokens, lengths, **options)
-    np.testing.assert_array_equal(counts, answer.counts, strict=True)
-    np.testing.assert_array_equal(drafts, answer.drafts, strict=True)
-    return answer
+from lookup_calls import assert_matches_oracle, every_form, every_impl, run
 
 
 @every_impl
@@ -188,7 +166,7 @@ DRAFTS, COUNTS = torch.zeros((2, 3), dtype=torch.int32), torch.zeros(2, dtype=to
         ({"min_n": 3}, r"min_n \(3\) is above max_n \(2\)"),
         ({"k": -1}, "k must be at least 0"),
         ({"k": 2**40}, "k is .* the limit"),
-        ({"k": 4}, r"out\[0\] has 3 slots a row, but k is 4"),
+        ({"k": 4}, r"out\[0\] has 3 slots per row, but k is 4"),
         ({"match": "lats"}, "Did you mean 'last'"),
         ({"pad": 2**31}, "pad is 2147483648, which torch.int32 cannot hold"),
         ({"out": DRAFTS}, "out must be a pair"),

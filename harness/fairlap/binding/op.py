@@ -31,7 +31,7 @@ R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
 # The arguments that an op writes, if it has them.
-_WRITTEN = ("out", "out_raw_indices", "draft_tokens", "seq_lens_this_time")
+_WRITTEN = ("out", "out_raw_indices", "out_match_lengths", "draft_tokens", "seq_lens_this_time")
 
 
 class Op(Generic[P, R]):

@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from fairlap.binding.op import Op
 from fairlap.binding.plans import Arguments, Keywords
+from fairlap.binding.tracing import leaves
 from fairlap.common.arguments import NoMemory, common_device
 
 _LIBRARY = torch.library.Library("fairlap", "FRAGMENT")
@@ -57,7 +58,7 @@ def register(
 
 def _is_symbolic(value: Any) -> bool:
     numbers = (*value.shape, *value.stride()) if isinstance(value, torch.Tensor) else (value,)
-    return any(isinstance(number, torch.SymInt | torch.SymFloat) for number in numbers)
+    return any(isinstance(number, torch.SymInt | torch.SymFloat) for number in leaves(numbers))
 
 
 def _on_meta(value: Any) -> Any:

@@ -23,6 +23,12 @@ def replay_command(
     match: Annotated[
         str | None, Option(metavar="first|last", help="Replay prompt_lookup, with no budget.")
     ] = None,
+    corpus: Annotated[
+        str | None, Option(metavar="TOKENS", help="Also search this much of earlier completions.")
+    ] = None,
+    match_factor: Annotated[
+        str | None, Option(metavar="F,...", help="A match of n tokens drafts at most F × n.")
+    ] = None,
     batch: Annotated[int, Option(metavar="ROWS", min=1, help="Requests at a time.")] = 32,
     impl: Annotated[
         str | None, Option(metavar="NAME", help="Default: gpu_fused, or with no GPU, cpu_tuned.")
@@ -50,9 +56,12 @@ def replay_command(
     from fairlap.report.ownership import refuse_foreign
     from fairlap.report.render import write_pages
 
+    if corpus is not None or match_factor is not None:
+        match = match or "last"
     threshold = threshold or ("none" if match else "128,none")
     sizes, drafts, thresholds = (options.split_names([text]) for text in (n, k, threshold))
-    settings = settings_of(sizes, drafts, thresholds, match)
+    factors = ["none"] if match_factor is None else options.split_names([match_factor])
+    settings = settings_of(sizes, drafts, thresholds, match, corpus=corpus, factors=factors)
     refuse_foreign(out)
     if device is not None:
         impl = impl or DEFAULTS["cuda"]

@@ -11,6 +11,7 @@ from fairlap.common.arguments import as_int
 
 MAX_ROW_TOKENS = 2**26 - 1
 INT32_MAX = 2**31 - 1
+TOKEN_DTYPES = torch.int32, torch.int64
 
 
 class Column(ctypes.Structure):

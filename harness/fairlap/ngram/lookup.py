@@ -15,7 +15,17 @@ from fairlap.common.arguments import (
     refuse_overlap,
 )
 from fairlap.errors import unknown
-from fairlap.ngram.layout import MAX_ROW_TOKENS, Call, Column, Matrix, check_shapes, pattern_sizes
+from fairlap.ngram.corpus import CorpusStorage
+from fairlap.ngram.layout import (
+    MAX_ROW_TOKENS,
+    TOKEN_DTYPES,
+    Call,
+    Column,
+    Matrix,
+    check_shapes,
+    pattern_sizes,
+)
+from fairlap.ngram.options import GivenOptions, Options
 
 Occurrence = Literal["first", "last"]
 _DRAFTS, _COUNTS = "out[0]", "out[1]"
@@ -36,6 +46,11 @@ class Lookup(ctypes.Structure):
     )
 
 
+class LookupCall(ctypes.Structure):
+    _anonymous_ = ("lookup",)
+    _fields_ = (("lookup", Lookup), ("options", Options))
+
+
 def lookup_call(
     tokens: Tensor,
     lengths: Tensor,
@@ -46,12 +61,15 @@ def lookup_call(
     match: Occurrence,
     pad: int,
     out: tuple[Tensor, Tensor] | None,
+    options: GivenOptions,
 ) -> Call:
-    tokens = as_tensor("tokens", tokens, torch.int32, torch.int64)
-    tensors = {"tokens": tokens, "lengths": as_tensor("lengths", lengths, torch.int32)}
-    tensors |= _given_outputs(out, tokens.dtype)
+    tokens = as_tensor("tokens", tokens, *TOKEN_DTYPES)
+    pool = {"tokens": tokens, "lengths": as_tensor("lengths", lengths, torch.int32)}
+    per_item = options.per_item_tensors() | _given_outputs(out, tokens.dtype)
+    tensors = pool | per_item | options.corpus_tensors(tokens.dtype)
     device = common_device(tensors)
-    batch = check_shapes(tensors, ("tokens", _DRAFTS))
+    check_shapes(pool, ("tokens",))
+    batch = check_shapes(per_item if "rows" in per_item else pool | per_item, ("tokens", _DRAFTS))
     shortest, longest = pattern_sizes(min_n=min_n, max_n=max_n)
     k = as_int("k", k, least=0)
     if k > MAX_ROW_TOKENS:
@@ -62,15 +80,14 @@ def lookup_call(
     if not limits.min <= pad <= limits.max:
         raise ValueError(f"pad is {pad}, which {tokens.dtype} cannot hold")
 
+    if out is not None and (slots := tensors[_DRAFTS].shape[1]) != k:
+        raise ValueError(f"{_DRAFTS} has {slots:,} slots per row, but k is {k:,}")
+    refuse_overlap(tensors, (_DRAFTS, _COUNTS, "out_match_lengths"))
     if out is None:
         tensors[_DRAFTS] = torch.empty((batch, k), dtype=tokens.dtype, device=device)
         tensors[_COUNTS] = torch.empty(batch, dtype=torch.int32, device=device)
-    elif tensors[_DRAFTS].shape[1] != k:
-        raise ValueError(f"{_DRAFTS} has {tensors[_DRAFTS].shape[1]:,} slots a row, but k is {k:,}")
-    else:
-        refuse_overlap(tensors, (_DRAFTS, _COUNTS))
     lookup = Lookup(
-        prompts=Matrix.of(tokens),
+        prompts=Matrix.of(tokens if len(tokens) else tokens[:, :0]),  # no row, so no prefetch
         lengths=Column.of(tensors["lengths"]),
         draft_tokens=Matrix.of(tensors[_DRAFTS]),
         counts=Column.of(tensors[_COUNTS]),
@@ -80,13 +97,22 @@ def lookup_call(
         min_ngram_size=shortest,
         prefers_last=match == "last",
     )
-    return Call(lookup, tensors, device, f"fairlap_lookup_int{8 * tokens.itemsize}")
+    problem = LookupCall(lookup, options.laid_out(tensors))
+    return Call(problem, tensors, device, f"fairlap_lookup_int{8 * tokens.itemsize}")
 
 
 def describe_lookup(arguments: Mapping[str, Any]) -> Call:
     """The call, for a caller that holds its arguments by name, as a plug-in does."""
     names = "tokens", "lengths", "min_n", "max_n", "k", "match", "pad", "out"
-    return lookup_call(**{name: arguments[name] for name in names})
+    return lookup_call(**{name: arguments[name] for name in names}, options=options_in(arguments))
+
+
+def options_in(arguments: Mapping[str, Any]) -> GivenOptions:
+    """Among a workload's arguments, a corpus is its storage."""
+    options = GivenOptions(*map(arguments.get, GivenOptions._fields))
+    if isinstance(options.corpus, torch.Tensor):
+        return options._replace(corpus=CorpusStorage(options.corpus))
+    return options
 
 
 def outputs_of(call: Call) -> tuple[torch.Tensor, torch.Tensor]:

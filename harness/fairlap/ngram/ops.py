@@ -1,6 +1,6 @@
 """The public ops. problem.py and lookup.py validate a call, and backends.py runs it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import ParamSpec
 
 import torch
@@ -9,7 +9,9 @@ from fairlap.binding.op import Op
 from fairlap.common.arguments import Tensor
 from fairlap.launch import Launch, returning
 from fairlap.ngram.backends import LOOKUP_BACKENDS, bind
+from fairlap.ngram.corpus import CorpusStorage
 from fairlap.ngram.lookup import Occurrence, lookup_call, outputs_of
+from fairlap.ngram.options import GivenOptions
 from fairlap.ngram.problem import (
     HYBRID_THRESHOLD,
     MATCH_THRESHOLD,
@@ -222,13 +224,20 @@ def prompt_lookup(
     k: int,
     match: Occurrence = "first",
     pad: int = -1,
+    rows: Tensor | None = None,
+    max_counts: Tensor | None = None,
+    stop_tokens: Collection[int] | None = None,
+    vocab_size: int | None = None,
+    corpus: CorpusStorage | None = None,
+    match_factor: float | None = None,
     out: tuple[Tensor, Tensor] | None = None,
+    out_match_lengths: Tensor | None = None,
     impl: str | None = None,
 ) -> Callable[[], tuple[torch.Tensor, torch.Tensor]]:
     """Drafts up to `k` tokens per row, by the rule of vLLM and Hugging Face.
 
     Finds an earlier occurrence of the row's last n tokens, for the largest n that has one, and
-    drafts the tokens that followed it.
+    drafts the tokens that followed it. The limits shorten that draft, and never choose another.
 
     Args:
         tokens: int32 or int64 [batch, width]. One history per row.
@@ -237,7 +246,15 @@ def prompt_lookup(
         k: The most drafts per row.
         match: Whether the "first" occurrence wins (Hugging Face) or the "last" (vLLM V2).
         pad: What fills the slots past a row's count.
+        rows: int32 or int64 [batch]. Item b is row rows[b] of `tokens` and `lengths`, which may
+            then have any number of rows. A row out of range drafts nothing.
+        max_counts: int32 or int64 [batch]. The most drafts for each item.
+        stop_tokens: Up to 16 ids. A draft ends before the first of them.
+        vocab_size: A draft ends before the first id outside [0, vocab_size).
+        corpus: A `Corpus` to search too. At equal length the item's own history wins.
+        match_factor: A match of n tokens drafts at most floor(match_factor * n).
         out: (drafts, counts) to write into. Default: new tensors.
+        out_match_lengths: int32 [batch]. Receives n, or 0 for no match.
         impl: Default: "gpu_fused" on CUDA, and "cpu_tuned" on the CPU.
 
     Returns:
@@ -250,8 +267,19 @@ def prompt_lookup(
         >>> drafts.tolist(), counts.tolist()
         ([[8, 9, 1, -1]], [3])
     """
+    options = GivenOptions(
+        rows, max_counts, stop_tokens, vocab_size, corpus, match_factor, out_match_lengths
+    )
     call = lookup_call(
-        tokens, lengths, min_n=min_n, max_n=max_n, k=k, match=match, pad=pad, out=out
+        tokens,
+        lengths,
+        min_n=min_n,
+        max_n=max_n,
+        k=k,
+        match=match,
+        pad=pad,
+        out=out,
+        options=options,
     )
     return returning(outputs_of(call), bind(call, impl, LOOKUP_BACKENDS))
 

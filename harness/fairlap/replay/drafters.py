@@ -1,6 +1,7 @@
 """Binds each op to a batch whose rows are kept on the host and copied to the op's device."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 
 from fairlap.benchmarks.ngram.oracle import look_up, solve
 from fairlap.binding.op import Op
-from fairlap.ngram import ngram_match, prompt_lookup
+from fairlap.ngram import Corpus, ngram_match, prompt_lookup
 from fairlap.ngram.backends import BACKENDS
 from fairlap.ngram.layout import INT32_MAX
 from fairlap.ngram.problem import UNLIMITED_THRESHOLD
@@ -23,12 +24,20 @@ class Setting:
     k: int
     threshold: int | None
     match: str | None = None  # for prompt_lookup, in place of ngram_match
+    corpus: int | None = None  # its capacity
+    match_factor: float | None = None
+
+    @property
+    def factor(self) -> str:
+        return "none" if self.match_factor is None else f"{self.match_factor:g}"
 
     @property
     def budget(self) -> str:
         return "none" if self.threshold is None else str(self.threshold)
 
     def __str__(self) -> str:
+        if self.match_factor is not None:
+            return f"n {self.n}, k {self.k} and match factor {self.factor}"
         if self.match:
             return f"n {self.n} and k {self.k}"
         return f"n {self.n}, k {self.k} and threshold {self.budget}"
@@ -54,6 +63,9 @@ class Drafter(ABC):
 
     @abstractmethod
     def move_to(self, prompt_lens: np.ndarray, steps: np.ndarray, live: np.ndarray) -> None: ...
+
+    def finish(self, completion: np.ndarray) -> None:  # noqa: B027
+        """Is told of each request that ends."""
 
     @abstractmethod
     def found(self) -> tuple[np.ndarray, np.ndarray]:
@@ -117,7 +129,23 @@ class LookupDrafter(Drafter):
     def __init__(self, tokens: np.ndarray, setting: Setting, impl: str) -> None:
         arrays = {"tokens": tokens, "lengths": np.zeros(len(tokens), np.int32)}
         scalars = {"min_n": 1, "max_n": setting.n, "k": setting.k, "match": setting.match}
-        super().__init__(prompt_lookup, arrays, scalars, impl)
+        self._corpus: Corpus | None = None
+        if setting.corpus:
+            self._corpus = Corpus(setting.corpus, dtype=torch.int64, device=BACKENDS[impl].device)
+        self._documents: deque[np.ndarray] = deque()  # the oracle's copy of the corpus
+        self._document_tokens = 0
+        options = {"corpus": self._corpus, "match_factor": setting.match_factor}
+        super().__init__(prompt_lookup, arrays, scalars | options, impl)
+
+    def finish(self, completion: np.ndarray) -> None:
+        if self._corpus is None:
+            return
+        document = completion[-self._corpus.capacity :]
+        self._corpus.add(document)
+        self._documents.append(document)
+        self._document_tokens += len(document)
+        while self._document_tokens > self._corpus.capacity:
+            self._document_tokens -= len(self._documents.popleft())
 
     def move_to(self, prompt_lens: np.ndarray, steps: np.ndarray, live: np.ndarray) -> None:
         self._set(lengths=(prompt_lens + steps) * live)
@@ -127,14 +155,23 @@ class LookupDrafter(Drafter):
         return drafts.cpu().numpy(), counts.cpu().numpy()
 
     def expected(self) -> tuple[np.ndarray, np.ndarray]:
-        right = look_up(**self._arguments)
+        arguments: dict[str, Any] = self._arguments | {"corpus": self._documents}
+        right = look_up(**arguments)
         return right.drafts, right.counts
 
     @staticmethod
     def as_python(setting: Setting) -> str:
+        arguments = f'min_n=1, max_n={setting.n}, k={setting.k}, match="{setting.match}"'
+        if setting.match_factor is not None:
+            arguments += f", match_factor={setting.match_factor}"
+        if not setting.corpus:
+            return f"drafts, counts = prompt_lookup(tokens, lengths, {arguments})"
         return (
-            f"drafts, counts = prompt_lookup(tokens, lengths, min_n=1, max_n={setting.n}, "
-            f'k={setting.k}, match="{setting.match}")'
+            "# Make it once, and call corpus.add(completion) as each request ends.\n"
+            f"corpus = Corpus({setting.corpus}, dtype=tokens.dtype, device=tokens.device)\n"
+            "drafts, counts = prompt_lookup(\n"
+            f"    tokens, lengths, {arguments}, corpus=corpus\n"
+            ")"
         )
 
 

@@ -110,4 +110,7 @@ class _Batch:
         # The model adds a token of its own, unless the drafts have finished the completion.
         gained = np.minimum(accepted + 1, left)
         self._steps += gained
+        for row in np.flatnonzero((gained > 0) & ~self.live):
+            start = self._prompt_lens[row]
+            self.drafter.finish(self._tokens[row, start : start + self._ends[row]].copy())
         return accepted, gained

@@ -25,19 +25,23 @@ def _us_per_call(tally: Tally) -> float:
     return tally.time_us / tally.calls
 
 
-def _match(sweep: Sweep) -> str | None:
-    return next(iter(sweep.tallies)).match
-
-
 def _op(sweep: Sweep) -> str:
-    match = _match(sweep)
-    return f"prompt_lookup of the {match} occurrence" if match else "ngram_match"
+    setting = next(iter(sweep.tallies))
+    if not setting.match:
+        return "ngram_match"
+    corpus = f", with a corpus of {setting.corpus:,} tokens" if setting.corpus else ""
+    return f"prompt_lookup of the {setting.match} occurrence{corpus}"
+
+
+def _limit(setting: Setting) -> tuple[str, str]:
+    """The name and the value of what limits the drafts, besides k."""
+    return ("match factor", setting.factor) if setting.match else ("threshold", setting.budget)
 
 
 def replay_section(sweep: Sweep) -> Section:
     rows = [
         [
-            *(str(setting.n), str(setting.k), setting.budget),
+            *(str(setting.n), str(setting.k), _limit(setting)[1]),
             f"{tally.steps_with_a_draft / tally.steps:.1%}",
             f"{tally.accepted / tally.drafted:.1%}" if tally.drafted else "no drafts",
             f"{_drafts_per_step(tally):.2f}",
@@ -46,7 +50,7 @@ def replay_section(sweep: Sweep) -> Section:
         ]
         for setting, tally in sweep.tallies.items()
     ]
-    header = ["n", "k", "threshold", "steps with a draft", "acceptance"]
+    header = ["n", "k", _limit(next(iter(sweep.tallies)))[0], "steps with a draft", "acceptance"]
     header += ["drafts per step", "tokens per step", "drafting µs per step"]
     notes = [
         "Tokens per step is the most that decoding can be sped up by. The model must also score "
@@ -93,18 +97,18 @@ def _finding(sweep: Sweep) -> str:
 
 
 def _figure(sweep: Sweep) -> Figure:
-    swept = list(dict.fromkeys(one.budget for one in sweep.tallies))
-    thresholds = swept[-_MOST_PANELS:]
+    swept = list(dict.fromkeys(map(_limit, sweep.tallies)))
+    limits = swept[-_MOST_PANELS:]
     sizes = dict.fromkeys(one.n for one in sweep.tallies)
 
     def draw(canvas: Canvas) -> None:
-        (panels,) = canvas.subplots(1, len(thresholds), squeeze=False, sharex=True, sharey=True)
-        for panel, threshold in zip(panels, thresholds, strict=True):
+        (panels,) = canvas.subplots(1, len(limits), squeeze=False, sharex=True, sharey=True)
+        for panel, limit in zip(panels, limits, strict=True):
             for n, colour, marker in zip(sizes, cycle(COLOURS), cycle(MARKERS), strict=False):
                 line = {
                     one.k: (_drafts_per_step(tally), _tokens_per_step(tally))
                     for one, tally in sweep.tallies.items()
-                    if (one.n, one.budget) == (n, threshold)
+                    if (one.n, _limit(one)) == (n, limit)
                 }
                 points = zip(*line.values(), strict=True)
                 panel.plot(*points, color=colour, marker=marker, label=f"n up to {n}")
@@ -113,8 +117,8 @@ def _figure(sweep: Sweep) -> Figure:
                 # Under a budget the last two points can coincide.
                 offset, side = ((7, -3), "left") if k == max(line) else ((-4, 6), "right")
                 panel.annotate(f"k {k}", line[k], offset, textcoords="offset points", ha=side)
-            if not _match(sweep):
-                panel.set_title(f"threshold {threshold}")
+            if swept != [("match factor", "none")]:
+                panel.set_title(" ".join(limit))
             panel.set_xlabel("drafts per step")
             panel.margins(0.15)
             panel.grid()
@@ -123,6 +127,6 @@ def _figure(sweep: Sweep) -> Figure:
         canvas.legend(*keys, loc="outside lower center", ncols=6, frameon=False)
 
     context = f"Batch {sweep.batch}. Higher is more gained, and further left is less to score"
-    context += f"\nThe {_MOST_PANELS} highest thresholds" * (swept != thresholds)
-    size = max(7, 3 * len(thresholds)), 4.2
+    context += f"\nThe {_MOST_PANELS} highest {swept[0][0]}s" * (swept != limits)
+    size = max(7, 3 * len(limits)), 4.2
     return make_figure(("replay",), f"{sweep.trace} through {_op(sweep)}", context, size, draw)

@@ -1,10 +1,11 @@
 """Replays a trace once for each setting that the flags ask for."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import Annotated, Any, get_args
 
 from msgspec import Meta
 
@@ -18,6 +19,7 @@ from fairlap.measure.provenance import cpu_model
 from fairlap.measure.timing.device import why_no_gpu
 from fairlap.measure.timing.telemetry import current_gpu_id, describe_gpu
 from fairlap.ngram.backends import BACKENDS, DEFAULTS, LOOKUP_BACKENDS
+from fairlap.ngram.corpus import MAX_CAPACITY
 from fairlap.ngram.lookup import Occurrence
 from fairlap.replay.chat import ChatTemplate
 from fairlap.replay.drafters import Setting
@@ -27,7 +29,10 @@ from fairlap.run.recording import Progress
 
 MAX_SETTINGS = 200
 _NEARLY_FULL = 0.75
+_NOTABLE_SHARE = 0.01
 _Size = Annotated[int, Meta(ge=1, le=1024)]
+_Capacity = Annotated[int, Meta(ge=1, le=MAX_CAPACITY)]
+_Factor = Annotated[float, Meta(gt=0, le=1024)]
 _TokenId = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
@@ -43,24 +48,38 @@ class Sweep:
 
 
 def settings_of(
-    sizes: Sequence[str], drafts: Sequence[str], thresholds: Sequence[str], match: str | None
+    sizes: Sequence[str],
+    drafts: Sequence[str],
+    thresholds: Sequence[str],
+    match: str | None,
+    *,
+    corpus: str | None = None,
+    factors: Sequence[str] = ("none",),
 ) -> list[Setting]:
-    axes = _values("--n", sizes), _values("--k", drafts), _values("--threshold", thresholds)
-    if (count := len(axes[0]) * len(axes[1]) * len(axes[2])) > MAX_SETTINGS:
+    axes = (
+        _values("--n", sizes, _Size),
+        _values("--k", drafts, _Size),
+        _values("--threshold", thresholds, Threshold, may_be_none=True),
+        [match and resolve("--match", match, get_args(Occurrence))],
+        [None] if corpus is None else _values("--corpus", [corpus], _Capacity),
+        _values("--match-factor", factors, _Factor, may_be_none=True),
+    )
+    if (count := math.prod(map(len, axes))) > MAX_SETTINGS:
         raise FairlapError(f"{count:,} settings, over the limit of {MAX_SETTINGS}. Sweep fewer.")
+    if not match and axes[4:] != ([None], [None]):
+        raise FairlapError("only prompt_lookup has a corpus and a match factor. Give a match.")
     if match and axes[2] != [None]:
-        raise FairlapError("--match replays prompt_lookup, which has no budget. Drop --threshold.")
-    match = match and resolve("--match", match, get_args(Occurrence))
-    return list(itertools.starmap(Setting, itertools.product(*axes, [match])))
+        raise FairlapError(
+            "--match, --corpus and --match-factor replay prompt_lookup, which has no budget. "
+            "Drop --threshold."
+        )
+    return list(itertools.starmap(Setting, itertools.product(*axes)))
 
 
-def _values(flag: str, given: Sequence[str]) -> list[int | None]:
-    is_budget = flag == "--threshold"
+def _values(flag: str, given: Sequence[str], kind: Any, *, may_be_none: bool = False) -> list[Any]:
     try:
         values = {
-            None
-            if is_budget and folded(text) == "none"
-            else as_type(text, Threshold if is_budget else _Size)
+            None if may_be_none and folded(text) == "none" else as_type(text, kind)
             for text in given
         }
     except FairlapError as error:
@@ -94,6 +113,12 @@ def sweep(
         for one in _read(trace, tokenizer)
     ]
     warnings = [_warning(one) for one in suspicions(requests)]
+    if settings[0].corpus:
+        warnings += _repeated_requests(requests)
+        if any((one.completion < 0).any() for one in requests):
+            raise FairlapError(
+                "a completion has a negative id, which --corpus cannot hold. Remove it."
+            )
     tallies: dict[Setting, Tally] = {}
     with gpu_lock(current_gpu_id() if on_gpu else None):
         engine = Engine(requests, batch, impl)
@@ -129,6 +154,18 @@ def _loose_budget(tallies: dict[Setting, Tally], batch: int) -> list[str]:
     return [
         "Warning: the figures under a threshold may be too high, because on average only "
         f"{min(mean_rows):.0f} requests shared its budget, and not {batch:,}. Give a longer trace."
+    ]
+
+
+def _repeated_requests(requests: Sequence[Request]) -> list[str]:
+    """A trace that was lengthened by copying its lines would be drafted whole from the corpus."""
+    distinct = {tuple(part.tobytes() for part in one): len(one.completion) for one in requests}
+    total = sum(len(one.completion) for one in requests)
+    if total - sum(distinct.values()) <= _NOTABLE_SHARE * total:
+        return []
+    return [
+        f"Warning: {len(requests) - len(distinct):,} requests repeat an earlier one, prompt and "
+        "completion. A corpus drafts those whole, so remove them unless your traffic does that too."
     ]
 
 

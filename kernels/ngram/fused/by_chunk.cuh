@@ -75,7 +75,12 @@ __device__ __forceinline__ void write_pass(const P& p, Pass& pass, const Plan& p
       (plan.chunks.begin < partition.total ? partition.share_of(blockIdx.x).holds(plan.chunks.begin)
                                            : blockIdx.x == gridDim.x - 1);
   const RowOf<typename P::Text> row{pass.texts[rank], plan.cap, plan.charge, plan.base};
-  const auto draft = draft_after(p, row, Match{max(collected, pass.best[rank].key)});
+  const Match match{max(collected, pass.best[rank].key)};
+  if constexpr (P::kHasOptions) {
+    if (is_ours) write_item(p, first + rank, row.text, match);
+    return;
+  }
+  const auto draft = draft_after(p, row, match);
   const DraftCopy copy(draft.tokens, is_ours ? draft.requested : 0);
 
   int granted = draft.requested;
@@ -143,14 +148,17 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 constexpr int64_t kScratchBytes = 2 * sizeof(Mailbox);
 
+inline int count_blocks(int64_t most_chunks, int multiprocessors) {
+  const int64_t useful = std::min<int64_t>(most_chunks / kMinChunksPerBlock, multiprocessors);
+  return static_cast<int>(std::clamp<int64_t>(useful, Mailbox::kMinBlocks, Mailbox::kMaxBlocks));
+}
+
 // No row has more than `row_chunks`.
 template <class P>
 cudaError_t launch_by_chunk(const P& p, int64_t row_chunks, int multiprocessors,
                             cudaStream_t stream) {
-  const int64_t useful = p.batch * row_chunks / kMinChunksPerBlock;
-  const int blocks = static_cast<int>(std::clamp<int64_t>(
-      std::min<int64_t>(useful, multiprocessors), Mailbox::kMinBlocks, Mailbox::kMaxBlocks));
-  uint32_t block_fraction = UINT32_MAX / blocks + 1;
+  const int blocks = count_blocks(p.batch * row_chunks, multiprocessors);
+  uint32_t block_fraction = fraction_per_block(blocks);
   void* arguments[] = {const_cast<P*>(&p), &block_fraction};
   return cudaLaunchCooperativeKernel(draft_by_chunk<P>, blocks, kThreads, arguments, 0, stream);
 }

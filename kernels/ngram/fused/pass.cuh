@@ -47,10 +47,15 @@ struct Span {
   __device__ bool holds(int chunk) const { return begin <= chunk && chunk < end; }
 };
 
+// 2^32 / blocks, rounded up. The host computes it, because a division would cost the GPU 0.3 us.
+inline uint32_t fraction_per_block(int blocks) {
+  return UINT32_MAX / blocks + 1;
+}
+
 // Gives each block an equal share of `total` consecutive chunks.
 struct ChunkPartition {
   uint32_t total;
-  uint32_t block_fraction;  // 2^32 / blocks, rounded up: a division would cost 0.3 us
+  uint32_t block_fraction;
 
   __device__ Span share_of(unsigned block) const {
     const uint32_t end =

@@ -24,7 +24,7 @@ __device__ void prefetch_row_starts(const P& p) {
   const unsigned line = blockIdx.x * kLinesPrefetchedInPlan + own_line;
   const unsigned lines_per_row = gridDim.x * kLinesPrefetchedInPlan / p.batch + 1;
   const int row = line / lines_per_row, position = line % lines_per_row * kLineTokens<P>;
-  if (row < p.batch && position < p.prompts.width) prefetch(p.prompts[row] + position);
+  if (row < p.batch && position < p.prompts.width) prefetch(row_start(p, row) + position);
 }
 
 // Plans the pass that begins at row `first`. The first pass also charges for the active rows.

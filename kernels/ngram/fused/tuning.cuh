@@ -30,4 +30,8 @@ constexpr int kMostChunksPerRowWarp = 5;
 constexpr int kMostWarpsPerQueuedRow = 8;
 constexpr int kMostChunksPerLoneRow = 48;
 
+constexpr int kCorpusTokensPerLane = 8;
+constexpr int kTilesPrefetched = 2;  // of the corpus, ahead of each warp
+constexpr int kPatternsInFlight = 8;
+
 }  // namespace fairlap::ngram::fused

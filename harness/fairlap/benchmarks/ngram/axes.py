@@ -4,6 +4,7 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
+from fairlap.ngram.corpus import MAX_CAPACITY
 from fairlap.ngram.layout import INT32_MAX, MAX_ROW_TOKENS
 from fairlap.ngram.lookup import Occurrence
 from fairlap.ngram.problem import UNLIMITED_THRESHOLD
@@ -36,12 +37,17 @@ class Axes(Struct, kw_only=True, frozen=True):
     dtype: Literal["int32", "int64"] | None = None
     match: Occurrence | None = None
     short_len: Count | None = None  # the prompt tokens of every row but the middle one
+    # Only for prompt_lookup.
+    corpus: Annotated[int, Meta(ge=0, le=MAX_CAPACITY)] | None = None  # tokens; 0 is no corpus
+    limits: bool | None = None  # whether to pass every other option
 
     def __post_init__(self) -> None:
         if self.seq_len + self.generated > MAX_ROW_TOKENS:
             raise ValueError(f"seq_len + generated is over the limit of {MAX_ROW_TOKENS:,} tokens")
         if self.op != "prompt_lookup" and (self.dtype or self.match):
             raise ValueError('dtype and match apply to op = "prompt_lookup". Remove them')
+        if self.op != "prompt_lookup" and (self.corpus or self.limits):
+            raise ValueError('corpus and limits apply to op = "prompt_lookup". Remove them')
         if self.min_ngram_size > self.max_ngram_size:
             raise ValueError("min_ngram_size is above max_ngram_size. Change either")
         if self.min_ngram_size > 1 and self.op in ("ngram_match", "ngram_match_split"):

@@ -1,7 +1,7 @@
 """Describes a batch row by row, and turns it into the arguments of any n-gram op."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -39,11 +39,14 @@ class Batch:
     dtype: Any = None
     match: Any = None
     k: int = 3
+    pooled: bool = False  # passes `rows`, out of range for an idle row, and `max_counts`
+    corpus: Sequence[Tokens] = ()
+    limits: Mapping[str, Any] = field(default_factory=dict)  # the options that are not tensors
 
     def lookup_arguments(self) -> dict[str, Any]:
         histories = [row.history for row in self.rows]
         overstated = _int32([row.overstated for row in self.rows])
-        return {
+        arguments: dict[str, Any] = {
             "tokens": self._matrix(histories).astype(self.dtype),
             "lengths": _int32(list(map(len, histories))) + overstated,
             "min_n": min(self.min_n, self.max_n),
@@ -51,6 +54,25 @@ class Batch:
             "k": self.k,
             "match": self.match,
             "pad": -1,
+            **self.limits,
+        }
+        if self.corpus:
+            arguments["corpus"] = [
+                np.array(one, np.int64).astype(self.dtype) for one in self.corpus
+            ]
+        return arguments | (self._pool(arguments) if self.pooled else {})
+
+    def _pool(self, arguments: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """The rows in reverse order, after one that no item uses."""
+        count = len(self.rows)
+        order = [0, *range(count - 1, -1, -1)]
+        slots = [
+            (-1, count + 1)[item % 2] if row.state == "idle" else count - item
+            for item, row in enumerate(self.rows)
+        ]
+        return {name: arguments[name][order] for name in ("tokens", "lengths")} | {
+            "rows": _int32(slots),
+            "max_counts": _int32([row.steps_left for row in self.rows]),
         }
 
     def fastdeploy_arguments(self) -> dict[str, Any]:

@@ -7,14 +7,14 @@ from fairlap.benchmarks.ngram import vllm
 from fairlap.benchmarks.ngram.axes import Axes
 from fairlap.benchmarks.ngram.trace import read_trace
 from fairlap.benchmarks.ngram.trials import edge_cases, random_case
-from fairlap.benchmarks.ngram.workloads import footprint, generate
+from fairlap.benchmarks.ngram.workloads import FEATURES, footprint, generate
 from fairlap.errors import Skipped
 from fairlap.family import DataKind, Family, Implementation, Inputs
 from fairlap.floors import EMPTY_LAUNCH, READ_FLOOR
 from fairlap.jit import Library
 from fairlap.launch import Allocating, Launch
 from fairlap.ngram.backends import BACKENDS, COPY_ONLY, LOOKUP_BACKENDS, NgramBackend
-from fairlap.ngram.lookup import describe_lookup
+from fairlap.ngram.lookup import describe_lookup, options_in
 from fairlap.ngram.ops import OPS, prompt_lookup
 from fairlap.ngram.problem import describe
 
@@ -25,6 +25,8 @@ def _public_call(impl: str, inputs: Inputs) -> Launch:
     name = inputs["op"]
     arguments = {key: value for key, value in inputs.items() if key not in _NOT_ARGUMENTS}
     if name == "prompt_lookup":
+        if "corpus" in arguments:
+            arguments["corpus"] = options_in(arguments).corpus
         return Allocating(partial(prompt_lookup, **arguments, impl=impl), "drafts", "counts")
     return partial(OPS[name], **arguments, impl=impl)
 
@@ -58,6 +60,7 @@ def _implementation(
         call=partial(_public_call, name) if timed_from_python else None,
         device=chosen.device,
         libraries=libraries,
+        features=FEATURES,
         **traits,
     )
 
@@ -77,6 +80,7 @@ NGRAM = Family(
         "generated": "tokens",
         "threshold": "tokens",
         "short_len": "tokens",
+        "corpus": "tokens",
     },
     baselines=(
         *("cpu_serial", "cpu_tuned", "cpu_roundtrip", "cpu_roundtrip_pinned"),
@@ -85,7 +89,7 @@ NGRAM = Family(
     implementations=(
         _implementation(
             "gpu_fused",
-            "One launch and one pass for all n, rows split across blocks.",
+            "One launch and one scan for all n, rows split across blocks.",
             timed_from_python=True,
         ),
         _implementation(
@@ -102,7 +106,7 @@ NGRAM = Family(
         _implementation("gpu_two_phase_plain", "gpu_two_phase with neither.", on_request=True),
         _implementation("cpu_serial", "The production algorithm: one thread, one scan per n."),
         _implementation(
-            "cpu_tuned", "One pass, SIMD, and threads where they pay.", timed_from_python=True
+            "cpu_tuned", "One scan, SIMD, and threads where they pay.", timed_from_python=True
         ),
         _implementation(
             "cpu_roundtrip",

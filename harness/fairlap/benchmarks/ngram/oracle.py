@@ -1,7 +1,10 @@
 """The ops in NumPy, written from docs/ngram.md. It shares no code with the kernels."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import takewhile
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +13,7 @@ import numpy as np
 @dataclass(frozen=True)
 class Hit:
     n: int
-    region: Literal["prompt", "history"]
+    region: Literal["prompt", "history", "corpus"]
     start: int
 
 
@@ -96,6 +99,10 @@ class Drafts:
     hits: dict[int, Hit | None]
     needed_tokens: int
 
+    @property
+    def match_lengths(self) -> np.ndarray:
+        return np.array([hit.n if hit else 0 for hit in self.hits.values()], np.int32)
+
 
 def look_up(
     tokens: np.ndarray,
@@ -106,24 +113,86 @@ def look_up(
     k: int,
     match: str = "first",
     pad: int = -1,
+    rows: np.ndarray | None = None,
+    max_counts: np.ndarray | None = None,
+    stop_tokens: Collection[int] = (),
+    vocab_size: int | None = None,
+    corpus: Sequence[np.ndarray] = (),
+    match_factor: float | None = None,
 ) -> Drafts:
-    drafts, counts = np.full((len(tokens), k), pad, tokens.dtype), np.zeros(len(tokens), np.int32)
-    hits: dict[int, Hit | None] = dict.fromkeys(range(len(tokens)))
-    needed = 0
-    for row, length in enumerate(np.ravel(lengths)):
-        history = tokens[row, : max(length, 0)]
-        sizes, read = range(min(max_n, len(history) - 1), min_n - 1, -1), len(history)
-        for n in sizes:
-            if len(starts := _occurrences(history, history[-n:])):
-                start = int(starts[0 if match == "first" else -1])
-                following = history[start + n :][:k]
-                drafts[row, : len(following)], counts[row] = following, len(following)
-                hits[row] = Hit(n, "prompt", start)
-                if n == sizes[0]:
-                    read = start + n if match == "first" else len(history) - start
+    """`corpus` is the documents that a Corpus still holds, oldest first."""
+
+    def may_be_drafted(token: int) -> bool:
+        return token not in stop_tokens and (vocab_size is None or 0 <= token < vocab_size)
+
+    items = np.arange(len(tokens)) if rows is None else np.ravel(rows)
+    drafts, counts = np.full((len(items), k), pad, tokens.dtype), np.zeros(len(items), np.int32)
+    hits: dict[int, Hit | None] = {}
+    documents, needed, needs_corpus = _Documents(corpus, match), 0, False
+    for item, row in enumerate(items):
+        is_in_pool = 0 <= row < len(tokens)
+        history = tokens[row, : max(np.ravel(lengths)[row], 0)] if is_in_pool else np.zeros(0, int)
+        most = k if max_counts is None else min(k, max(int(np.ravel(max_counts)[item]), 0))
+        hit, read = _look_back(history, min_n, max_n, match)
+        following = history[hit.start + hit.n :] if hit else history[:0]
+        needed += read if most else 0
+
+        to_win = hit.n + 1 if hit else min_n
+        if len(corpus) and to_win <= min(max_n, len(history)):
+            other = documents.longest_match(tuple(history[-max_n:].tolist()))
+            needs_corpus |= most > 0 and not (other and other.n == min(max_n, len(history)))
+            if other and other.n >= to_win:
+                hit, following = other, documents.after(other)
+        if hit and match_factor is not None:
+            most = math.floor(min(most, match_factor * hit.n))
+        draft = list(takewhile(may_be_drafted, following[:most].tolist()))
+        drafts[item, : len(draft)], counts[item], hits[item] = draft, len(draft), hit
+    return Drafts(drafts, counts, hits, needed + needs_corpus * sum(map(len, corpus)))
+
+
+def _look_back(history: np.ndarray, min_n: int, max_n: int, match: str) -> tuple[Hit | None, int]:
+    """Also returns how many tokens any search must read."""
+    sizes = range(min(max_n, len(history) - 1), min_n - 1, -1)
+    for n in sizes:
+        if len(starts := _occurrences(history, history[-n:])):
+            start = int(starts[0 if match == "first" else -1])
+            until_found = start + n if match == "first" else len(history) - start
+            return Hit(n, "prompt", start), until_found if n == sizes[0] else len(history)
+    return None, len(history) if sizes else 0
+
+
+class _Documents:
+    """A corpus, laid end to end."""
+
+    def __init__(self, documents: Sequence[np.ndarray], match: str) -> None:
+        self._text = np.concatenate([np.zeros(0, np.int32), *documents])
+        self._bounds = np.cumsum([0, *map(len, documents)])
+        self._begins_document = np.zeros(len(self._text) + 1, bool)
+        self._begins_document[self._bounds] = True
+        self._preferred = 0 if match == "first" else -1
+        # Rows often share their newest token, or their whole pattern.
+        self._ends_of = cache(self._find_ends)
+        self.longest_match = cache(self._find_longest_match)
+
+    def after(self, hit: Hit) -> np.ndarray:
+        end = self._bounds[np.searchsorted(self._bounds, hit.start, "right")]
+        return self._text[hit.start + hit.n : end]
+
+    def _find_ends(self, token: int) -> np.ndarray:
+        """Where it stands with another token of its document after it."""
+        found = np.flatnonzero(self._text == token)
+        return found[~self._begins_document[found + 1]]
+
+    def _find_longest_match(self, pattern: tuple[int, ...]) -> Hit | None:
+        hit, starts = None, self._ends_of(pattern[-1])
+        for n in range(1, len(pattern) + 1):
+            if n > 1:
+                starts = starts[~self._begins_document[starts]] - 1
+                starts = starts[self._text[starts] == pattern[-n]]
+            if not len(starts):
                 break
-        needed += read if sizes and k else 0
-    return Drafts(drafts, counts, hits, needed)
+            hit = Hit(n, "corpus", int(starts[self._preferred]))
+        return hit
 
 
 def _search(prompt: np.ndarray, history: np.ndarray, known: np.ndarray, sizes: range) -> Hit | None:

@@ -1,10 +1,11 @@
-"""Token rows for each `source`: a prompt, and then the generated tokens."""
+"""Token rows for each `source`, of a prompt and then the generated tokens, and their corpus."""
 
 from functools import cache
+from typing import get_args
 
 import numpy as np
 
-from fairlap.benchmarks.ngram.axes import MARGIN, Axes
+from fairlap.benchmarks.ngram.axes import MARGIN, Axes, Crowd
 from fairlap.benchmarks.ngram.oracle import Hit
 from fairlap.errors import Skipped
 
@@ -17,6 +18,7 @@ _VOCABULARY = 50_000
 _PHRASES = 20_000
 _PHRASE_TOKENS = 8
 _PHRASE_SHARE = 0.3
+_DOCUMENT_TOKENS = 2048
 
 
 def planted_hit(axes: Axes, history_len: int) -> Hit | None:
@@ -58,31 +60,69 @@ def crowded_rows(axes: Axes) -> np.ndarray:
 
 
 def generated_rows(axes: Axes, rng: np.random.Generator) -> np.ndarray:
-    """Tokens with Zipf frequencies, among stock phrases that recur with Zipf frequencies too."""
+    return generated_text(axes, rng)[0]
+
+
+def generated_text(axes: Axes, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The rows, and a corpus with the same stock phrases. The rows do not depend on its size."""
     width = axes.seq_len + axes.generated
-    cells = -(-axes.batch * width // _PHRASE_TOKENS)
-    text = _zipf(_VOCABULARY, (cells, _PHRASE_TOKENS), rng)
+    text = _zipf_cells(axes.batch * width, rng)
     phrases = _zipf(_VOCABULARY, (_PHRASES, _PHRASE_TOKENS), rng)
-    quoting = np.flatnonzero(rng.random(cells, np.float32) < _PHRASE_SHARE)
-    text[quoting] = phrases[_zipf(_PHRASES, quoting.shape, rng)]
+    stream = _quoting(phrases, text, rng)[: axes.batch * width].reshape(axes.batch, width)
     # Rotate each row, so that rows end at every position within a phrase.
-    stream = text.reshape(-1)[: axes.batch * width].reshape(axes.batch, width)
     rows = np.empty(stream.shape, np.int64)
     for row, shift in enumerate(rng.integers(_PHRASE_TOKENS, size=axes.batch)):
         rows[row] = np.roll(stream[row], shift)
-    return rows
+    size = axes.corpus or 0
+    return rows, _quoting(phrases, _zipf_cells(size, rng), rng)[:size]
+
+
+def _zipf_cells(tokens: int, rng: np.random.Generator) -> np.ndarray:
+    """Tokens with Zipf frequencies, in cells of a phrase's length."""
+    return _zipf(_VOCABULARY, (-(-tokens // _PHRASE_TOKENS), _PHRASE_TOKENS), rng)
+
+
+def _quoting(phrases: np.ndarray, cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The cells as one text, with some replaced by phrases that have Zipf frequencies too."""
+    quoting = np.flatnonzero(rng.random(len(cells), np.float32) < _PHRASE_SHARE)
+    cells[quoting] = phrases[_zipf(_PHRASES, quoting.shape, rng)]
+    return cells.reshape(-1)
+
+
+def planted_corpus(axes: Axes, rng: np.random.Generator) -> np.ndarray:
+    """Filler, or for a worst case, what the rows repeat."""
+    size = axes.corpus or 0
+    if axes.hit not in get_args(Crowd):
+        return rng.integers(FILLER_IDS.start, FILLER_IDS.stop, size)
+    return np.resize([_RARE, _COMMON], size) if axes.hit == "period_two" else np.full(size, _COMMON)
+
+
+def as_documents(corpus: np.ndarray) -> list[np.ndarray]:
+    return [corpus[at : at + _DOCUMENT_TOKENS] for at in range(0, len(corpus), _DOCUMENT_TOKENS)]
 
 
 def trace_rows(axes: Axes, traces: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
-    """Windows at random offsets. A short trace is never tiled: every pattern would match."""
+    return trace_text(axes, traces, rng)[0]
+
+
+def trace_text(
+    axes: Axes, traces: list[np.ndarray], rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The corpus is the trace's start, and the rows are windows at random offsets in the rest.
+
+    A short trace is never tiled, nor shared between the two: every pattern would match.
+    """
     if not traces:
         raise Skipped("no trace was given; pass --trace FILE", missing="trace")
     trace, width = np.concatenate(traces), axes.seq_len + axes.generated
-    if len(trace) < width:
+    size = axes.corpus or 0
+    if (trace[:size] < 0).any():
+        raise Skipped("the trace has negative ids, which a corpus cannot hold", missing="trace")
+    if len(trace) < size + width:
         reason = f"the trace has {len(trace):,} tokens, and a row needs {width:,}"
-        raise Skipped(reason, missing="trace")
-    windows = np.lib.stride_tricks.sliding_window_view(trace, width)
-    return windows[rng.integers(len(windows), size=axes.batch)]
+        raise Skipped(reason + f" after the corpus's {size:,}" * bool(size), missing="trace")
+    windows = np.lib.stride_tricks.sliding_window_view(trace[size:], width)
+    return windows[rng.integers(len(windows), size=axes.batch)], trace[:size]
 
 
 def _zipf(count: int, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:

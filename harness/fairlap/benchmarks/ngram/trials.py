@@ -57,6 +57,13 @@ def _smaller(batch: Batch) -> Iterator[Batch]:
         for cut in cuts(len(row.generated)):
             shorter = replace(row, generated=np.delete(row.generated, cut))
             yield replace(batch, rows=[*before, shorter, *after])
+    documents = list(batch.corpus)
+    for cut in cuts(len(documents)) if documents else ():
+        yield replace(batch, corpus=documents[: cut.start] + documents[cut.stop :])
+    for place, document in enumerate(documents):
+        for cut in cuts(len(document)):
+            shorter_corpus = [*documents[:place], np.delete(document, cut), *documents[place + 1 :]]
+            yield replace(batch, corpus=shorter_corpus)
 
 
 def edge_batches() -> dict[str, Batch]:
@@ -93,12 +100,44 @@ def edge_batches() -> dict[str, Batch]:
     }
 
 
+def option_batches() -> dict[str, Batch]:
+    """For prompt_lookup alone."""
+    drafting, newest = Row([1, 2, 3, 4], [5, 1]), Row([], [1, 2])
+    filler = list(range(10, 9010))
+    return {
+        "max-counts": Batch(
+            [replace(drafting, steps_left=left) for left in range(-1, 5)], pooled=True
+        ),
+        "rows-out-of-range": Batch([replace(drafting, state="idle")] * 2 + [drafting], pooled=True),
+        "stop-token": Batch([Row([1, 2, 99, 7], [8, 1])], limits={"stop_tokens": (0, 99)}),
+        "placeholder": Batch([Row([5, 6, -1, -1], [7, 5])], limits={"vocab_size": 100}),
+        "match-factor": Batch(
+            [drafting, Row([5, 1, 2, 3, 4], [5, 1])], limits={"match_factor": 0.9}
+        ),
+        "history-before-corpus": Batch([drafting], corpus=[[1, 8]]),
+        "longer-in-corpus": Batch([drafting], corpus=[[5, 1, 8]]),
+        "across-documents": Batch([newest], corpus=[[2, 8, 1], [2, 9], [1, 2]]),
+        "break-is-no-token": Batch([Row([], [-1, 2])], corpus=[[4, 2, 8], [2, 9], [4, 2, 7]]),
+        "corpus-edges": Batch(
+            [Row([], filler[end - 3 : end]) for end in range(3, 9000, 7)], corpus=[filler]
+        ),
+        "long-pattern-in-corpus": Batch(
+            [Row([], filler[:70]), Row([], [3, *filler[30:70]])],
+            max_n=99,
+            corpus=[[*filler[1:70], 7], [*filler[:70], 8], [3, *filler[30:70], 9]],
+        ),
+        "corpus-of-one-token": Batch(
+            [Row([], [8, *[7] * run]) for run in range(40)], max_n=32, corpus=[[7] * 70_000]
+        ),
+    }
+
+
 def edge_cases() -> dict[str, Trial]:
-    batches = edge_batches()
+    batches, with_options = edge_batches(), option_batches()
     return {
         f"{form}/{name}": _trial(replace(batch, **fields))
         for form, fields in _FORMS.items()
-        for name, batch in batches.items()
+        for name, batch in (batches if form in OP_NAMES else batches | with_options).items()
         if form in OP_NAMES or batch.threshold == PLENTY
     }
 
@@ -118,4 +157,22 @@ def random_case(rng: np.random.Generator) -> Trial:
         k=int(rng.integers(1, 9)),
         **list(_FORMS.values())[rng.integers(len(_FORMS))],
     )
+    if drawn.op == "prompt_lookup" and rng.random() < 0.5:
+        drawn = _with_random_options(drawn, token_ids, rng)
     return _trial(drawn)
+
+
+def _with_random_options(batch: Batch, token_ids: range, rng: np.random.Generator) -> Batch:
+    limits = {
+        "stop_tokens": (int(rng.choice(token_ids)),),
+        "vocab_size": len(token_ids) - 1,
+        "match_factor": float(rng.choice([0.5, 1, 2])),
+    }
+    longest = rng.choice([20, 3000, 60_000])
+    lengths = rng.integers(1, longest, rng.integers(6))
+    return replace(
+        batch,
+        pooled=rng.random() < 0.5,
+        corpus=[rng.integers(len(token_ids), size=length) for length in lengths],
+        limits={name: value for name, value in limits.items() if rng.random() < 0.4},
+    )

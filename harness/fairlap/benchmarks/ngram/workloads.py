@@ -1,6 +1,6 @@
 """Generates an op's arguments from axes and a seed, with the oracle's answer."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 import numpy as np
@@ -9,17 +9,22 @@ import torch
 from fairlap.benchmarks.ngram.axes import Axes, Crowd
 from fairlap.benchmarks.ngram.oracle import Answer, Drafts, Hit, look_up, solve
 from fairlap.benchmarks.ngram.rows import (
+    as_documents,
     crowded_rows,
-    generated_rows,
+    generated_text,
+    planted_corpus,
     planted_hit,
     planted_rows,
-    trace_rows,
+    trace_text,
 )
 from fairlap.errors import Skipped
 from fairlap.family import Data, Tensors, Workload, equal_to
+from fairlap.ngram.corpus import Corpus
+from fairlap.ngram.options import MAX_STOP_TOKENS, GivenOptions
 from fairlap.ngram.problem import WRITTEN
 
 POISON = -7
+FEATURES = GivenOptions._fields  # a workload that passes one of these options names it
 _TOKEN_BYTES = 8
 _MTP_TOKENS = 2  # what a hybrid row holds on entry
 _TOKEN_MATRICES = {"tokens", "token_ids_all", "input_ids", "pre_ids"}
@@ -31,19 +36,19 @@ def generate(axes: Axes, seed: int, data: Data) -> Workload:
     # In the other two ops the newest token is not part of the history.
     step = axes.generated - (axes.op not in ("ngram_match", "prompt_lookup"))
     if axes.hit in get_args(Crowd):
-        rows = crowded_rows(axes)
+        rows, corpus = crowded_rows(axes), planted_corpus(axes, rng)
     elif axes.source == "planted":
-        rows = planted_rows(axes, planted_hit(axes, step), rng)
+        rows, corpus = planted_rows(axes, planted_hit(axes, step), rng), planted_corpus(axes, rng)
     elif axes.source == "generated":
-        rows = generated_rows(axes, rng)
+        rows, corpus = generated_text(axes, rng)
     else:
-        rows = trace_rows(axes, list(data.get("trace", {}).values()), rng)
+        rows, corpus = trace_text(axes, list(data.get("trace", {}).values()), rng)
     prompt_lens = np.full(axes.batch, axes.short_len or axes.seq_len, np.int64)
     prompt_lens[axes.batch // 2] = axes.seq_len
-    valid_tokens = int(prompt_lens.sum()) + axes.batch * axes.generated
+    valid_tokens = int(prompt_lens.sum()) + axes.batch * axes.generated + len(corpus)
 
     if axes.op == "prompt_lookup":
-        arguments = _lookup_arguments(axes, rows, prompt_lens)
+        arguments = _lookup_arguments(axes, rows, prompt_lens, corpus)
         drafts = look_up(**arguments)
         _confirm(axes, step, drafts.hits.values())
         return lookup_workload(arguments, drafts, valid_tokens)
@@ -95,30 +100,49 @@ def workload_of(
 def lookup_workload(
     arguments: Mapping[str, Any], answer: Drafts, valid_tokens: int = 0
 ) -> Workload:
-    inputs = {name: torch.from_numpy(arguments[name]) for name in ("tokens", "lengths")}
+    """With any option, the match lengths are asked for too."""
+    inputs = {k: torch.from_numpy(v) for k, v in arguments.items() if isinstance(v, np.ndarray)}
+    if "corpus" in arguments:
+        inputs["corpus"] = _corpus_of(arguments["corpus"], inputs["tokens"].dtype).storage
     drafts, counts = torch.from_numpy(answer.drafts), torch.from_numpy(answer.counts)
+    right = {"drafts": drafts, "counts": counts}
+    if arguments.keys() & FEATURES:
+        right["out_match_lengths"] = torch.from_numpy(answer.match_lengths)
     is_draft = torch.arange(drafts.shape[1]) < counts[:, None]
 
     def check_drafts_alone(outputs: Tensors) -> str | None:
         return equal_to({"drafts": drafts})({"drafts": outputs["drafts"].where(is_draft, drafts)})
 
     def changed() -> Workload:
-        other = _with_other_tokens(arguments)
+        other = (_with_ids_swapped if "corpus" in arguments else _with_other_tokens)(arguments)
         return lookup_workload(other, look_up(**other))
 
     return Workload(
         inputs=inputs,
-        outputs={
-            "drafts": torch.full_like(drafts, POISON),
-            "counts": torch.full_like(counts, POISON),
-        },
+        outputs={name: torch.full_like(one, POISON) for name, one in right.items()},
         params={"op": "prompt_lookup"} | {k: v for k, v in arguments.items() if k not in inputs},
-        check=equal_to({"drafts": drafts, "counts": counts}),
+        check=equal_to(right),
+        features=frozenset(FEATURES) & {*arguments, *right},
         peer_checks={"vllm": check_drafts_alone},
         valid_bytes=valid_tokens * drafts.itemsize,
         needed_bytes=answer.needed_tokens * drafts.itemsize,
         changed=changed,
     )
+
+
+def _corpus_of(documents: Sequence[np.ndarray], dtype: torch.dtype) -> Corpus:
+    """It is full, and has dropped a document, so that its ring wraps around as it does in use."""
+    dropped = np.concatenate(documents)
+    corpus = Corpus(max(len(dropped), 1), dtype=dtype)
+    for document in (dropped, *documents):
+        corpus.add(document)
+    return corpus
+
+
+def _with_ids_swapped(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The same matches in the rows and the corpus, of other ids."""
+    corpus = [document ^ 1 for document in arguments["corpus"]]
+    return {**arguments, "tokens": arguments["tokens"] ^ 1, "corpus": corpus}
 
 
 def _with_other_tokens(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -134,14 +158,28 @@ def _with_other_tokens(arguments: Mapping[str, Any]) -> dict[str, Any]:
 def footprint(axes: Axes) -> int:
     tokens = axes.seq_len * (2 if axes.op == "ngram_match_split" else 1) + axes.generated
     per_row_values, output_copies = 8, 4
-    return axes.batch * _TOKEN_BYTES * (tokens + per_row_values + output_copies * (axes.drafts + 2))
+    rows = axes.batch * (tokens + per_row_values + output_copies * (axes.drafts + 2))
+    return _TOKEN_BYTES * (rows + 2 * (axes.corpus or 0))
 
 
-def _lookup_arguments(axes: Axes, rows: np.ndarray, prompt_lens: np.ndarray) -> dict[str, Any]:
+def _lookup_arguments(
+    axes: Axes, rows: np.ndarray, prompt_lens: np.ndarray, corpus: np.ndarray
+) -> dict[str, Any]:
     tokens = rows.astype(axes.dtype or "int64", copy=False)
-    if axes.source == "trace" and not np.array_equal(tokens, rows):
+    stored = corpus.astype(tokens.dtype)
+    if axes.source == "trace" and not (np.array_equal(tokens, rows) and (stored == corpus).all()):
         raise Skipped(f"the trace has tokens that {axes.dtype} cannot hold", missing="trace")
-    return {
+    options: dict[str, Any] = {"corpus": as_documents(stored)} if axes.corpus else {}
+    if axes.limits:
+        largest = int(max(tokens.max(), stored.max(initial=0)))
+        options |= {
+            "rows": np.arange(axes.batch, dtype=np.int32)[::-1].copy(),
+            "max_counts": np.full(axes.batch, axes.drafts, np.int32),
+            "stop_tokens": tuple(range(largest, largest - MAX_STOP_TOKENS, -1)),
+            "vocab_size": largest + 1,
+            "match_factor": 4.0,
+        }
+    return options | {
         "tokens": tokens,
         "lengths": (prompt_lens + axes.generated).astype(np.int32),
         "min_n": axes.min_ngram_size,

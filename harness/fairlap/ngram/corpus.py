@@ -1,0 +1,152 @@
+"""Documents that all rows of a prompt_lookup share, stored as kernels/ngram/corpus.h reads them."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from fairlap.common.arguments import Tensor, as_int, as_tensor
+from fairlap.ngram.layout import MAX_ROW_TOKENS, TOKEN_DTYPES
+
+HEADER_WORDS = 2  # the slot of the oldest token, and the number of slots in use
+BREAK = -1  # ends each document
+# Documents of one token need two slots per token, and a slot's number must fit where a row's does.
+MAX_CAPACITY = (MAX_ROW_TOKENS + 1) // 2
+
+
+class CorpusStorage:
+    """The one tensor of a Corpus, which is all that a launch or a torch graph holds."""
+
+    def __init__(self, storage: torch.Tensor) -> None:
+        self.storage = storage
+
+    @property
+    def plan_key(self) -> torch.Tensor:
+        """What a plan depends on (binding/plans.py)."""
+        return self.storage
+
+
+class Corpus(CorpusStorage):
+    """Up to `capacity` tokens of documents, such as earlier completions, for `prompt_lookup`.
+
+    Its memory never moves, so prepared calls and captured graphs see later additions. `len` counts
+    its tokens. `dtype` and `device` must be those of the `tokens` that it is searched with.
+
+    Example:
+        >>> corpus = Corpus(5)
+        >>> corpus.add([1, 2, 3])
+        >>> corpus.add([4, 5, 6])  # the first document makes room
+        >>> len(corpus)
+        3
+    """
+
+    def __init__(
+        self, capacity: int, *, dtype: torch.dtype = torch.int32, device: Any = "cpu"
+    ) -> None:
+        self.capacity = as_int("capacity", capacity, least=1)
+        if self.capacity > MAX_CAPACITY:
+            raise ValueError(f"capacity is {self.capacity:,}; the limit is {MAX_CAPACITY:,}")
+        if dtype not in TOKEN_DTYPES:
+            raise TypeError(f"dtype must be torch.int32 or torch.int64, not {dtype!r}")
+        self._slots = 2 * self.capacity
+        with torch.inference_mode(False):  # or it could be added to only in that mode
+            super().__init__(torch.zeros(HEADER_WORDS + self._slots, dtype=dtype, device=device))
+        # The host keeps its own record, because reading the GPU's would sync.
+        self._lengths: deque[int] = deque()
+        self._tokens = self._oldest = 0
+
+    def __len__(self) -> int:
+        return self._tokens
+
+    def __repr__(self) -> str:
+        return (
+            f"<Corpus of {self._tokens:,} of {self.capacity:,} tokens, "
+            f"{self.storage.dtype} on {self.storage.device}>"
+        )
+
+    def add(self, tokens: Tensor | Sequence[int]) -> None:
+        """Adds one document, and drops the oldest ones until it fits.
+
+        On CUDA it is ordered on the current stream, and does not sync. So ids that are already on
+        the GPU cannot be checked, and one that is out of range ends a document there.
+        """
+        self._refuse_capture()
+        document = self._checked(tokens)
+        if not (length := len(document)):
+            return
+        document = self._on_device(document)
+        while self._tokens + length > self.capacity:
+            dropped = self._lengths.popleft()
+            self._tokens -= dropped
+            self._oldest = (self._oldest + dropped + 1) % self._slots
+        ring, start = self.storage[HEADER_WORDS:], (self._oldest + self._used) % self._slots
+        before_end = min(length, self._slots - start)
+        ring[start : start + before_end].copy_(document[:before_end])
+        ring[: length - before_end].copy_(document[before_end:])
+        ring[(start + length) % self._slots].fill_(BREAK)
+        self._lengths.append(length)
+        self._tokens += length
+        self._write_header()
+
+    def clear(self) -> None:
+        self._refuse_capture()
+        self._lengths.clear()
+        self._tokens = 0
+        self._write_header()
+
+    @property
+    def _used(self) -> int:
+        return self._tokens + len(self._lengths)
+
+    def _write_header(self) -> None:
+        self.storage[0].fill_(self._oldest)
+        self.storage[1].fill_(self._used)
+
+    def _refuse_capture(self) -> None:
+        if self.storage.is_cuda and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError(
+                "a graph cannot capture a change to a Corpus; make it between replays"
+            )
+
+    def _checked(self, tokens: Any) -> torch.Tensor:
+        if isinstance(tokens, list | tuple | range):
+            tokens = _as_int64(tokens)
+        document = as_tensor("tokens", tokens, *TOKEN_DTYPES)
+        if document.ndim != 1:
+            raise ValueError(
+                f"tokens must be one document, of shape [n], not {list(document.shape)}"
+            )
+        if len(document) > self.capacity:
+            raise ValueError(
+                f"tokens has {len(document):,} ids, and the corpus holds {self.capacity:,}; "
+                "add a part of it"
+            )
+        most = torch.iinfo(self.storage.dtype).max
+        if not document.is_cpu:
+            if document.itemsize > self.storage.itemsize:
+                return document.where((document >= 0) & (document <= most), BREAK)
+        elif len(document):
+            for extreme in map(int, document.aminmax()):
+                if not 0 <= extreme <= most:
+                    raise ValueError(f"tokens has the id {extreme}, which is not in 0 to {most:,}")
+        return document
+
+    def _on_device(self, document: torch.Tensor) -> torch.Tensor:
+        device, dtype = self.storage.device, self.storage.dtype
+        if document.is_cpu and self.storage.is_cuda:
+            # A pinned copy, because pageable memory may sync, and the caller may reuse theirs.
+            pinned = torch.empty(len(document), dtype=dtype, device="cpu", pin_memory=True)
+            return pinned.copy_(document).to(device, non_blocking=True)
+        if document.device != device:
+            raise ValueError(f"tokens is on {document.device}, but the corpus is on {device}")
+        return document
+
+
+def _as_int64(ids: Sequence[Any]) -> torch.Tensor:
+    for example in dict(zip(map(type, ids), ids, strict=True)).values():
+        as_int("each of tokens", example)
+    try:
+        return torch.tensor(ids, dtype=torch.int64, device="cpu")
+    except (OverflowError, RuntimeError, ValueError):
+        raise ValueError("tokens has an id that int64 cannot hold") from None

@@ -1,0 +1,41 @@
+// The storage of a Corpus, as harness/fairlap/ngram/corpus.py writes it.
+//
+// It begins with two words: the slot of the oldest token, and the number of slots in use. They are
+// in the storage, and not among a launch's arguments, so that a captured graph sees later
+// additions. A ring of slots follows, in which each document ends with a negative id.
+#pragma once
+
+#include "match.h"
+
+namespace fairlap::ngram {
+
+// The ring as one text, oldest token first. Outside it, every position is a break.
+template <class T>
+struct Corpus {
+  static constexpr int kHeaderWords = 2;
+  static constexpr T kBreak = -1;
+
+  const T* slots;
+  uint32_t slot_count;
+  uint32_t oldest;
+  int length;
+
+  FAIRLAP_INLINE Corpus(const T* storage, int slot_count)
+      : slots(storage + kHeaderWords),
+        slot_count(slot_count),
+        oldest(clamp_length(storage[0], slot_count)),
+        length(clamp_length(storage[1], slot_count)) {}
+
+  FAIRLAP_INLINE bool holds(int position) const {
+    return static_cast<uint32_t>(position) < static_cast<uint32_t>(length);
+  }
+  FAIRLAP_INLINE const T* address(int position) const {
+    const uint32_t slot = oldest + position;
+    return slots + smaller(slot, slot - slot_count);  // the second wraps until it is the right one
+  }
+  FAIRLAP_INLINE T operator[](int position) const {
+    return holds(position) ? read_only(address(position)) : kBreak;
+  }
+};
+
+}  // namespace fairlap::ngram

@@ -1,0 +1,89 @@
+// prompt_lookup on the CPU: each row's own history, then the corpus once for all of them.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "corpus_search.h"
+
+namespace fairlap::ngram {
+
+struct HostBest {
+  uint64_t key;
+
+  uint64_t peek() const { return key; }
+  void offer(uint64_t other) { key = std::max(key, other); }
+};
+
+// Searches the places [begin, end).
+template <class Search>
+void search_share(Search search, int begin, int end) {
+  auto& trie = search.trie;
+  trie.clear(0, 1);
+  for (int row = 0; row < trie.rows(); ++row) {
+    for (int depth = 1; depth <= trie.depth(); ++depth) {
+      trie.set_token(row, depth, search.pattern_token(row, depth));
+    }
+  }
+  for (int row = 0; row < trie.rows(); ++row) trie.insert(row);
+  int place = begin;
+  for (; place < std::min(begin + kSamplePlaces, end); ++place) search.visit(place);
+  for (int row = 0; row < trie.rows(); ++row) search.narrow(row, place);
+  for (const auto& corpus = search.corpus; place < end; ++place) {
+    const int at = flip(search.p, corpus.length - 1, place);
+    if (trie.admits(hash_token(corpus[at]), hash_token(corpus[at - 1]))) search.visit(place);
+  }
+  for (int row = 0; row < trie.rows(); ++row) search.collect(row);
+}
+
+// Raises `best` for the rows of `histories`. Each thread takes one share of the corpus.
+template <class T>
+void search_corpus(const WithOptions<T>& p, const std::vector<History<T>>& histories,
+                   std::vector<HostBest>& best, int threads) {
+  const Corpus<T> corpus = corpus_of(p);
+  const int rows = static_cast<int>(histories.size()), depth = trie_depth(p);
+  // Allocated here, because an exception may not leave a parallel region.
+  const size_t words = PatternTrie<T>::bytes(rows, depth) / sizeof(T) + 1;
+  std::vector<std::vector<T>> memory(threads, std::vector<T>(words));
+  std::vector<std::vector<HostBest>> found(threads, best);
+  const auto bound = [&](int64_t share) {
+    return static_cast<int>(corpus.length * share / threads);
+  };
+#pragma omp parallel for if (threads > 1)
+  for (int share = 0; share < threads; ++share) {
+    const PatternTrie<T> trie(memory[share].data(), rows, depth);
+    search_share(
+        CorpusSearch<T, HostBest, true>{p, corpus, trie, histories.data(), found[share].data()},
+        bound(share), bound(share + 1));
+  }
+  for (const auto& in_share : found) {
+    for (int row = 0; row < rows; ++row) best[row].offer(in_share[row].key);
+  }
+}
+
+// `search(index, row, budget_left)` returns the best Match in the row's own history.
+template <class T, class Search>
+void look_up(const WithOptions<T>& p, Search&& search, int corpus_threads) {
+  std::vector<History<T>> histories;
+  std::vector<HostBest> best;
+  for (int index = 0; index < p.batch; ++index) {
+    const auto row = load_row(p, index);
+    const Match own = row.cap > 0 ? search(index, row, p.threshold) : Match{};
+    if (!p.options.corpus) {
+      write_item(p, index, row.text, own);
+      continue;
+    }
+    histories.push_back(row.text);
+    best.push_back({own.key});
+    if (best.size() < PatternTrie<T>::kMaxRows && index + 1 < p.batch) continue;
+    search_corpus(p, histories, best, corpus_threads);
+    for (size_t i = 0; i < best.size(); ++i) {
+      write_item_from_either(p, index + 1 - best.size() + i, histories[i], corpus_of(p),
+                             Match{best[i].key});
+    }
+    histories.clear();
+    best.clear();
+  }
+}
+
+}  // namespace fairlap::ngram

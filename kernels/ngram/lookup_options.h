@@ -1,0 +1,120 @@
+// What an engine adds to prompt_lookup: a pool of rows, a corpus, and limits on each draft.
+//
+// A call with any of these is a type of its own, so that a plain call's kernels pay nothing.
+#pragma once
+
+#include "corpus.h"
+#include "lookup.h"
+
+namespace fairlap::ngram {
+
+constexpr int kMaxStopTokens = 16;
+
+// This struct and the next two are mirrored by harness/fairlap/ngram/.
+struct IntColumn {
+  const void* data;  // null where the call has no such tensor
+  int64_t stride;
+  bool is_int64;
+
+  FAIRLAP_INLINE int64_t value_or(uint32_t index, int64_t otherwise) const {
+    if (!data) return otherwise;
+    if (is_int64) return *row_address(static_cast<const int64_t*>(data), stride, index);
+    return *row_address(static_cast<const int32_t*>(data), stride, index);
+  }
+};
+
+struct Options {
+  IntColumn rows;
+  IntColumn max_counts;
+  Column<int32_t> match_lengths;  // may be null
+  const void* corpus;             // may be null
+  int64_t vocab_size;             // 0 allows every id
+  double match_factor;            // infinite for no limit
+  int64_t stop_tokens[kMaxStopTokens];
+  int32_t stop_count;
+  int32_t corpus_slots;
+  int32_t pool_rows;  // of `prompts` and `lengths`
+  bool any_given;
+};
+
+template <class T>
+struct LookupCall {
+  Lookup<T> lookup;
+  Options options;
+};
+
+template <class T>
+struct WithOptions : Lookup<T> {
+  static constexpr bool kHasOptions = true;
+  Options options;
+};
+
+template <class T>
+FAIRLAP_INLINE Corpus<T> corpus_of(const WithOptions<T>& p) {
+  return {static_cast<const T*>(p.options.corpus), p.options.corpus_slots};
+}
+
+// The item's row in the pool, or -1.
+template <class T>
+FAIRLAP_INLINE int pool_row(const WithOptions<T>& p, uint32_t index) {
+  const int64_t row = p.options.rows.value_or(index, index);
+  return 0 <= row && row < p.options.pool_rows ? static_cast<int>(row) : -1;
+}
+
+template <class T>
+FAIRLAP_INLINE const T* row_start(const WithOptions<T>& p, uint32_t index) {
+  const int row = pool_row(p, index);
+  return p.prompts[row < 0 ? 0 : row];
+}
+
+template <class T>
+FAIRLAP_INLINE int most_drafts(const WithOptions<T>& p, uint32_t index) {
+  return clamp_length(p.options.max_counts.value_or(index, INT32_MAX), p.draft_tokens.width);
+}
+
+template <class T>
+FAIRLAP_INLINE RowOf<History<T>> load_row(const WithOptions<T>& p, uint32_t index) {
+  const int row = pool_row(p, index), most = most_drafts(p, index);
+  History<T> text{};
+  if (row >= 0) text = {p.prompts[row], clamp_length(p.lengths[row], p.prompts.width)};
+  // A row with no room is still searched if its match length is asked for.
+  const int cap = most == 0 && p.options.match_lengths.data ? 1 : most;
+  return {text, longest_pattern(p, text) < p.min_ngram_size ? 0 : cap, 0, 0};
+}
+
+FAIRLAP_INLINE bool ends_draft(const Options& options, int64_t token) {
+  bool ends = options.vocab_size > 0 && (token < 0 || token >= options.vocab_size);
+  for (int i = 0; i < options.stop_count; ++i) ends |= token == options.stop_tokens[i];
+  return ends;
+}
+
+// Writes all of an item's outputs. `text` is the History or the Corpus that `match` is in.
+template <class T, class Text>
+FAIRLAP_INLINE void write_item(const WithOptions<T>& p, uint32_t index, const Text& text,
+                               Match match) {
+  constexpr bool kInCorpus = std::is_same_v<Text, Corpus<T>>;
+  int count = 0;
+  if (match.key != 0) {
+    const int first = flip(p, text.length - 1, match.place()) + 1;
+    const int room = smaller(most_drafts(p, index), text.length - first);
+    const int most =
+        static_cast<int>(smaller<double>(p.options.match_factor * match.length(), room));
+    for (; count < most; ++count) {
+      const T token = text[first + count];
+      if ((kInCorpus && token < 0) || ends_draft(p.options, token)) break;
+      p.draft_tokens[index][count] = token;
+    }
+  }
+  finish_row(p, index, 0, count);
+  if (p.options.match_lengths.data) p.options.match_lengths[index] = match.length();
+}
+
+template <class T>
+FAIRLAP_INLINE void write_item_from_either(const WithOptions<T>& p, uint32_t index,
+                                           const History<T>& history, const Corpus<T>& corpus,
+                                           Match match) {
+  if (match.region() == kCorpus) return write_item(p, index, corpus, match);
+  write_item(p, index, history, match);
+}
+
+}  // namespace fairlap::ngram
