@@ -63,6 +63,7 @@ CONSTANTS = {
     "topk::TieBreak::kLargerIndex": TIE_BREAKS.index("larger_index"),
     "topk::native::kMaxK": native.MAX_K,
     "ngram::Corpus<int32_t>::kHeaderWords": corpus.HEADER_WORDS,
+    "ngram::Corpus<int32_t>::kMarginWords": corpus.MARGIN_WORDS,
     "ngram::Corpus<int32_t>::kBreak": corpus.BREAK,
     "(1 << ngram::kPositionBits) - 1": layout.MAX_ROW_TOKENS,
 }

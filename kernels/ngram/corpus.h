@@ -1,8 +1,9 @@
 // The storage of a Corpus, as harness/fairlap/ngram/corpus.py writes it.
 //
-// It begins with two words: the slot of the oldest token, and the number of slots in use. They are
-// in the storage, and not among a launch's arguments, so that a captured graph sees later
-// additions. A ring of slots follows, in which each document ends with a negative id.
+//   header   The slot of the oldest token, and the number of slots in use. They are here, and not
+//            among a launch's arguments, so that a captured graph sees later additions.
+//   margin   A copy of the ring's last slots, so that a search can read backwards with no wrapping.
+//   ring     The documents. A negative id, a *break*, stands before and after each.
 #pragma once
 
 #include "match.h"
@@ -13,6 +14,7 @@ namespace fairlap::ngram {
 template <class T>
 struct Corpus {
   static constexpr int kHeaderWords = 2;
+  static constexpr int kMarginWords = 32;
   static constexpr T kBreak = -1;
 
   const T* slots;
@@ -21,7 +23,7 @@ struct Corpus {
   int length;
 
   FAIRLAP_INLINE Corpus(const T* storage, int slot_count)
-      : slots(storage + kHeaderWords),
+      : slots(storage + kHeaderWords + kMarginWords),
         slot_count(slot_count),
         oldest(clamp_length(storage[0], slot_count)),
         length(clamp_length(storage[1], slot_count)) {}

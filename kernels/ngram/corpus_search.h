@@ -2,10 +2,10 @@
 //
 // 1. Build the trie, from the `pattern_token` of every row and depth.
 // 2. `visit` each of the share's first kSamplePlaces.
-// 3. `narrow` each row, which builds a filter from what the rows still need. The sample has found
-//    the common tokens, so only rare tokens and pairs of tokens are left in it.
+// 3. `collect` and `narrow` each row, which builds a filter from what the rows still need. The
+//    sample has found the common tokens, so only rare tokens and pairs of tokens are left in it.
 // 4. `visit` the other places that the filter admits.
-// 5. `collect` each row.
+// 5. `collect` each row again.
 #pragma once
 
 #include "lookup_options.h"
@@ -31,17 +31,20 @@ struct CorpusSearch {
 
   FAIRLAP_INLINE T pattern_token(int row, int depth) const {
     const History<T> history = histories[row];
-    return depth <= history.length ? history[history.length - depth] : Corpus<T>::kBreak;
+    return depth <= history.length ? read_only(history.data + history.length - depth)
+                                   : Corpus<T>::kBreak;
   }
 
   FAIRLAP_INLINE void visit(int place) {
     const int position = flip(p, corpus.length - 1, place);
-    if (corpus[position + 1] < 0) return;  // a match needs a token after it
-    [[maybe_unused]] const int node = trie.walk(corpus, position, place);
+    // A match needs a token after it.
+    if (!corpus.holds(position) || corpus[position + 1] < 0) return;
+    static_assert(Corpus<T>::kMarginWords >= PatternTrie<T>::kMaxDepth);
+    [[maybe_unused]] const int node = trie.walk(corpus.address(position), place);
     if constexpr (kMayBeLong) {
-      if (node == trie.kRoot || p.max_ngram_size == trie.depth()) return;
+      if (p.max_ngram_size == trie.depth() || !trie.is_deepest(node)) return;
       for (int row = 0; row < trie.rows(); ++row) {
-        if (trie.ends_at(row, node)) extend(row, position, place);
+        if (trie.is_last_of(row, node)) extend(row, position, place);
       }
     }
   }
@@ -53,7 +56,6 @@ struct CorpusSearch {
 
   // `place` is the best that is still to be visited.
   FAIRLAP_INLINE void narrow(int row, int place) {
-    collect(row);
     const int needed = length_to_beat(p, Match{best[row].peek()}, kCorpus, place);
     if (needed <= longest(row)) trie.admit(row, needed);
   }

@@ -28,19 +28,24 @@ void search_share(Search search, int begin, int end) {
   for (int row = 0; row < trie.rows(); ++row) trie.insert(row);
   int place = begin;
   for (; place < std::min(begin + kSamplePlaces, end); ++place) search.visit(place);
-  for (int row = 0; row < trie.rows(); ++row) search.narrow(row, place);
+  for (int row = 0; row < trie.rows(); ++row) {
+    search.collect(row);
+    search.narrow(row, place);
+  }
   for (const auto& corpus = search.corpus; place < end; ++place) {
-    const int at = flip(search.p, corpus.length - 1, place);
-    if (trie.admits(hash_token(corpus[at]), hash_token(corpus[at - 1]))) search.visit(place);
+    const int position = flip(search.p, corpus.length - 1, place);
+    if (!corpus.holds(position)) continue;
+    const auto* token = corpus.address(position);
+    if (trie.admits(token[0], token[-1])) search.visit(place);
   }
   for (int row = 0; row < trie.rows(); ++row) search.collect(row);
 }
 
 // Raises `best` for the rows of `histories`. Each thread takes one share of the corpus.
 template <class T>
-void search_corpus(const WithOptions<T>& p, const std::vector<History<T>>& histories,
-                   std::vector<HostBest>& best, int threads) {
-  const Corpus<T> corpus = corpus_of(p);
+void search_corpus(const WithOptions<T>& p, const Corpus<T>& corpus,
+                   const std::vector<History<T>>& histories, std::vector<HostBest>& best,
+                   int threads) {
   const int rows = static_cast<int>(histories.size()), depth = trie_depth(p);
   // Allocated here, because an exception may not leave a parallel region.
   const size_t words = PatternTrie<T>::bytes(rows, depth) / sizeof(T) + 1;
@@ -76,10 +81,10 @@ void look_up(const WithOptions<T>& p, Search&& search, int corpus_threads) {
     histories.push_back(row.text);
     best.push_back({own.key});
     if (best.size() < PatternTrie<T>::kMaxRows && index + 1 < p.batch) continue;
-    search_corpus(p, histories, best, corpus_threads);
+    const Corpus<T> corpus = corpus_of(p);
+    search_corpus(p, corpus, histories, best, corpus_threads);
     for (size_t i = 0; i < best.size(); ++i) {
-      write_item_from_either(p, index + 1 - best.size() + i, histories[i], corpus_of(p),
-                             Match{best[i].key});
+      write_item(p, index + 1 - best.size() + i, histories[i], Match{best[i].key}, &corpus);
     }
     histories.clear();
     best.clear();

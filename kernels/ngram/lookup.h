@@ -12,7 +12,6 @@ struct History {
   const T* data;
   int length;
 
-  FAIRLAP_INLINE T operator[](int position) const { return read_only(data + position); }
   FAIRLAP_INLINE const T* tokens(Region) const { return data; }
   FAIRLAP_INLINE int size(Region region) const { return region == kPrompt ? length : 0; }
 };

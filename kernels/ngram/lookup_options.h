@@ -84,37 +84,37 @@ FAIRLAP_INLINE RowOf<History<T>> load_row(const WithOptions<T>& p, uint32_t inde
 
 FAIRLAP_INLINE bool ends_draft(const Options& options, int64_t token) {
   bool ends = options.vocab_size > 0 && (token < 0 || token >= options.vocab_size);
+  FAIRLAP_NO_UNROLL
   for (int i = 0; i < options.stop_count; ++i) ends |= token == options.stop_tokens[i];
   return ends;
 }
 
-// Writes all of an item's outputs. `text` is the History or the Corpus that `match` is in.
-template <class T, class Text>
-FAIRLAP_INLINE void write_item(const WithOptions<T>& p, uint32_t index, const Text& text,
-                               Match match) {
-  constexpr bool kInCorpus = std::is_same_v<Text, Corpus<T>>;
-  int count = 0;
-  if (match.key != 0) {
-    const int first = flip(p, text.length - 1, match.place()) + 1;
-    const int room = smaller(most_drafts(p, index), text.length - first);
-    const int most =
-        static_cast<int>(smaller<double>(p.options.match_factor * match.length(), room));
-    for (; count < most; ++count) {
-      const T token = text[first + count];
-      if ((kInCorpus && token < 0) || ends_draft(p.options, token)) break;
-      p.draft_tokens[index][count] = token;
-    }
-  }
-  finish_row(p, index, 0, count);
-  if (p.options.match_lengths.data) p.options.match_lengths[index] = match.length();
-}
-
+// Writes all of an item's outputs. `match` is in its `history`, or else in `corpus`.
 template <class T>
-FAIRLAP_INLINE void write_item_from_either(const WithOptions<T>& p, uint32_t index,
-                                           const History<T>& history, const Corpus<T>& corpus,
-                                           Match match) {
-  if (match.region() == kCorpus) return write_item(p, index, corpus, match);
-  write_item(p, index, history, match);
+FAIRLAP_INLINE void write_item(const WithOptions<T>& p, uint32_t index, const History<T>& history,
+                               Match match, const Corpus<T>* corpus = nullptr) {
+  const bool in_corpus = corpus && match.region() == kCorpus;
+  const int length = in_corpus ? corpus->length : history.length;
+  const int first = flip(p, length - 1, match.place()) + 1;
+  int most = 0;
+  if (match.key != 0) {
+    const int room = smaller(most_drafts(p, index), length - first);
+    most = static_cast<int>(smaller<double>(p.options.match_factor * match.length(), room));
+  }
+  int count = 0;
+  FAIRLAP_NO_UNROLL
+  for (; count < most; ++count) {
+    const T token =
+        read_only(in_corpus ? corpus->address(first + count) : history.data + first + count);
+    if ((in_corpus && token < 0) || ends_draft(p.options, token)) break;
+    p.draft_tokens[index][count] = token;
+  }
+  FAIRLAP_NO_UNROLL
+  for (int slot = count; slot < p.draft_tokens.width; ++slot) {
+    p.draft_tokens[index][slot] = static_cast<T>(p.pad);
+  }
+  p.counts[index] = count;
+  if (p.options.match_lengths.data) p.options.match_lengths[index] = match.length();
 }
 
 }  // namespace fairlap::ngram

@@ -13,8 +13,10 @@
 
 #ifdef __CUDACC__
 #define FAIRLAP_INLINE __host__ __device__ __forceinline__
+#define FAIRLAP_NO_UNROLL _Pragma("unroll 1")  // with a cold cache, longer code is slower
 #else
 #define FAIRLAP_INLINE inline
+#define FAIRLAP_NO_UNROLL
 #endif
 
 namespace fairlap::ngram {

@@ -1,13 +1,13 @@
 // A trie of many rows' patterns, newest token first. One walk back from a position of the corpus
 // compares it with all of them, and each node keeps the best place that has reached it.
 //
-// The patterns lie end to end in one array, with a break between them, and a node is an index into
-// it. So the edge from a node to the next index is implicit. A row that leaves the paths of the
-// rows inserted before it adds one explicit edge to a hash table, and the rest of its path is then
-// its own tokens. That is at most one edge per row, so threads can insert rows at once, unlocked.
+// The patterns lie end to end in one array, with a break before each, and a node is an index into
+// it. A row follows the paths of the rows inserted before it as far as it can. There it adds one
+// edge to a hash table, and the rest of its path is its own tokens, which need no edges. So a row
+// is inserted by one atomic write, and all rows can be inserted at once.
 //
-// The patterns 1 2 3 and 1 2 4 lie as  | 1 2 3 | 1 2 4 |  and have one explicit edge, from 2 to 7.
-//                                      0 1 2 3 4 5 6 7 8
+//   index    0  1  2  3  4  5  6  7
+//   token    |  a  b  c  |  a  b  d     The edges are from 0 to 1, and from 2 to 7.
 #pragma once
 
 #include <cstddef>
@@ -22,7 +22,7 @@ __device__ inline uint32_t store_if_zero(uint32_t& word, uint32_t value) {
   return atomicCAS(&word, 0, value);
 }
 __device__ inline void lower_to(uint32_t& word, uint32_t value) {
-  if (value < static_cast<volatile uint32_t&>(word)) atomicMin(&word, value);
+  atomicMin(&word, value);
 }
 __device__ inline void set_bits(uint32_t& word, uint32_t bits) {
   atomicOr(&word, bits);
@@ -41,9 +41,9 @@ FAIRLAP_INLINE void set_bits(uint32_t& word, uint32_t bits) {
 }
 #endif
 
-// Fibonacci hashing: the high bits are the good ones.
-FAIRLAP_INLINE uint32_t hash_token(uint32_t token) {
-  return token * 0x9e3779b1u;
+// Fibonacci hashing, one token at a time. The high bits are the good ones.
+FAIRLAP_INLINE uint32_t hash_on(uint32_t hash, uint32_t token) {
+  return (hash + token) * 0x9e3779b1u;
 }
 
 template <class T>
@@ -65,7 +65,7 @@ class PatternTrie {
         filter_(edges_ + kTableSlots),
         tokens_(reinterpret_cast<T*>(filter_ + kTableSlots)),
         places_(reinterpret_cast<uint32_t*>(tokens_ + node_of(rows, 0) + 1)),
-        last_nodes_(reinterpret_cast<int*>(places_ + node_of(rows, 0) + 1)) {}
+        forks_(reinterpret_cast<int*>(places_ + node_of(rows, 0) + 1)) {}
 
   FAIRLAP_INLINE int rows() const { return rows_; }
   FAIRLAP_INLINE int depth() const { return depth_; }
@@ -74,7 +74,7 @@ class PatternTrie {
 
   FAIRLAP_INLINE void clear(int thread, int threads) {
     for (int slot = thread; slot < kTableSlots; slot += threads) edges_[slot] = filter_[slot] = 0;
-    for (int row = thread; row <= rows_; row += threads) tokens_[node_of(row, 0)] = -1;
+    for (int row = thread; row <= rows_; row += threads) set_token(row, 0, -1);
   }
 
   // The newest token has depth 1. A negative one ends the pattern.
@@ -85,56 +85,76 @@ class PatternTrie {
 
   FAIRLAP_INLINE void insert(int row) {
     int node = kRoot;
-    for (int own = node_of(row, 1); tokens_[own] >= 0; ++own) {
-      node = tokens_[node + 1] == tokens_[own] ? node + 1 : find_or_add_edge(node, own);
-      if (node == own) {
-        node = node_of(row, depth_);
-        break;
-      }
+    for (int own = node_of(row, 1); tokens_[own] >= 0;) {
+      const int child = find_or_add_edge(node, own);
+      if (child == own) break;
+      node = child;
+      for (++own; tokens_[own] >= 0 && tokens_[own] == tokens_[node + 1]; ++own) ++node;
     }
-    last_nodes_[row] = node;
+    forks_[row] = node;
   }
 
-  // Marks each node that the text ending at `position` reaches. Returns the last of them if it has
-  // the trie's full depth, and otherwise kRoot.
-  template <class Text>
-  FAIRLAP_INLINE int walk(const Text& text, int position, int place) {
+  // Marks each node that the text reaches, going backwards from `newest`, and returns the last.
+  // It reads up to kMaxDepth tokens before `newest`.
+  FAIRLAP_INLINE int walk(const T* newest, uint32_t place) {
     int node = kRoot;
-    for (int depth = 0; depth < depth_; ++depth) {
-      node = child(node, text[position - depth]);
-      if (node == kRoot) break;
-      lower_to(places_[node], place);
+    for (T token = read_only(newest); token >= 0;) {
+      const int child = find_edge(node, token);
+      if (child == kRoot) break;
+      for (node = child;; ++node) {
+        token = read_only(--newest);
+        const T expected = tokens_[node + 1];
+        // Other threads may be lowering it. An old value costs only an atomic.
+        if (place < static_cast<volatile uint32_t&>(places_[node])) lower_to(places_[node], place);
+        if ((token != expected) | (token < 0)) break;
+      }
     }
     return node;
   }
 
-  FAIRLAP_INLINE bool ends_at(int row, int node) const { return last_nodes_[row] == node; }
+  FAIRLAP_INLINE bool is_deepest(int node) const { return depth_of(node) == depth_; }
+  FAIRLAP_INLINE bool is_last_of(int row, int node) const {
+    return node == node_of(row, depth_) || node == forks_[row];
+  }
 
   // The deepest node on the row's path that any walk has reached.
   FAIRLAP_INLINE Match best_match(int row) const {
-    Match best{};
-    for (int depth = 1, node = kRoot; depth <= depth_; ++depth) {
-      node = child(node, tokens_[node_of(row, depth)]);
-      if (node == kRoot || places_[node] == kUnreached) break;
-      best = Match::at(depth, kCorpus, places_[node]);
+    // Go up, fork by fork, to a stretch of the path whose first node was reached.
+    int low = depth_of(forks_[row]) + 1, high = depth_;
+    while (places_[node_of(row, low)] == kUnreached) {
+      if (forks_[row] == kRoot) return {};
+      row = row_of(forks_[row]);
+      high = low - 1;
+      low = depth_of(forks_[row]) + 1;
     }
-    return best;
+    while (low < high) {
+      const int middle = (low + high + 1) / 2;
+      const bool is_reached = places_[node_of(row, middle)] != kUnreached;
+      low = is_reached ? middle : low;
+      high = is_reached ? high : middle - 1;
+    }
+    return Match::at(low, kCorpus, places_[node_of(row, low)]);
   }
 
-  // The filter spares most positions their walk. A token picks a word, and the one before it a bit.
+  // The filter saves most positions their walk. It is a bitmap of hashed tokens and pairs.
 
   // Lets through every position where the row has a match of `needed` tokens or more.
   FAIRLAP_INLINE void admit(int row, int needed) {
-    const uint32_t bit = 1u << (hash_token(tokens_[node_of(row, 2)]) >> kBitShift);
-    set_bits(filter_[hash_token(tokens_[node_of(row, 1)]) >> kSlotShift], needed == 1 ? ~0u : bit);
+    uint32_t hash = hash_on(0, tokens_[node_of(row, 1)]);
+    if (needed > 1) hash = hash_on(hash, tokens_[node_of(row, 2)]);
+    set_bits(filter_[hash >> kSlotShift], 1u << (hash >> kBitShift & 31));
   }
 
-  FAIRLAP_INLINE bool admits(uint32_t hash, uint32_t hash_before) const {
-    return filter_[hash >> kSlotShift] >> (hash_before >> kBitShift) & 1;
+  FAIRLAP_INLINE bool admits(T token, T before) const {
+    const auto bit = [&](uint32_t hash) {
+      return filter_[hash >> kSlotShift] >> (hash >> kBitShift & 31);
+    };
+    const uint32_t single = hash_on(0, token);
+    return (bit(single) | bit(hash_on(single, before))) & 1;
   }
 
  private:
-  static constexpr int kSlotShift = 20, kBitShift = 27;
+  static constexpr int kSlotShift = 20, kBitShift = kSlotShift - 5;
   static constexpr int kTableSlots = 1 << (32 - kSlotShift);
   static constexpr uint32_t kUnreached = UINT32_MAX;
   // An edge is its parent and then its child. Zero is an empty slot, since the root is no child.
@@ -143,22 +163,22 @@ class PatternTrie {
   static_assert(kMaxRows * (kMaxDepth + 1) <= kChildMask && kMaxRows < kTableSlots);
 
   FAIRLAP_INLINE int node_of(int row, int depth) const { return row * (depth_ + 1) + depth; }
+  FAIRLAP_INLINE int row_of(uint32_t node) const { return node / (depth_ + 1); }
+  FAIRLAP_INLINE int depth_of(uint32_t node) const { return node % (depth_ + 1); }
 
   FAIRLAP_INLINE static uint32_t first_slot(int parent, T token) {
-    return hash_token(hash_token(parent) + static_cast<uint32_t>(token)) >> kSlotShift;
+    return hash_on(hash_on(0, parent), token) >> kSlotShift;
   }
 
   FAIRLAP_INLINE bool joins(uint32_t edge, int parent, T token) const {
-    return static_cast<int>(edge >> kNodeBits) == parent && tokens_[edge & kChildMask] == token;
+    return (static_cast<int>(edge >> kNodeBits) == parent) & (tokens_[edge & kChildMask] == token);
   }
 
   // kRoot if there is none.
-  FAIRLAP_INLINE int child(int parent, T token) const {
-    if (token < 0) return kRoot;
-    if (tokens_[parent + 1] == token) return parent + 1;
+  FAIRLAP_INLINE int find_edge(int parent, T token) const {
     for (uint32_t slot = first_slot(parent, token);; slot = (slot + 1) % kTableSlots) {
       const uint32_t edge = edges_[slot];
-      if (edge == 0 || joins(edge, parent, token)) return edge & kChildMask;
+      if ((edge == 0) | joins(edge, parent, token)) return edge & kChildMask;
     }
   }
 
@@ -177,7 +197,7 @@ class PatternTrie {
   uint32_t* filter_;
   T* tokens_;
   uint32_t* places_;
-  int* last_nodes_;  // where each row's path ends
+  int* forks_;  // the last node of each row's path that is not its own
 };
 
 }  // namespace fairlap::ngram

@@ -10,6 +10,8 @@ from fairlap.common.arguments import Tensor, as_int, as_tensor
 from fairlap.ngram.layout import MAX_ROW_TOKENS, TOKEN_DTYPES
 
 HEADER_WORDS = 2  # the slot of the oldest token, and the number of slots in use
+MARGIN_WORDS = 32  # a copy of the last slots
+RING_START = HEADER_WORDS + MARGIN_WORDS
 BREAK = -1  # ends each document
 # Documents of one token need two slots per token, and a slot's number must fit where a row's does.
 MAX_CAPACITY = (MAX_ROW_TOKENS + 1) // 2
@@ -51,10 +53,12 @@ class Corpus(CorpusStorage):
             raise TypeError(f"dtype must be torch.int32 or torch.int64, not {dtype!r}")
         self._slots = 2 * self.capacity
         with torch.inference_mode(False):  # or it could be added to only in that mode
-            super().__init__(torch.zeros(HEADER_WORDS + self._slots, dtype=dtype, device=device))
+            size = RING_START + self._slots
+            super().__init__(torch.full((size,), BREAK, dtype=dtype, device=device))
         # The host keeps its own record, because reading the GPU's would sync.
         self._lengths: deque[int] = deque()
         self._tokens = self._oldest = 0
+        self._write_header()
 
     def __len__(self) -> int:
         return self._tokens
@@ -80,11 +84,14 @@ class Corpus(CorpusStorage):
             dropped = self._lengths.popleft()
             self._tokens -= dropped
             self._oldest = (self._oldest + dropped + 1) % self._slots
-        ring, start = self.storage[HEADER_WORDS:], (self._oldest + self._used) % self._slots
+        ring, start = self.storage[RING_START:], (self._oldest + self._used) % self._slots
         before_end = min(length, self._slots - start)
         ring[start : start + before_end].copy_(document[:before_end])
         ring[: length - before_end].copy_(document[before_end:])
         ring[(start + length) % self._slots].fill_(BREAK)
+        if start + length >= self._slots - MARGIN_WORDS:
+            last = ring[-MARGIN_WORDS:]
+            self.storage[RING_START - len(last) : RING_START].copy_(last)
         self._lengths.append(length)
         self._tokens += length
         self._write_header()

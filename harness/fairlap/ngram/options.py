@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from fairlap.common.arguments import Tensor, as_int, as_tensor
-from fairlap.ngram.corpus import HEADER_WORDS, MAX_CAPACITY, CorpusStorage
+from fairlap.ngram.corpus import MAX_CAPACITY, RING_START, CorpusStorage
 from fairlap.ngram.layout import Column
 
 MAX_STOP_TOKENS = 16
@@ -72,7 +72,7 @@ class GivenOptions(NamedTuple):
                 f"corpus holds {storage.dtype}, but tokens is {dtype}; make it with dtype={dtype}"
             )
         storage = as_tensor("corpus", storage, dtype)
-        slots = storage.numel() - HEADER_WORDS
+        slots = storage.numel() - RING_START
         if storage.ndim != 1 or not storage.is_contiguous() or not 0 < slots <= 2 * MAX_CAPACITY:
             raise ValueError("corpus is not the storage of a Corpus")
         return {"corpus": storage}
@@ -95,7 +95,7 @@ class GivenOptions(NamedTuple):
             options.match_lengths = Column.of(tensors["out_match_lengths"])
         if "corpus" in tensors:
             options.corpus = tensors["corpus"].data_ptr()
-            options.corpus_slots = len(tensors["corpus"]) - HEADER_WORDS
+            options.corpus_slots = len(tensors["corpus"]) - RING_START
         return options
 
 

@@ -6,6 +6,10 @@ namespace fairlap::ngram::fused {
 constexpr int kBytesPerLane = 64;  // 64 KB in flight on a multiprocessor
 constexpr int kMinChunksPerBlock = 4;
 
+// With a pattern longer than the first, a chunk's last few survivors are followed one by one.
+constexpr int kLongestShortPattern = 8;
+constexpr int kFewSurvivors = 3;
+
 // Also search rows that may get no budget, until the pass holds this many chunks (2 MB), because
 // another pass would cost more. Each later pass may hold more, so that there are few of them.
 constexpr int kFirstPassChunks = 1024;

@@ -13,7 +13,10 @@
 namespace fairlap::ngram::fused {
 
 constexpr int kTilePlaces = kCorpusTokensPerLane * kWarpSize;  // a warp filters one tile at a time
-static_assert(kSamplePlaces == kThreads && kSamplePlaces % kTilePlaces == 0);
+static_assert(kSamplePlaces <= kThreads && kSamplePlaces % kTilePlaces == 0);
+
+// For each warp, the places of its tile that passed the filter.
+using TileQueues = uint16_t[kWarps][kTilePlaces];
 
 // Whole tiles. The last may hang over the corpus, where every position is a break.
 __device__ inline Span corpus_share(int length, uint32_t block_fraction) {
@@ -61,29 +64,33 @@ __device__ __forceinline__ void build_trie(Search& search) {
 // Visits the places of the tile at `first` that pass the filter.
 template <class Search>
 __device__ __forceinline__ void search_tile(Search& search, int first) {
-  const int ends = search.corpus.length - 1;
-  const int lowest = search.p.prefers_last ? ends - first - kTilePlaces : first;
-  const int start = lowest + lane_rank();
-  uint32_t hashes[kCorpusTokensPerLane];
+  __shared__ TileQueues queues;
+  uint16_t* queue = queues[threadIdx.x / kWarpSize];
+  const auto& corpus = search.corpus;
+  decltype(corpus[0]) tokens[kCorpusTokensPerLane], before[kCorpusTokensPerLane];
 #pragma unroll
   for (int i = 0; i < kCorpusTokensPerLane; ++i) {
-    hashes[i] = hash_token(search.corpus[start + i * kWarpSize]);
+    const int position = flip(search.p, corpus.length - 1, first + i * kWarpSize + lane_rank());
+    // Past the end any token will do, since `visit` ignores that place.
+    const auto* token = corpus.address(smaller<uint32_t>(position, corpus.length - 1));
+    tokens[i] = __ldg(token);
+    before[i] = __ldg(token - 1);
   }
-  uint32_t previous = hash_token(search.corpus[lowest - 1]);
-  unsigned admitted = 0;
+  // Queue the few that pass, so that their walks fill the warp.
+  int queued = 0;
 #pragma unroll
   for (int i = 0; i < kCorpusTokensPerLane; ++i) {
-    // The token before lane 0's is the last lane's previous one.
-    const uint32_t passed_on = lane_rank() == kWarpSize - 1 ? previous : hashes[i];
-    const uint32_t before = __shfl_sync(kAllLanes, passed_on, lane_rank() - 1);
-    admitted |= search.trie.admits(hashes[i], before) << i;
-    previous = hashes[i];
+    const bool passes = search.trie.admits(tokens[i], before[i]);
+    const unsigned lanes = __ballot_sync(kAllLanes, passes);
+    if (passes) {
+      queue[queued + __popc(lanes & ((1u << lane_rank()) - 1))] = i * kWarpSize + lane_rank();
+    }
+    queued += __popc(lanes);
   }
-  while (admitted) {
-    const int item = preferred_item(search.p, admitted);
-    admitted ^= 1u << item;
-    search.visit(flip(search.p, ends, start + item * kWarpSize));
-  }
+  __syncwarp();
+#pragma unroll 1
+  for (int next = lane_rank(); next < queued; next += kWarpSize) search.visit(first + queue[next]);
+  __syncwarp();
 }
 
 template <class P, class Search>
@@ -92,20 +99,21 @@ __device__ __forceinline__ void search_group(const P& p, Search search, Span sha
   const bool has_row = threadIdx.x < search.trie.rows();
   const int sampled = min(share.begin + kSamplePlaces, share.end);
   if (share.begin + threadIdx.x < sampled) search.visit(share.begin + threadIdx.x);
-  __syncthreads();
-  if (sampled < share.end) {
-    if (has_row) search.narrow(threadIdx.x, sampled);
+  // A loop of at most two turns, so that `collect` is fetched from memory once.
+#pragma unroll 1
+  for (bool is_done = sampled == share.end;; is_done = true) {
     __syncthreads();
+    if (has_row) search.collect(threadIdx.x);
+    if (has_row && !is_done) search.narrow(threadIdx.x, sampled);
+    __syncthreads();
+    if (is_done) return;
     constexpr int kStep = kWarps * kTilePlaces;
     for (int first = sampled + threadIdx.x / kWarpSize * kTilePlaces; first < share.end;
          first += kStep) {
       prefetch_tile(p, search.corpus, share, first + kTilesPrefetched * kStep);
       search_tile(search, first);
     }
-    __syncthreads();
   }
-  if (has_row) search.collect(threadIdx.x);
-  __syncthreads();
 }
 
 template <class P>
@@ -117,6 +125,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   extern __shared__ __align__(16) char trie_memory[];
   const cooperative_groups::grid_group grid = cooperative_groups::this_grid();
   const Corpus<T> corpus = corpus_of(p);
+  auto trie_address = static_cast<uint32_t>(__cvta_generic_to_shared(trie_memory));
+  asm("" : "+r"(trie_address));  // or the compiler rebuilds it, slowly, at each step of a walk
   const int rank = thread_rank();
 
   for (unsigned first = 0; first < p.batch; first += kThreads) {
@@ -137,7 +147,8 @@ __global__ void __launch_bounds__(kThreads, 1)
     search_share(p, pass, rows, chunks.share_of(blockIdx.x));
 
     for (int row = 0; row < rows && !share.empty(); row += group_rows) {
-      const PatternTrie<T> trie(trie_memory, min(group_rows, rows - row), trie_depth(p));
+      const PatternTrie<T> trie(__cvta_shared_to_generic(trie_address), min(group_rows, rows - row),
+                                trie_depth(p));
       using Search = CorpusSearch<T, Best, kMayBeLong<P>>;
       search_group(p, Search{p, corpus, trie, pass.texts + row, pass.best + row}, share);
     }
@@ -148,7 +159,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     grid.sync();
     if (rank < rows && rank % gridDim.x == blockIdx.x) {
       const Match match{mailbox.peek(Mailbox::of_row(rank))};
-      write_item_from_either(p, first + rank, pass.texts[rank], corpus, match);
+      write_item(p, first + rank, pass.texts[rank], match, &corpus);
     }
   }
 }
@@ -163,7 +174,7 @@ cudaError_t launch_with_corpus(const P& p, int64_t row_chunks, int multiprocesso
   if (status != cudaSuccess) return status;
   status = cudaDeviceGetAttribute(&trie_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
   if (status != cudaSuccess) return status;
-  trie_bytes -= sizeof(Pass<typename P::Text>) + alignof(std::max_align_t);
+  trie_bytes -= sizeof(Pass<typename P::Text>) + sizeof(TileQueues) + alignof(std::max_align_t);
   status = cudaFuncSetAttribute(draft_with_corpus<P>, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                 trie_bytes);
   if (status != cudaSuccess) return status;
