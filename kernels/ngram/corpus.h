@@ -14,7 +14,7 @@ namespace fairlap::ngram {
 template <class T>
 struct Corpus {
   static constexpr int kHeaderWords = 2;
-  static constexpr int kMarginWords = 32;
+  static constexpr int kMarginWords = 512;
   static constexpr T kBreak = -1;
 
   const T* slots;

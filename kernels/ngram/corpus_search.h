@@ -2,9 +2,9 @@
 //
 // 1. Build the trie, from the `pattern_token` of every row and depth.
 // 2. `visit` each of the share's first kSamplePlaces.
-// 3. `collect` and `narrow` each row, which builds a filter from what the rows still need. The
-//    sample has found the common tokens, so only rare tokens and pairs of tokens are left in it.
-// 4. `visit` the other places that the filter admits.
+// 3. `collect` and `narrow` each row, which builds the filters from what the rows still need. The
+//    sample has found the common tokens and phrases, so only longer or rarer ones are left in them.
+// 4. `visit` the other places that pass both filters.
 // 5. `collect` each row again.
 #pragma once
 
@@ -37,10 +37,11 @@ struct CorpusSearch {
 
   FAIRLAP_INLINE void visit(int place) {
     const int position = flip(p, corpus.length - 1, place);
-    // A match needs a token after it.
-    if (!corpus.holds(position) || corpus[position + 1] < 0) return;
-    static_assert(Corpus<T>::kMarginWords >= PatternTrie<T>::kMaxDepth);
-    [[maybe_unused]] const int node = trie.walk(corpus.address(position), place);
+    if (!corpus.holds(position) || !corpus.holds(position + 1)) return;
+    static_assert(Corpus<T>::kMarginWords > PatternTrie<T>::kMaxDepth);
+    const T* token = corpus.address(position + 1) - 1;
+    if (read_only(token + 1) < 0) return;  // a match needs a token after it
+    [[maybe_unused]] const int node = trie.walk(token, place);
     if constexpr (kMayBeLong) {
       if (p.max_ngram_size == trie.depth() || !trie.is_deepest(node)) return;
       for (int row = 0; row < trie.rows(); ++row) {

@@ -36,7 +36,7 @@ void search_share(Search search, int begin, int end) {
     const int position = flip(search.p, corpus.length - 1, place);
     if (!corpus.holds(position)) continue;
     const auto* token = corpus.address(position);
-    if (trie.admits(token[0], token[-1])) search.visit(place);
+    if (trie.passes_coarse_filter(token) && trie.passes_fine_filter(token)) search.visit(place);
   }
   for (int row = 0; row < trie.rows(); ++row) search.collect(row);
 }
@@ -46,23 +46,25 @@ template <class T>
 void search_corpus(const WithOptions<T>& p, const Corpus<T>& corpus,
                    const std::vector<History<T>>& histories, std::vector<HostBest>& best,
                    int threads) {
-  const int rows = static_cast<int>(histories.size()), depth = trie_depth(p);
+  const TrieShape shape{static_cast<int>(histories.size()), trie_depth(p)};
   // Allocated here, because an exception may not leave a parallel region.
-  const size_t words = PatternTrie<T>::bytes(rows, depth) / sizeof(T) + 1;
-  std::vector<std::vector<T>> memory(threads, std::vector<T>(words));
+  using Word = std::max_align_t;
+  static_assert(alignof(Word) >= kTrieAlignment);
+  const size_t words = PatternTrie<T>::bytes(shape) / sizeof(Word) + 1;
+  std::vector<std::vector<Word>> memory(threads, std::vector<Word>(words));
   std::vector<std::vector<HostBest>> found(threads, best);
   const auto bound = [&](int64_t share) {
     return static_cast<int>(corpus.length * share / threads);
   };
 #pragma omp parallel for if (threads > 1)
   for (int share = 0; share < threads; ++share) {
-    const PatternTrie<T> trie(memory[share].data(), rows, depth);
+    const PatternTrie<T> trie(memory[share].data(), shape);
     search_share(
         CorpusSearch<T, HostBest, true>{p, corpus, trie, histories.data(), found[share].data()},
         bound(share), bound(share + 1));
   }
   for (const auto& in_share : found) {
-    for (int row = 0; row < rows; ++row) best[row].offer(in_share[row].key);
+    for (int row = 0; row < shape.rows; ++row) best[row].offer(in_share[row].key);
   }
 }
 

@@ -17,55 +17,57 @@
 namespace fairlap::ngram {
 
 // A block shares one trie. On the CPU each thread has its own.
-#ifdef __CUDA_ARCH__
-__device__ inline uint32_t store_if_zero(uint32_t& word, uint32_t value) {
-  return atomicCAS(&word, 0, value);
-}
-__device__ inline void lower_to(uint32_t& word, uint32_t value) {
-  atomicMin(&word, value);
-}
-__device__ inline void set_bits(uint32_t& word, uint32_t bits) {
-  atomicOr(&word, bits);
-}
-#else
 FAIRLAP_INLINE uint32_t store_if_zero(uint32_t& word, uint32_t value) {
+#ifdef __CUDA_ARCH__
+  return atomicCAS(&word, 0, value);
+#else
   const uint32_t old = word;
   if (old == 0) word = value;
   return old;
-}
-FAIRLAP_INLINE void lower_to(uint32_t& word, uint32_t value) {
-  word = smaller(word, value);
-}
-FAIRLAP_INLINE void set_bits(uint32_t& word, uint32_t bits) {
-  word |= bits;
-}
 #endif
+}
+
+FAIRLAP_INLINE void lower_to(uint32_t& word, uint32_t value) {
+#ifdef __CUDA_ARCH__
+  if (value < static_cast<volatile uint32_t&>(word)) atomicMin(&word, value);
+#else
+  if (value < word) word = value;
+#endif
+}
 
 // Fibonacci hashing, one token at a time. The high bits are the good ones.
 FAIRLAP_INLINE uint32_t hash_on(uint32_t hash, uint32_t token) {
   return (hash + token) * 0x9e3779b1u;
 }
 
+constexpr int kTrieAlignment = 16;
+
+struct TrieShape {
+  static constexpr int kFullFilterBits = 15;  // for 256 rows, under 2% pass by chance
+
+  int rows;
+  int depth;
+  int filter_bits = kFullFilterBits;  // the filter has 2^this bytes
+};
+
 template <class T>
 class PatternTrie {
  public:
   static constexpr int kMaxDepth = 32;
   static constexpr int kMaxRows = 1024;
-  static constexpr int kRoot = 0;  // the break before the first row
 
-  static constexpr size_t bytes(int rows, int depth) {
-    return (rows * (depth + 1) + 1) * (sizeof(T) + sizeof(uint32_t)) +
-           (2 * kTableSlots + rows) * sizeof(uint32_t);
+  static constexpr size_t bytes(TrieShape shape) {
+    return sizeof(Tables) + (size_t{1} << shape.filter_bits) +
+           (shape.rows * (shape.depth + 1) + 1) * sizeof(Node);
   }
 
-  FAIRLAP_INLINE PatternTrie(void* memory, int rows, int depth)
-      : rows_(rows),
-        depth_(depth),
-        edges_(static_cast<uint32_t*>(memory)),
-        filter_(edges_ + kTableSlots),
-        tokens_(reinterpret_cast<T*>(filter_ + kTableSlots)),
-        places_(reinterpret_cast<uint32_t*>(tokens_ + node_of(rows, 0) + 1)),
-        forks_(reinterpret_cast<int*>(places_ + node_of(rows, 0) + 1)) {}
+  FAIRLAP_INLINE PatternTrie(void* memory, TrieShape shape)
+      : rows_(shape.rows),
+        depth_(shape.depth),
+        filter_shift_(32 - shape.filter_bits),
+        tables_(*static_cast<Tables*>(memory)),
+        filter_(reinterpret_cast<uint8_t*>(&tables_ + 1)),
+        nodes_(reinterpret_cast<Node*>(filter_ + (1 << shape.filter_bits))) {}
 
   FAIRLAP_INLINE int rows() const { return rows_; }
   FAIRLAP_INLINE int depth() const { return depth_; }
@@ -73,25 +75,30 @@ class PatternTrie {
   // To build it: `clear`, and `set_token` for every row and depth. Then `insert` every row.
 
   FAIRLAP_INLINE void clear(int thread, int threads) {
-    for (int slot = thread; slot < kTableSlots; slot += threads) edges_[slot] = filter_[slot] = 0;
+    // The filter follows the edges.
+    auto* const end = reinterpret_cast<Zeros*>(nodes_);
+    FAIRLAP_NO_UNROLL
+    for (auto* at = reinterpret_cast<Zeros*>(tables_.edges) + thread; at < end; at += threads)
+      *at = {};
+    FAIRLAP_NO_UNROLL
     for (int row = thread; row <= rows_; row += threads) set_token(row, 0, -1);
   }
 
   // The newest token has depth 1. A negative one ends the pattern.
   FAIRLAP_INLINE void set_token(int row, int depth, T token) {
-    tokens_[node_of(row, depth)] = token;
-    places_[node_of(row, depth)] = kUnreached;
+    nodes_[node_of(row, depth)] = {token, kUnreached};
   }
 
   FAIRLAP_INLINE void insert(int row) {
-    int node = kRoot;
-    for (int own = node_of(row, 1); tokens_[own] >= 0;) {
-      const int child = find_or_add_edge(node, own);
-      if (child == own) break;
-      node = child;
-      for (++own; tokens_[own] >= 0 && tokens_[own] == tokens_[node + 1]; ++own) ++node;
+    const Node* own = nodes_ + node_of(row, 0);
+    int node = kRoot, depth = 0;
+    while (own[depth + 1].token >= 0) {
+      const int child = find_or_add_edge(node, node_of(row, depth + 1));
+      if (child == node_of(row, depth + 1)) break;
+      for (node = child, ++depth; continues(nodes_ + node, own[depth + 1].token); ++depth) ++node;
     }
-    forks_[row] = node;
+    tables_.forks[row] = {static_cast<uint16_t>(node / (depth_ + 1u)),
+                          static_cast<uint16_t>(depth)};
   }
 
   // Marks each node that the text reaches, going backwards from `newest`, and returns the last.
@@ -103,101 +110,156 @@ class PatternTrie {
       if (child == kRoot) break;
       for (node = child;; ++node) {
         token = read_only(--newest);
-        const T expected = tokens_[node + 1];
-        // Other threads may be lowering it. An old value costs only an atomic.
-        if (place < static_cast<volatile uint32_t&>(places_[node])) lower_to(places_[node], place);
-        if ((token != expected) | (token < 0)) break;
+        const bool goes_on = continues(nodes_ + node, token);
+        lower_to(nodes_[node].place, place);
+        if (!goes_on) break;
       }
     }
     return node;
   }
 
-  FAIRLAP_INLINE bool is_deepest(int node) const { return depth_of(node) == depth_; }
+  FAIRLAP_INLINE bool is_deepest(int node) const { return node % (depth_ + 1) == depth_; }
+
   FAIRLAP_INLINE bool is_last_of(int row, int node) const {
-    return node == node_of(row, depth_) || node == forks_[row];
+    const Fork fork = tables_.forks[row];
+    return node == node_of(row, depth_) || node == node_of(fork.row, fork.depth);
   }
 
   // The deepest node on the row's path that any walk has reached.
   FAIRLAP_INLINE Match best_match(int row) const {
     // Go up, fork by fork, to a stretch of the path whose first node was reached.
-    int low = depth_of(forks_[row]) + 1, high = depth_;
-    while (places_[node_of(row, low)] == kUnreached) {
-      if (forks_[row] == kRoot) return {};
-      row = row_of(forks_[row]);
-      high = low - 1;
-      low = depth_of(forks_[row]) + 1;
+    int high = depth_;
+    Fork fork = tables_.forks[row];
+    while (place_at(row, fork.depth + 1) == kUnreached) {
+      if (fork.depth == 0) return {};
+      row = fork.row;
+      high = fork.depth;
+      fork = tables_.forks[row];
     }
+    int low = fork.depth + 1;
     while (low < high) {
-      const int middle = (low + high + 1) / 2;
-      const bool is_reached = places_[node_of(row, middle)] != kUnreached;
+      const int middle = (low + high + 1u) / 2;
+      const bool is_reached = place_at(row, middle) != kUnreached;
       low = is_reached ? middle : low;
       high = is_reached ? high : middle - 1;
     }
-    return Match::at(low, kCorpus, places_[node_of(row, low)]);
+    return Match::at(low, kCorpus, place_at(row, low));
   }
 
-  // The filter saves most positions their walk. It is a bitmap of hashed tokens and pairs.
+  // Two filters save most positions their walk. Both are flags in one table, at the hash of a
+  // text's newest tokens. The coarse one hashes one or two tokens, and the fine one up to
+  // kFineDepth.
 
   // Lets through every position where the row has a match of `needed` tokens or more.
   FAIRLAP_INLINE void admit(int row, int needed) {
-    uint32_t hash = hash_on(0, tokens_[node_of(row, 1)]);
-    if (needed > 1) hash = hash_on(hash, tokens_[node_of(row, 2)]);
-    set_bits(filter_[hash >> kSlotShift], 1u << (hash >> kBitShift & 31));
+    uint32_t hash = 0;
+    FAIRLAP_NO_UNROLL
+    for (int depth = 1; depth <= smaller(needed, kFineDepth); ++depth) {
+      hash = hash_on(hash, nodes_[node_of(row, depth)].token);
+      if (depth == smaller(needed, 2)) set_flag(hash, kCoarse);
+    }
+    set_flag(hash, kFine);
   }
 
-  FAIRLAP_INLINE bool admits(T token, T before) const {
-    const auto bit = [&](uint32_t hash) {
-      return filter_[hash >> kSlotShift] >> (hash >> kBitShift & 31);
-    };
-    const uint32_t single = hash_on(0, token);
-    return (bit(single) | bit(hash_on(single, before))) & 1;
+  FAIRLAP_INLINE bool passes_coarse_filter(const T* newest) const {
+    return flags<2>(newest) & kCoarse;
+  }
+  FAIRLAP_INLINE bool passes_fine_filter(const T* newest) const {
+    return flags<kFineDepth>(newest) & kFine;
   }
 
  private:
-  static constexpr int kSlotShift = 20, kBitShift = kSlotShift - 5;
-  static constexpr int kTableSlots = 1 << (32 - kSlotShift);
+  static constexpr int kRoot = 0;  // the break before the first row
   static constexpr uint32_t kUnreached = UINT32_MAX;
-  // An edge is its parent and then its child. Zero is an empty slot, since the root is no child.
+  static constexpr int kEdgeShift = 20, kEdgeSlots = 1 << (32 - kEdgeShift);
+  static constexpr int kFineDepth = 6;
+  static constexpr uint32_t kCoarse = 1, kFine = 2;
   static constexpr int kNodeBits = 16;
   static constexpr uint32_t kChildMask = (1u << kNodeBits) - 1;
-  static_assert(kMaxRows * (kMaxDepth + 1) <= kChildMask && kMaxRows < kTableSlots);
+  static_assert(kMaxRows * (kMaxDepth + 1) <= kChildMask && kMaxRows < kEdgeSlots);
+
+  struct alignas(8) Node {
+    T token;
+    uint32_t place;
+  };
+
+  // The last node of a row's path that is not its own.
+  struct alignas(4) Fork {
+    uint16_t row, depth;
+  };
+
+  struct Tables {
+    Fork forks[kMaxRows];
+    // An edge is its parent and then its child. Zero is an empty slot, since the root is no child.
+    uint32_t edges[kEdgeSlots];
+  };
+
+  struct alignas(kTrieAlignment) [[gnu::may_alias]] Zeros {
+    uint32_t words[4];
+  };
 
   FAIRLAP_INLINE int node_of(int row, int depth) const { return row * (depth_ + 1) + depth; }
-  FAIRLAP_INLINE int row_of(uint32_t node) const { return node / (depth_ + 1); }
-  FAIRLAP_INLINE int depth_of(uint32_t node) const { return node % (depth_ + 1); }
+  FAIRLAP_INLINE uint32_t place_at(int row, int depth) const {
+    return nodes_[node_of(row, depth)].place;
+  }
+
+  FAIRLAP_INLINE void set_flag(uint32_t hash, uint32_t flag) {
+    const uint32_t slot = hash >> filter_shift_;
+#ifdef __CUDA_ARCH__
+    atomicOr(reinterpret_cast<uint32_t*>(filter_) + slot / 4, flag << slot % 4 * 8);
+#else
+    filter_[slot] |= flag;
+#endif
+  }
+
+  // Those of the newest token, of the newest two, and so on.
+  template <int kDepth>
+  FAIRLAP_INLINE uint32_t flags(const T* newest) const {
+    uint32_t hash = 0, found = 0;
+    for (int back = 0; back < kDepth; ++back) {
+      hash = hash_on(hash, read_only(newest - back));
+      found |= filter_[hash >> filter_shift_];
+    }
+    return found;
+  }
+
+  // Whether `token` follows `node` among its own row's tokens.
+  FAIRLAP_INLINE static bool continues(const Node* node, T token) {
+    return node[1].token == token && token >= 0;
+  }
 
   FAIRLAP_INLINE static uint32_t first_slot(int parent, T token) {
-    return hash_on(hash_on(0, parent), token) >> kSlotShift;
+    return hash_on(hash_on(0, parent), token) >> kEdgeShift;
   }
 
   FAIRLAP_INLINE bool joins(uint32_t edge, int parent, T token) const {
-    return (static_cast<int>(edge >> kNodeBits) == parent) & (tokens_[edge & kChildMask] == token);
+    return nodes_[edge & kChildMask].token == token &&
+           static_cast<int>(edge >> kNodeBits) == parent;
   }
 
   // kRoot if there is none.
   FAIRLAP_INLINE int find_edge(int parent, T token) const {
-    for (uint32_t slot = first_slot(parent, token);; slot = (slot + 1) % kTableSlots) {
-      const uint32_t edge = edges_[slot];
-      if ((edge == 0) | joins(edge, parent, token)) return edge & kChildMask;
+    for (uint32_t slot = first_slot(parent, token);; slot = (slot + 1) % kEdgeSlots) {
+      const uint32_t edge = tables_.edges[slot];
+      if (joins(edge, parent, token) || edge == 0) return edge & kChildMask;
     }
   }
 
   // Returns the child that has the token of `own`, which becomes that child if there is none.
   FAIRLAP_INLINE int find_or_add_edge(int parent, int own) {
     const uint32_t added = static_cast<uint32_t>(parent) << kNodeBits | own;
-    for (uint32_t slot = first_slot(parent, tokens_[own]);; slot = (slot + 1) % kTableSlots) {
-      const uint32_t edge = store_if_zero(edges_[slot], added);
+    const T token = nodes_[own].token;
+    for (uint32_t slot = first_slot(parent, token);; slot = (slot + 1) % kEdgeSlots) {
+      const uint32_t edge = store_if_zero(tables_.edges[slot], added);
       if (edge == 0) return own;
-      if (joins(edge, parent, tokens_[own])) return edge & kChildMask;
+      if (joins(edge, parent, token)) return edge & kChildMask;
     }
   }
 
-  int rows_, depth_;
-  uint32_t* edges_;
-  uint32_t* filter_;
-  T* tokens_;
-  uint32_t* places_;
-  int* forks_;  // the last node of each row's path that is not its own
+  int rows_, depth_, filter_shift_;
+  Tables& tables_;
+  uint8_t* filter_;
+  Node* nodes_;
 };
 
 }  // namespace fairlap::ngram

@@ -10,7 +10,7 @@ from fairlap.common.arguments import Tensor, as_int, as_tensor
 from fairlap.ngram.layout import MAX_ROW_TOKENS, TOKEN_DTYPES
 
 HEADER_WORDS = 2  # the slot of the oldest token, and the number of slots in use
-MARGIN_WORDS = 32  # a copy of the last slots
+MARGIN_WORDS = 512  # a copy of the last slots
 RING_START = HEADER_WORDS + MARGIN_WORDS
 BREAK = -1  # ends each document
 # Documents of one token need two slots per token, and a slot's number must fit where a row's does.

@@ -22,8 +22,8 @@ constexpr int kLineTokens = kLineBytes / sizeof(typename P::Token);
 
 using Word = unsigned long long;
 
-// Marks a call whose pattern may be long, and even too long for a warp to hold. That has kernels of
-// its own, because their code would cost every other call registers and instruction misses.
+// Marks a call whose pattern may be too long for a warp to hold. That has kernels of its own,
+// because its code would cost every other call registers and instruction misses.
 template <class P>
 struct LongPattern : P {};
 template <class P>
@@ -33,7 +33,7 @@ constexpr bool kMayBeLong<LongPattern<P>> = true;
 
 template <class P, class Launch>
 cudaError_t with_pattern_type(const P& p, Launch launch) {
-  return p.max_ngram_size > kLongestShortPattern ? launch(LongPattern<P>{p}) : launch(p);
+  return p.max_ngram_size > kWarpSize ? launch(LongPattern<P>{p}) : launch(p);
 }
 
 // A row's best Match so far, in shared memory.
@@ -140,35 +140,6 @@ __device__ int extend(const P& p, const T* tokens, const T* newest, int start, i
   return best;
 }
 
-// The best match among the lanes' few `items`. The warp takes them in turn, and compares 32 tokens
-// of one at a time. Lane d's `pattern` is the token at depth d.
-template <class P, class T>
-__device__ Match follow_each(const P& p, const typename P::Text& text, Region region, int start,
-                             unsigned items, T pattern) {
-  const T *tokens = text.tokens(region), *newest = newest_token(p, text);
-  Word best = 0;
-#pragma unroll 1
-  while (true) {
-    const int own = items ? start + (31 - __clz(items)) * kWarpSize : -1;
-    const int position = __reduce_max_sync(kAllLanes, own);
-    if (position < 0) return {best};
-    if (own == position) items ^= 1u << (31 - __clz(items));
-    const int limit = min(longest_pattern(p, text), position + 1);
-    int length = 0;
-    unsigned differing;
-#pragma unroll 1
-    do {
-      const int depth = length + lane_rank();
-      const bool agrees = depth < limit && __ldg(tokens + position - depth) ==
-                                               (length ? __ldg(newest - depth) : pattern);
-      differing = __ballot_sync(kAllLanes, !agrees);
-      length += __clz(__brev(differing));
-    } while (!differing);
-    best =
-        max(best, Word{Match::at(length, region, flip(p, count_ends(text, region), position)).key});
-  }
-}
-
 // Offers the chunk's best match to `best`. Returns whether a later chunk could still do better.
 template <class P>
 __device__ __forceinline__ bool search_chunk(const P& p, const typename P::Text& text,
@@ -197,11 +168,6 @@ __device__ __forceinline__ bool search_chunk(const P& p, const typename P::Text&
     const unsigned survivors = alive & window.preceded_by(token, depth);
     if (!__any_sync(kAllLanes, survivors)) break;
     alive = survivors;
-    if (kMayBeLong<P> && __reduce_add_sync(kAllLanes, __popc(alive)) <= kFewSurvivors) {
-      const Match match = follow_each(p, text, chunk.region, window.start, alive, pattern);
-      if (match.length() >= needed && lane_rank() == 0) best.offer(match.key);
-      return match.length() < longest;
-    }
   }
   if (length < least) return true;
 

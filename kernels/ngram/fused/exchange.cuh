@@ -28,9 +28,7 @@ struct Mailbox {
     Slot(slots[slot]).store(word | kPublished, cuda::memory_order_relaxed);
   }
   // For a slot with many writers, which is read only after a grid barrier.
-  __device__ void raise(int slot, Word key) {
-    Slot(slots[slot]).fetch_max(key, cuda::memory_order_relaxed);
-  }
+  __device__ void raise(int slot, Word key) { atomicMax(&slots[slot], key); }
   __device__ Word peek(int slot) { return Slot(slots[slot]).load(cuda::memory_order_relaxed); }
 
   using Slot = cuda::atomic_ref<Word, cuda::thread_scope_device>;

@@ -6,10 +6,6 @@ namespace fairlap::ngram::fused {
 constexpr int kBytesPerLane = 64;  // 64 KB in flight on a multiprocessor
 constexpr int kMinChunksPerBlock = 4;
 
-// With a pattern longer than the first, a chunk's last few survivors are followed one by one.
-constexpr int kLongestShortPattern = 8;
-constexpr int kFewSurvivors = 3;
-
 // Also search rows that may get no budget, until the pass holds this many chunks (2 MB), because
 // another pass would cost more. Each later pass may hold more, so that there are few of them.
 constexpr int kFirstPassChunks = 1024;
@@ -34,8 +30,8 @@ constexpr int kMostChunksPerRowWarp = 5;
 constexpr int kMostWarpsPerQueuedRow = 8;
 constexpr int kMostChunksPerLoneRow = 48;
 
+// Of the corpus, and of the rows' patterns, what a lane loads before it uses any.
 constexpr int kCorpusTokensPerLane = 8;
-constexpr int kTilesPrefetched = 2;  // of the corpus, ahead of each warp
 constexpr int kPatternsInFlight = 8;
 
 }  // namespace fairlap::ngram::fused

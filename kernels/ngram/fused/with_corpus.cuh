@@ -15,10 +15,16 @@ namespace fairlap::ngram::fused {
 constexpr int kTilePlaces = kCorpusTokensPerLane * kWarpSize;  // a warp filters one tile at a time
 static_assert(kSamplePlaces <= kThreads && kSamplePlaces % kTilePlaces == 0);
 
-// For each warp, the places of its tile that passed the filter.
-using TileQueues = uint16_t[kWarps][kTilePlaces];
+constexpr int kRoundPlaces = kWarps * kTilePlaces;
 
-// Whole tiles. The last may hang over the corpus, where every position is a break.
+// The places of a round that passed the filters. They are few, so they are gathered from the whole
+// block, and their walks fill whole warps.
+struct Candidates {
+  int count;
+  uint16_t offsets[kRoundPlaces];  // from the round's first place
+};
+
+// In whole tiles, so the last may end past the corpus.
 __device__ inline Span corpus_share(int length, uint32_t block_fraction) {
   const ChunkPartition tiles{static_cast<uint32_t>(length + kTilePlaces - 1) / kTilePlaces,
                              block_fraction};
@@ -36,93 +42,93 @@ __device__ void prefetch_tile(const P& p, const Corpus<T>& corpus, Span share, i
   }
 }
 
+// A warp loads one pattern at a time, and asks for several before it stores any.
 template <class Search>
-__device__ __forceinline__ void build_trie(Search& search) {
+__device__ __forceinline__ void load_patterns(Search& search) {
   auto& trie = search.trie;
-  trie.clear(threadIdx.x, kThreads);
-  // A warp loads a pattern. It asks for several before it stores any.
-  const int depth = lane_rank() + 1;
-  for (int first = threadIdx.x / kWarpSize; first < trie.rows();
-       first += kPatternsInFlight * kWarps) {
+  const int depth = lane_rank() + 1, rows = depth <= trie.depth() ? trie.rows() : 0;
+#pragma unroll 1
+  for (int first = threadIdx.x / kWarpSize; first < rows; first += kPatternsInFlight * kWarps) {
     decltype(search.pattern_token(0, 0)) tokens[kPatternsInFlight];
 #pragma unroll
     for (int i = 0; i < kPatternsInFlight; ++i) {
-      tokens[i] =
-          search.pattern_token(min(first + i * kWarps, trie.rows() - 1), min(depth, trie.depth()));
+      tokens[i] = search.pattern_token(min(first + i * kWarps, rows - 1), depth);
     }
 #pragma unroll
     for (int i = 0; i < kPatternsInFlight; ++i) {
-      const int row = first + i * kWarps;
-      if (row < trie.rows() && depth <= trie.depth()) trie.set_token(row, depth, tokens[i]);
+      if (first + i * kWarps < rows) trie.set_token(first + i * kWarps, depth, tokens[i]);
     }
   }
-  __syncthreads();
-  if (threadIdx.x < trie.rows()) trie.insert(threadIdx.x);
-  __syncthreads();
 }
 
-// Visits the places of the tile at `first` that pass the filter.
+// The warp filters its tile of the round that begins at the place `round`.
 template <class Search>
-__device__ __forceinline__ void search_tile(Search& search, int first) {
-  __shared__ TileQueues queues;
-  uint16_t* queue = queues[threadIdx.x / kWarpSize];
+__device__ __forceinline__ void filter_tile(const Search& search, Span share, int round,
+                                            Candidates& candidates) {
   const auto& corpus = search.corpus;
-  decltype(corpus[0]) tokens[kCorpusTokensPerLane], before[kCorpusTokensPerLane];
+  const int first = round + threadIdx.x / kWarpSize * kTilePlaces, ends = corpus.length - 1;
+  if (first >= share.end) return;
+  prefetch_tile(search.p, corpus, share, first + kRoundPlaces);
+  // The margin lets the tile be read back from its end with no wrapping.
+  static_assert(corpus.kMarginWords > kTilePlaces + search.trie.kMaxDepth);
+  const int end = search.p.prefers_last ? ends - first : min(first + kTilePlaces, ends);
+  const int start = end - kTilePlaces + lane_rank();
+  const auto* tokens = corpus.address(end) - kTilePlaces + lane_rank();
+  asm("" : "+l"(tokens));  // or the compiler rebuilds this address for each load
+
+  unsigned items = 0;
 #pragma unroll
   for (int i = 0; i < kCorpusTokensPerLane; ++i) {
-    const int position = flip(search.p, corpus.length - 1, first + i * kWarpSize + lane_rank());
-    // Past the end any token will do, since `visit` ignores that place.
-    const auto* token = corpus.address(smaller<uint32_t>(position, corpus.length - 1));
-    tokens[i] = __ldg(token);
-    before[i] = __ldg(token - 1);
+    items += search.trie.passes_coarse_filter(tokens + i * kWarpSize) << i;
   }
-  // Queue the few that pass, so that their walks fill the warp.
-  int queued = 0;
-#pragma unroll
-  for (int i = 0; i < kCorpusTokensPerLane; ++i) {
-    const bool passes = search.trie.admits(tokens[i], before[i]);
-    const unsigned lanes = __ballot_sync(kAllLanes, passes);
-    if (passes) {
-      queue[queued + __popc(lanes & ((1u << lane_rank()) - 1))] = i * kWarpSize + lane_rank();
-    }
-    queued += __popc(lanes);
-  }
-  __syncwarp();
 #pragma unroll 1
-  for (int next = lane_rank(); next < queued; next += kWarpSize) search.visit(first + queue[next]);
-  __syncwarp();
+  while (items) {
+    const int item = preferred_item(search.p, items);
+    items ^= 1u << item;
+    // A tile that ends with the corpus may begin before `first`.
+    const int place = flip(search.p, ends, start + item * kWarpSize);
+    if (search.trie.passes_fine_filter(tokens + item * kWarpSize) && place >= first) {
+      candidates.offsets[atomicAdd(&candidates.count, 1)] = place - round;
+    }
+  }
 }
 
-template <class P, class Search>
-__device__ __forceinline__ void search_group(const P& p, Search search, Span share) {
-  build_trie(search);
-  const bool has_row = threadIdx.x < search.trie.rows();
-  const int sampled = min(share.begin + kSamplePlaces, share.end);
-  if (share.begin + threadIdx.x < sampled) search.visit(share.begin + threadIdx.x);
-  // A loop of at most two turns, so that `collect` is fetched from memory once.
+// The sample is the first turn of the loop, so that its code is fetched from memory only once.
+template <class Search>
+__device__ __forceinline__ void search_corpus_share(Search& search, Span share,
+                                                    Candidates& candidates) {
+  const int row = thread_rank();
+  int round = share.begin, count = min(kSamplePlaces, share.end - share.begin);
 #pragma unroll 1
-  for (bool is_done = sampled == share.end;; is_done = true) {
-    __syncthreads();
-    if (has_row) search.collect(threadIdx.x);
-    if (has_row && !is_done) search.narrow(threadIdx.x, sampled);
-    __syncthreads();
-    if (is_done) return;
-    constexpr int kStep = kWarps * kTilePlaces;
-    for (int first = sampled + threadIdx.x / kWarpSize * kTilePlaces; first < share.end;
-         first += kStep) {
-      prefetch_tile(p, search.corpus, share, first + kTilesPrefetched * kStep);
-      search_tile(search, first);
+  for (bool is_sample = true;; is_sample = false) {
+#pragma unroll 1
+    for (int i = threadIdx.x; i < count; i += kThreads) {
+      search.visit(round + (is_sample ? i : candidates.offsets[i]));
     }
+    round += is_sample ? kSamplePlaces : kRoundPlaces;
+    const bool is_last = round >= share.end;
+    __syncthreads();
+    if (row < search.trie.rows() && (is_sample || is_last)) {
+      search.collect(row);
+      if (!is_last) search.narrow(row, round);
+    }
+    if (threadIdx.x == 0) candidates.count = 0;
+    __syncthreads();
+    if (is_last) return;
+    filter_tile(search, share, round, candidates);
+    __syncthreads();
+    count = candidates.count;
   }
 }
 
 template <class P>
 __global__ void __launch_bounds__(kThreads, 1)
     draft_with_corpus(const __grid_constant__ P p, const uint32_t block_fraction,
-                      const int group_rows) {
+                      const TrieShape group) {
   using T = typename P::Token;
   __shared__ Pass<History<T>> pass;
-  extern __shared__ __align__(16) char trie_memory[];
+  __shared__ Candidates candidates;
+  extern __shared__ __align__(kTrieAlignment) char trie_memory[];
   const cooperative_groups::grid_group grid = cooperative_groups::this_grid();
   const Corpus<T> corpus = corpus_of(p);
   auto trie_address = static_cast<uint32_t>(__cvta_generic_to_shared(trie_memory));
@@ -135,22 +141,33 @@ __global__ void __launch_bounds__(kThreads, 1)
     mailbox.clear();
     int64_t budget_left = p.threshold;
     const int rows = plan_pass<true>(p, pass, first, budget_left, kFirstPassChunks).rows;
-    auto cleared = grid.barrier_arrive();
 
-    // The start of the corpus arrives while the histories are searched.
+    // The start of the share arrives while the trie is built.
     const Span share = corpus_share(corpus.length, block_fraction);
-    for (int tile = threadIdx.x / kWarpSize;
-         tile < kSamplePlaces / kTilePlaces + kTilesPrefetched * kWarps; tile += kWarps) {
+#pragma unroll 1
+    for (int tile = threadIdx.x / kWarpSize; tile * kTilePlaces < kSamplePlaces + kRoundPlaces;
+         tile += kWarps) {
       prefetch_tile(p, corpus, share, share.begin + tile * kTilePlaces);
     }
-    const ChunkPartition chunks{static_cast<uint32_t>(pass.chunk_bounds[rows]), block_fraction};
-    search_share(p, pass, rows, chunks.share_of(blockIdx.x));
 
-    for (int row = 0; row < rows && !share.empty(); row += group_rows) {
-      const PatternTrie<T> trie(__cvta_shared_to_generic(trie_address), min(group_rows, rows - row),
-                                trie_depth(p));
-      using Search = CorpusSearch<T, Best, kMayBeLong<P>>;
-      search_group(p, Search{p, corpus, trie, pass.texts + row, pass.best + row}, share);
+    cooperative_groups::grid_group::arrival_token cleared{};
+#pragma unroll 1
+    for (int row = 0; row < rows; row += group.rows) {
+      const PatternTrie<T> trie(__cvta_shared_to_generic(trie_address),
+                                {min(group.rows, rows - row), group.depth, group.filter_bits});
+      CorpusSearch<T, Best, kMayBeLong<P>> search{p, corpus, trie, pass.texts + row,
+                                                  pass.best + row};
+      search.trie.clear(threadIdx.x, kThreads);
+      load_patterns(search);
+      __syncthreads();
+      // Arriving holds up the first warp, which has least to do from here.
+      if (row == 0) cleared = grid.barrier_arrive();
+      if (rank < trie.rows()) search.trie.insert(rank);
+      // Meanwhile the last warps, which get chunks first, begin on the rows' own histories.
+      const ChunkPartition chunks{static_cast<uint32_t>(pass.chunk_bounds[rows]), block_fraction};
+      if (row == 0) search_share(p, pass, rows, chunks.share_of(blockIdx.x));
+      __syncthreads();
+      search_corpus_share(search, share, candidates);
     }
 
     grid.barrier_wait(std::move(cleared));
@@ -164,32 +181,41 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
 }
 
+// The fewest equal groups whose tries fit in `bytes`.
+template <class P>
+TrieShape largest_group(const P& p, size_t bytes) {
+  const int rows = std::min(p.batch, kThreads);
+  TrieShape group{rows, trie_depth(p)};
+  // Some GPUs have under half an H100's shared memory, and the rows need it more.
+  while (size_t{1} << group.filter_bits > bytes / 4) --group.filter_bits;
+  for (int groups = 2; PatternTrie<typename P::Token>::bytes(group) > bytes; ++groups) {
+    group.rows = (rows - 1) / groups + 1;
+  }
+  return group;
+}
+
 // No row has more than `row_chunks`.
 template <class P>
 cudaError_t launch_with_corpus(const P& p, int64_t row_chunks, int multiprocessors,
                                cudaStream_t stream) {
-  using Trie = PatternTrie<typename P::Token>;
-  int device, trie_bytes;
+  int device, free_bytes;
   cudaError_t status = cudaGetDevice(&device);
   if (status != cudaSuccess) return status;
-  status = cudaDeviceGetAttribute(&trie_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+  status = cudaDeviceGetAttribute(&free_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
   if (status != cudaSuccess) return status;
-  trie_bytes -= sizeof(Pass<typename P::Text>) + sizeof(TileQueues) + alignof(std::max_align_t);
+  free_bytes -= sizeof(Pass<typename P::Text>) + sizeof(Candidates) + 2 * kTrieAlignment;
+  // Always the most, so that calls on other threads cannot lower it before this launch.
   status = cudaFuncSetAttribute(draft_with_corpus<P>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                trie_bytes);
+                                free_bytes);
   if (status != cudaSuccess) return status;
 
-  const int depth = trie_depth(p), rows = std::min(p.batch, kThreads);
-  int group_rows = rows;
-  for (int groups = 2; Trie::bytes(group_rows, depth) > static_cast<size_t>(trie_bytes); ++groups) {
-    group_rows = (rows - 1) / groups + 1;
-  }
-  const int blocks = count_blocks(p.batch * row_chunks + p.options.corpus_slots / kChunkTokens<P>,
-                                  multiprocessors);
+  TrieShape group = largest_group(p, free_bytes);
+  const int64_t chunks = p.batch * row_chunks + p.options.corpus_slots / kChunkTokens<P>;
+  const int blocks = count_blocks(chunks, multiprocessors);
   uint32_t block_fraction = fraction_per_block(blocks);
-  void* arguments[] = {const_cast<P*>(&p), &block_fraction, &group_rows};
+  void* arguments[] = {const_cast<P*>(&p), &block_fraction, &group};
   return cudaLaunchCooperativeKernel(draft_with_corpus<P>, blocks, kThreads, arguments,
-                                     Trie::bytes(group_rows, depth), stream);
+                                     PatternTrie<typename P::Token>::bytes(group), stream);
 }
 
 }  // namespace fairlap::ngram::fused

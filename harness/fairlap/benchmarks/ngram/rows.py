@@ -108,21 +108,24 @@ def trace_rows(axes: Axes, traces: list[np.ndarray], rng: np.random.Generator) -
 def trace_text(
     axes: Axes, traces: list[np.ndarray], rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The corpus is the trace's start, and the rows are windows at random offsets in the rest.
+    """Rows are windows at random offsets. A short trace is never tiled: every pattern would match.
 
-    A short trace is never tiled, nor shared between the two: every pattern would match.
+    For the same reason, with the `corpus` axis the rows come from the second half alone. The corpus
+    is the first half, repeated as often as it takes, which adds no match.
     """
     if not traces:
         raise Skipped("no trace was given; pass --trace FILE", missing="trace")
     trace, width = np.concatenate(traces), axes.seq_len + axes.generated
-    size = axes.corpus or 0
-    if (trace[:size] < 0).any():
+    for_corpus, for_rows = np.split(trace, [0 if axes.corpus is None else len(trace) // 2])
+    if (for_corpus < 0).any():
         raise Skipped("the trace has negative ids, which a corpus cannot hold", missing="trace")
-    if len(trace) < size + width:
-        reason = f"the trace has {len(trace):,} tokens, and a row needs {width:,}"
-        raise Skipped(reason + f" after the corpus's {size:,}" * bool(size), missing="trace")
-    windows = np.lib.stride_tricks.sliding_window_view(trace[size:], width)
-    return windows[rng.integers(len(windows), size=axes.batch)], trace[:size]
+    if len(for_rows) < width:
+        part = "half of the trace" if len(for_corpus) else "the trace"
+        reason = f"{part} has {len(for_rows):,} tokens, and a row needs {width:,}"
+        raise Skipped(reason, missing="trace")
+    windows = np.lib.stride_tricks.sliding_window_view(for_rows, width)
+    rows = windows[rng.integers(len(windows), size=axes.batch)]
+    return rows, np.resize(for_corpus, axes.corpus or 0)
 
 
 def _zipf(count: int, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
