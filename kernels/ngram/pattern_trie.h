@@ -184,8 +184,8 @@ class PatternTrie {
   };
 
   // The last node of a row's path that is not its own.
-  struct alignas(4) Fork {
-    uint16_t row, depth;
+  struct Fork {
+    uint16_t row : 10, depth : 6;  // so small that an H100 has room for 512 rows of full depth
   };
 
   struct Tables {

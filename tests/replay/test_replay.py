@@ -16,9 +16,9 @@ IMPLS = ["cpu_tuned", pytest.param("gpu_fused", marks=pytest.mark.gpu)]
 QUOTING = [1, 2, 3, 4, 5, 6], [1, 2, 3, 9, 5, 6]
 
 
-def tally(requests, batch=8, impl="cpu_tuned", n=3, k=3, threshold=None, match=None):
+def tally(requests, batch=8, impl="cpu_tuned", n=3, k=3, threshold=None, match=None, **options):
     requests = [Request(*map(np.array, request)) for request in requests]
-    return Engine(requests, batch, impl).replay(Setting(n, k, threshold, match))
+    return Engine(requests, batch, impl).replay(Setting(n, k, threshold, match, **options))
 
 
 @pytest.mark.parametrize("impl", IMPLS)
@@ -27,6 +27,22 @@ def test_the_agreeing_prefix_is_accepted(impl):
     found = tally([QUOTING], impl=impl)
     assert (found.calls, found.steps, found.steps_with_a_draft) == (3, 3, 2)
     assert (found.drafted, found.accepted, found.tokens) == (4, 3, 5)
+
+
+@pytest.mark.parametrize("impl", IMPLS)
+@pytest.mark.parametrize(
+    ("batch", "options", "accepted"),
+    [
+        (1, {"corpus": 9}, 3),
+        (1, {"corpus": 9, "match_factor": 1}, 2),
+        (1, {"corpus": 3}, 2),  # it holds the end of the completion
+        (2, {"corpus": 9}, 0),  # the first request has not ended
+    ],
+)
+def test_the_corpus_is_the_completions_that_have_ended(impl, batch, options, accepted):
+    requests = [([7, 1, 2, 3], [10, 11, 12, 13]), ([8], [10, 11, 12, 13]), ([9], [1, 2, 3])]
+    assert tally(requests[:2], batch, impl, match="last", **options).accepted == accepted
+    assert tally(requests[::2], batch, impl, match="last", **options).accepted == 0
 
 
 @pytest.mark.parametrize("match", [None, "last"])
@@ -58,18 +74,30 @@ def test_it_agrees_with_an_independent_replay(test_data, trace, tokens):
     assert found.tokens / found.steps == pytest.approx(tokens, rel=0.05)
 
 
+CORPUS = {"corpus": 2**20}
+
+
 @pytest.mark.parametrize(
-    ("trace", "n", "tokens", "drafts"),
+    ("trace", "n", "options", "tokens", "drafts"),
     [
-        ("code_fix", 5, 3.99, 4.06),
-        ("code_fix", 32, 5.12, 4.71),
-        ("chat", 32, 1.82, 3.35),
-        ("math", 32, 1.39, 3.01),
-        ("summary", 32, 1.17, 3.89),
+        ("code_fix", 5, {}, 3.99, 4.06),
+        ("code_fix", 32, {}, 5.12, 4.71),
+        ("chat", 32, {}, 1.82, 3.35),
+        ("math", 32, {}, 1.39, 3.01),
+        ("summary", 32, {}, 1.17, 3.89),
+        ("code_fix", 32, CORPUS, 5.17, 4.93),
+        ("chat", 32, CORPUS, 1.91, 4.17),
+        ("math", 32, CORPUS, 1.56, 4.65),
+        ("summary", 32, CORPUS, 1.24, 4.32),
+        ("code_fix", 32, CORPUS | {"match_factor": 1}, 4.81, 4.26),
+        ("chat", 32, CORPUS | {"match_factor": 1}, 1.76, 1.89),
+        ("math", 32, CORPUS | {"match_factor": 1}, 1.46, 1.93),
+        ("summary", 32, CORPUS | {"match_factor": 1}, 1.21, 1.35),
     ],
 )
-def test_the_last_match_agrees_with_a_simulation(test_data, trace, n, tokens, drafts):
-    found = tally(read_requests(test_data / f"traces/{trace}.jsonl"), 32, n=n, k=5, match="last")
+def test_the_last_match_agrees_with_a_simulation(test_data, trace, n, options, tokens, drafts):
+    requests = read_requests(test_data / f"traces/{trace}.jsonl")
+    found = tally(requests, 1 if options else 32, n=n, k=5, match="last", **options)
     per_step = found.tokens / found.steps, found.drafted / found.steps
     assert per_step == pytest.approx((tokens, drafts), rel=0.01)
 
@@ -114,6 +142,25 @@ def test_it_ends_with_a_prompt_lookup_that_runs(replay):
     exec(pasted(out), vars(ngram).copy(), names)
     assert names["drafts"].tolist() == [[6, 7]]
     assert pasted(out) in Path("reports/replay/report.md").read_text()
+
+
+def test_it_sweeps_match_factors_over_a_corpus(replay):
+    code, out, _ = replay(LONG_QUOTE, "--corpus", 1000, "--match-factor", "none,0.5,0.2", "--k", 5)
+    assert code == 0 and "last occurrence, with a corpus of 1,000 tokens" in " ".join(out.split())
+    assert re.search(r"32 +5 +0\.2 .* 1\.50 ", out) and re.search(r"32 +5 +none .* 3\.00 ", out)
+    tokens = torch.tensor([[*LONG_QUOTE["prompt_ids"], 5]])
+    names = {"tokens": tokens, "lengths": torch.tensor([tokens.numel()]).int()}
+    exec(pasted(out), vars(ngram).copy(), names)
+    assert names["drafts"].tolist() == [[6, 7, 8, -1, -1]] and names["corpus"].capacity == 1000
+
+
+@pytest.mark.parametrize(
+    ("flags", "warns"), [(["--corpus", 99], True), (["--match", "last"], False)]
+)
+def test_copied_requests_are_named_where_they_flatter(cli, flags, warns):
+    Path("t.jsonl").write_text(f"{json.dumps(IDS)}\n" * 3)
+    _, out, _ = cli("replay", "t.jsonl", "--impl", "cpu_tuned", "--n", 3, "--k", 3, *flags)
+    assert ("2 requests repeat an earlier one" in out) == warns
 
 
 def test_it_ends_with_an_ngram_match_that_runs(replay):
@@ -166,6 +213,10 @@ def test_a_wrong_op_gives_no_figures(replay, monkeypatch):
         (IDS, ["--tokenizer", "t.jsonl"], "or a tokenizer.json"),
         (IDS | {"completion_ids": [1]}, [], "nothing to draft"),
         (IDS, ["--match", "last", "--threshold", "9"], "has no budget"),
+        (IDS, ["--corpus", "9", "--threshold", "9"], "has no budget"),
+        (IDS, ["--corpus", "0"], "--corpus: bad value 0"),
+        (IDS | {"completion_ids": [1, -5, 2]}, ["--corpus", "9"], "which --corpus cannot hold"),
+        (IDS, ["--match-factor", "-1"], "--match-factor: bad value -1"),
         (IDS, ["--out", "t.jsonl"], "is a file"),
         (IDS, ["--k", "0"], "--k: bad value 0"),
         (IDS, ["--n", ","], "--n has no value"),

@@ -137,3 +137,23 @@ def test_in_a_crowded_row_half_the_positions_or_more_are_hits(hit, longest):
 def test_a_ragged_batch_counts_its_tokens_and_not_its_width(op):
     axes = Axes(batch=4, seq_len=1000, short_len=10, source="generated", op=op)
     assert generate(axes, 0, {}).valid_bytes == 8 * (1020 + 3 * 30)
+
+
+LOOKUP = {"op": "prompt_lookup", "batch": 20, "seq_len": 80, "max_ngram_size": 8}
+
+
+def test_a_corpus_changes_no_row_and_adds_matches():
+    plain, shared = (
+        generate(Axes(source="generated", corpus=size, **LOOKUP), 0, {}) for size in (0, 50_000)
+    )
+    assert plain.inputs["tokens"].equal(shared.inputs["tokens"])
+    assert shared.valid_bytes - plain.valid_bytes == 50_000 * 8
+    assert not plain.features and shared.features == {"corpus", "out_match_lengths"}
+    assert (shared.check.expected["counts"] > 0).sum() > (plain.check.expected["counts"] > 0).sum()
+
+
+def test_no_row_of_a_trace_is_in_its_corpus():
+    axes = Axes(source="trace", corpus=5000, limits=True, **LOOKUP)
+    workload = generate(axes, 0, {"trace": {"distinct": np.arange(1000)}})
+    assert workload.features == set(workloads.FEATURES)
+    assert not workload.check.expected["out_match_lengths"].any()
