@@ -10,7 +10,8 @@
 
 namespace fairlap::ngram {
 
-// The ring as one text, oldest token first. Outside it, every position is a break.
+// The ring as one text, oldest token first. Dropped documents stay in memory, but a search that
+// reads backwards never matches them, because the slot before the oldest token is a break.
 template <class T>
 struct Corpus {
   static constexpr int kHeaderWords = 2;
@@ -33,7 +34,8 @@ struct Corpus {
   }
   FAIRLAP_INLINE const T* address(int position) const {
     const uint32_t slot = oldest + position;
-    return slots + smaller(slot, slot - slot_count);  // the second wraps until it is the right one
+    // Unsigned, so the difference is huge unless `slot` is past the end.
+    return slots + smaller(slot, slot - slot_count);
   }
   FAIRLAP_INLINE T operator[](int position) const {
     return holds(position) ? read_only(address(position)) : kBreak;

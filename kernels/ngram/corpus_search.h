@@ -62,7 +62,7 @@ struct CorpusSearch {
   }
 
  private:
-  // Here the whole history may be the pattern.
+  // One more than in the row's own history, where a match must leave a token to draft.
   FAIRLAP_INLINE int longest(int row) const {
     return smaller(p.max_ngram_size, histories[row].length);
   }

@@ -1,6 +1,6 @@
 // What an engine adds to prompt_lookup: a pool of rows, a corpus, and limits on each draft.
 //
-// A call with any of these is a type of its own, so that a plain call's kernels pay nothing.
+// On the GPU a call with any of these has kernels of its own, so that a plain call pays nothing.
 #pragma once
 
 #include "corpus.h"

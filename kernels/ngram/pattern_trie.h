@@ -75,7 +75,7 @@ class PatternTrie {
   // To build it: `clear`, and `set_token` for every row and depth. Then `insert` every row.
 
   FAIRLAP_INLINE void clear(int thread, int threads) {
-    // The filter follows the edges.
+    // The filter lies right after the edges, so one loop clears both.
     auto* const end = reinterpret_cast<Zeros*>(nodes_);
     FAIRLAP_NO_UNROLL
     for (auto* at = reinterpret_cast<Zeros*>(tables_.edges) + thread; at < end; at += threads)
@@ -120,6 +120,7 @@ class PatternTrie {
 
   FAIRLAP_INLINE bool is_deepest(int node) const { return node % (depth_ + 1) == depth_; }
 
+  // Whether the row's path ends at `node`, which must be a deepest one.
   FAIRLAP_INLINE bool is_last_of(int row, int node) const {
     const Fork fork = tables_.forks[row];
     return node == node_of(row, depth_) || node == node_of(fork.row, fork.depth);

@@ -1,5 +1,9 @@
 """A Corpus, and prompt_lookup's search of it."""
 
+import copy
+import pickle
+from collections import deque
+
 import numpy as np
 import pytest
 import torch
@@ -197,11 +201,31 @@ def test_a_traced_call_sees_later_additions(device, how):
         assert traced(tokens).tolist() == [[8, 9]]
 
 
-def test_one_made_in_inference_mode_takes_additions_outside_it():
+@pytest.mark.parametrize(
+    "twin_of",
+    [
+        copy.copy,
+        copy.deepcopy,
+        lambda one: pickle.loads(pickle.dumps(one)),
+        lambda _: holding([1, 7]),
+    ],
+)
+def test_a_twin_made_in_inference_mode_takes_its_own_additions_outside_it(twin_of):
+    corpus = holding([1, 7])
     with torch.inference_mode():
-        corpus = holding([1, 7])
-    corpus.add([1, 8])
-    assert len(corpus) == 4
+        twin = twin_of(corpus)
+    assert draft_after_one(twin).tolist() == [[7, -1]]
+    twin.add([1, 8, 8, 8, 8, 8, 8])
+    assert (len(corpus), draft_after_one(corpus).tolist()) == (2, [[7, -1]])
+    assert (len(twin), draft_after_one(twin).tolist()) == (7, [[8, 8]])
+
+
+@pytest.mark.parametrize("kind", [tuple, deque, np.uint16, np.uint32, np.int32, torch.tensor])
+def test_a_document_may_be_of_any_usual_kind(kind):
+    corpus = holding()
+    assert corpus and len(corpus) == 0
+    corpus.add(kind([1, 50_000]))
+    assert draft_after_one(corpus).tolist() == [[50_000, -1]]
 
 
 @pytest.mark.parametrize(
@@ -214,7 +238,7 @@ def test_one_made_in_inference_mode_takes_additions_outside_it():
         ([[1, 2]], "each of tokens must be an int, not list"),
         (torch.ones((1, 2), dtype=torch.int64), r"one document, of shape \[n\], not \[1, 2\]"),
         (torch.ones(2), "tokens must be torch.int32 or torch.int64"),
-        ("text", "tokens must be a tensor"),
+        ("text", "each of tokens must be an int, not str"),
         (range(9), "tokens has 9 ids, and the corpus holds 8"),
     ],
 )

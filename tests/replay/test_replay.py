@@ -145,7 +145,7 @@ def test_it_ends_with_a_prompt_lookup_that_runs(replay):
 
 
 def test_it_sweeps_match_factors_over_a_corpus(replay):
-    code, out, _ = replay(LONG_QUOTE, "--corpus", 1000, "--match-factor", "none,0.5,0.2", "--k", 5)
+    code, out, _ = replay(LONG_QUOTE, "--corpus", 1000, "--match-factor", "none,0.5,.2", "--k", 5)
     assert code == 0 and "last occurrence, with a corpus of 1,000 tokens" in " ".join(out.split())
     assert re.search(r"32 +5 +0\.2 .* 1\.50 ", out) and re.search(r"32 +5 +none .* 3\.00 ", out)
     tokens = torch.tensor([[*LONG_QUOTE["prompt_ids"], 5]])

@@ -23,12 +23,6 @@ def replay_command(
     match: Annotated[
         str | None, Option(metavar="first|last", help="Replay prompt_lookup, with no budget.")
     ] = None,
-    corpus: Annotated[
-        str | None, Option(metavar="TOKENS", help="Also search this much of earlier completions.")
-    ] = None,
-    match_factor: Annotated[
-        str | None, Option(metavar="F,...", help="A match of n tokens drafts at most F × n.")
-    ] = None,
     batch: Annotated[int, Option(metavar="ROWS", min=1, help="Requests at a time.")] = 32,
     impl: Annotated[
         str | None, Option(metavar="NAME", help="Default: gpu_fused, or with no GPU, cpu_tuned.")
@@ -45,6 +39,14 @@ def replay_command(
     drop_completion: Annotated[
         bool, Option("--drop-completion", help="Cut the completion from prompts that end with it.")
     ] = False,
+    corpus: Annotated[
+        str | None,
+        Option(metavar="TOKENS", help="Search earlier completions too. Implies --match last."),
+    ] = None,
+    match_factor: Annotated[
+        str | None,
+        Option(metavar="F,...", help="Draft F × the match length. Implies --match last."),
+    ] = None,
 ) -> None:
     """Replay recorded requests, to see what n-gram drafting would gain."""
     Setup(device=device).enter()

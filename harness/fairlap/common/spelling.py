@@ -12,7 +12,7 @@ from fairlap.errors import FairlapError, unknown
 
 T = TypeVar("T")
 
-_SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,20})?) ?(?:([kmg])i?)?", re.IGNORECASE)
+_SIZE = re.compile(r"(\d{1,20}|\d{0,20}\.\d{1,20}) ?(?:([kmg])i?)?", re.IGNORECASE)
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
 
 

@@ -2,8 +2,10 @@
 
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
+from copy import deepcopy
+from typing import Any, Self
 
+import numpy as np
 import torch
 
 from fairlap.common.arguments import Tensor, as_int, as_tensor
@@ -63,6 +65,18 @@ class Corpus(CorpusStorage):
     def __len__(self) -> int:
         return self._tokens
 
+    def __bool__(self) -> bool:
+        """True even when empty, or `if corpus: corpus.add(...)` would never add."""
+        return True
+
+    def __copy__(self) -> Self:
+        """Two that shared storage would overwrite each other's documents."""
+        return deepcopy(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        with torch.inference_mode(False):
+            vars(self).update(state, storage=state["storage"].clone())
+
     def __repr__(self) -> str:
         return (
             f"<Corpus of {self._tokens:,} of {self.capacity:,} tokens, "
@@ -117,8 +131,10 @@ class Corpus(CorpusStorage):
             )
 
     def _checked(self, tokens: Any) -> torch.Tensor:
-        if isinstance(tokens, list | tuple | range):
-            tokens = _as_int64(tokens)
+        if isinstance(tokens, np.ndarray) and tokens.dtype in (np.uint16, np.uint32):
+            tokens = tokens.astype(np.int64)  # token files are often uint16
+        elif isinstance(tokens, Sequence):
+            tokens = _as_int64(list(tokens))
         document = as_tensor("tokens", tokens, *TOKEN_DTYPES)
         if document.ndim != 1:
             raise ValueError(

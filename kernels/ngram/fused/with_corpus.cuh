@@ -13,9 +13,9 @@
 namespace fairlap::ngram::fused {
 
 constexpr int kTilePlaces = kCorpusTokensPerLane * kWarpSize;  // a warp filters one tile at a time
-static_assert(kSamplePlaces <= kThreads && kSamplePlaces % kTilePlaces == 0);
-
-constexpr int kRoundPlaces = kWarps * kTilePlaces;
+constexpr int kRoundPlaces = kWarps * kTilePlaces;             // and the block one round
+static_assert(kSamplePlaces % kTilePlaces == 0 && kRoundPlaces <= UINT16_MAX);
+static_assert(PatternTrie<int>::kMaxDepth == kWarpSize && PatternTrie<int>::kMaxRows == kThreads);
 
 // The places of a round that passed the filters. They are few, so they are gathered from the whole
 // block, and their walks fill whole warps.
@@ -136,7 +136,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int rank = thread_rank();
 
   for (unsigned first = 0; first < p.batch; first += kThreads) {
-    // Passes alternate between two, because a slow block may still be reading the last one.
+    // Two mailboxes take turns, because a slow block may still be reading the last pass's.
     Mailbox& mailbox = static_cast<Mailbox*>(p.scratch)[first / kThreads % 2];
     mailbox.clear();
     int64_t budget_left = p.threshold;
@@ -188,7 +188,8 @@ TrieShape largest_group(const P& p, size_t bytes) {
   TrieShape group{rows, trie_depth(p)};
   // Some GPUs have under half an H100's shared memory, and the rows need it more.
   while (size_t{1} << group.filter_bits > bytes / 4) --group.filter_bits;
-  for (int groups = 2; PatternTrie<typename P::Token>::bytes(group) > bytes; ++groups) {
+  for (int groups = 2; group.rows > 1 && PatternTrie<typename P::Token>::bytes(group) > bytes;
+       ++groups) {
     group.rows = (rows - 1) / groups + 1;
   }
   return group;
