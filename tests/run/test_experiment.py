@@ -74,6 +74,7 @@ def test_the_shipped_experiments():
         "call_cost": 16,
         "ngram_ablation": 6,
         "ngram_batch": 5,
+        "ngram_corpus": 20,
         "ngram_extreme": 2,
         "ngram_hit_type": 5,
         "ngram_latency": 1,
