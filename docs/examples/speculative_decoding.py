@@ -1,4 +1,6 @@
-"""Greedy decoding with prompt_lookup as the drafter. The text is the same, in fewer model steps.
+"""Greedy decoding in fewer model steps, with prompt_lookup as the drafter.
+
+The text is that of plain greedy decoding, unless rounding tips a near tie the other way.
 
 pip install --constraint constraints.txt '.[text]' && python docs/examples/speculative_decoding.py
 """
