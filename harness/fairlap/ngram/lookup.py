@@ -68,8 +68,11 @@ def lookup_call(
     per_item = options.per_item_tensors() | _given_outputs(out, tokens.dtype)
     tensors = pool | per_item | options.corpus_tensors(tokens.dtype)
     device = common_device(tensors)
-    check_shapes(pool, ("tokens",))
-    batch = check_shapes(per_item if "rows" in per_item else pool | per_item, ("tokens", _DRAFTS))
+    if "rows" in per_item:
+        check_shapes(pool, ("tokens",))
+        batch = check_shapes(per_item, (_DRAFTS,))
+    else:
+        batch = check_shapes(pool | per_item, ("tokens", _DRAFTS))
     shortest, longest = pattern_sizes(min_n=min_n, max_n=max_n)
     k = as_int("k", k, least=0)
     if k > MAX_ROW_TOKENS:

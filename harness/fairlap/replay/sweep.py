@@ -10,7 +10,7 @@ from typing import Annotated, Any, get_args
 from msgspec import Meta
 
 from fairlap.benchmarks.ngram.axes import Threshold
-from fairlap.benchmarks.ngram.padding import Suspicion, cleaned, suspicions
+from fairlap.benchmarks.ngram.padding import SUSPECT_SHARE, Suspicion, cleaned, suspicions
 from fairlap.benchmarks.ngram.trace import Request, read_requests
 from fairlap.common.spelling import as_type, folded, resolve
 from fairlap.errors import FairlapError
@@ -29,7 +29,6 @@ from fairlap.run.recording import Progress
 
 MAX_SETTINGS = 200
 _NEARLY_FULL = 0.75
-_NOTABLE_SHARE = 0.01
 _Size = Annotated[int, Meta(ge=1, le=1024)]
 _Capacity = Annotated[int, Meta(ge=1, le=MAX_CAPACITY)]
 _Factor = Annotated[float, Meta(gt=0, le=1024)]
@@ -161,7 +160,7 @@ def _repeated_requests(requests: Sequence[Request]) -> list[str]:
     """A trace that was lengthened by copying its lines would be drafted whole from the corpus."""
     distinct = {tuple(part.tobytes() for part in one): len(one.completion) for one in requests}
     total = sum(len(one.completion) for one in requests)
-    if total - sum(distinct.values()) <= _NOTABLE_SHARE * total:
+    if total - sum(distinct.values()) <= SUSPECT_SHARE * total:
         return []
     return [
         f"Warning: {len(requests) - len(distinct):,} requests repeat an earlier one, prompt and "

@@ -126,13 +126,15 @@ def look_up(
         return token not in stop_tokens and (vocab_size is None or 0 <= token < vocab_size)
 
     items = np.arange(len(tokens)) if rows is None else np.ravel(rows)
+    lengths = np.ravel(lengths)
+    rooms = np.full(len(items), k) if max_counts is None else np.ravel(max_counts).clip(0, k)
     drafts, counts = np.full((len(items), k), pad, tokens.dtype), np.zeros(len(items), np.int32)
     hits: dict[int, Hit | None] = {}
     documents, needed, needs_corpus = _Documents(corpus, match), 0, False
     for item, row in enumerate(items):
         is_in_pool = 0 <= row < len(tokens)
-        history = tokens[row, : max(np.ravel(lengths)[row], 0)] if is_in_pool else np.zeros(0, int)
-        most = k if max_counts is None else min(k, max(int(np.ravel(max_counts)[item]), 0))
+        history = tokens[row, : max(lengths[row], 0)] if is_in_pool else np.zeros(0, int)
+        most = int(rooms[item])
         hit, read = _look_back(history, min_n, max_n, match)
         following = history[hit.start + hit.n :] if hit else history[:0]
         needed += read if most else 0

@@ -14,7 +14,7 @@ import numpy as np
 _SHORTEST_RIGHT_PADDING = 3
 _SHORTEST_LEFT_PADDING = 16  # longer than the indentation that code can begin with
 _SHORTEST_LOOSE_ECHO = 3
-_SUSPECT_SHARE = 0.01  # of the completions' tokens
+SUSPECT_SHARE = 0.01  # of the completions' tokens
 
 
 class Request(NamedTuple):
@@ -91,7 +91,7 @@ def suspicions(requests: Sequence[Request]) -> Iterator[Suspicion]:
             "--drop-completion",
         ),
     ]:
-        if sum(copied) > _SUSPECT_SHARE * total:
+        if sum(copied) > SUSPECT_SHARE * total:
             yield Suspicion(f"{np.count_nonzero(copied):,} of the {len(copied):,} {finding}", flag)
     for tokens in completions:
         if (left := _first_run(tokens)) >= _SHORTEST_LEFT_PADDING:
@@ -100,7 +100,7 @@ def suspicions(requests: Sequence[Request]) -> Iterator[Suspicion]:
         if (right := _first_run(tokens[::-1])) >= _SHORTEST_RIGHT_PADDING:
             pads[int(tokens[-1])] += right
     for token, number in pads.most_common(1):
-        if number > _SUSPECT_SHARE * total:
+        if number > SUSPECT_SHARE * total:
             yield Suspicion(
                 f"completions begin or end with runs of id {token}, which look like padding and "
                 f"are {number / total:.0%} of their tokens",

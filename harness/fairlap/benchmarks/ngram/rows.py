@@ -60,6 +60,7 @@ def crowded_rows(axes: Axes) -> np.ndarray:
 
 
 def generated_rows(axes: Axes, rng: np.random.Generator) -> np.ndarray:
+    """Kept because it was released. fairlap itself calls `generated_text`."""
     return generated_text(axes, rng)[0]
 
 
@@ -102,6 +103,7 @@ def as_documents(corpus: np.ndarray) -> list[np.ndarray]:
 
 
 def trace_rows(axes: Axes, traces: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+    """Kept because it was released. fairlap itself calls `trace_text`."""
     return trace_text(axes, traces, rng)[0]
 
 

@@ -58,7 +58,7 @@ def _smaller(batch: Batch) -> Iterator[Batch]:
             shorter = replace(row, generated=np.delete(row.generated, cut))
             yield replace(batch, rows=[*before, shorter, *after])
     documents = list(batch.corpus)
-    for cut in cuts(len(documents)) if documents else ():
+    for cut in cuts(len(documents)):
         yield replace(batch, corpus=documents[: cut.start] + documents[cut.stop :])
     for place, document in enumerate(documents):
         for cut in cuts(len(document)):
