@@ -4,6 +4,8 @@
 //            among a launch's arguments, so that a captured graph sees later additions.
 //   margin   A copy of the ring's last slots, so that a search can read backwards with no wrapping.
 //   ring     The documents. A negative id, a *break*, stands before and after each.
+//
+// The whole is a multiple of 16 bytes, so that an aligned vector load never ends outside it.
 #pragma once
 
 #include "match.h"
@@ -15,7 +17,7 @@ namespace fairlap::ngram {
 template <class T>
 struct Corpus {
   static constexpr int kHeaderWords = 2;
-  static constexpr int kMarginWords = 512;
+  static constexpr int kMarginWords = 510;
   static constexpr T kBreak = -1;
 
   const T* slots;
@@ -29,6 +31,8 @@ struct Corpus {
         oldest(clamp_length(storage[0], slot_count)),
         length(clamp_length(storage[1], slot_count)) {}
 
+  // A match can end on any position but the last.
+  FAIRLAP_INLINE int ends() const { return length > 0 ? length - 1 : 0; }
   FAIRLAP_INLINE bool holds(int position) const {
     return static_cast<uint32_t>(position) < static_cast<uint32_t>(length);
   }

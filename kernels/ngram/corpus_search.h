@@ -2,9 +2,9 @@
 //
 // 1. Build the trie, from the `pattern_token` of every row and depth.
 // 2. `visit` each of the share's first kSamplePlaces.
-// 3. `collect` and `narrow` each row, which builds the filters from what the rows still need. The
-//    sample has found the common tokens and phrases, so only longer or rarer ones are left in them.
-// 4. `visit` the other places that pass both filters.
+// 3. `collect` and `narrow` each row, which builds the filter from what the rows still need. The
+//    sample has found the common tokens and phrases, so only longer or rarer ones pass.
+// 4. `visit` the other places that pass the filter.
 // 5. `collect` each row again.
 #pragma once
 
@@ -13,7 +13,7 @@
 
 namespace fairlap::ngram {
 
-constexpr int kSamplePlaces = 1024;
+constexpr int kSamplePlaces = 512;
 
 template <class T>
 FAIRLAP_INLINE int trie_depth(const Lookup<T>& p) {
@@ -23,9 +23,12 @@ FAIRLAP_INLINE int trie_depth(const Lookup<T>& p) {
 // `Best` has `peek` and `offer`, for a Match's key. Without kMayBeLong, patterns fit in the trie.
 template <class T, class Best, bool kMayBeLong>
 struct CorpusSearch {
+  using Token = T;
+
   const WithOptions<T>& p;
   const Corpus<T> corpus;
   PatternTrie<T> trie;
+  PatternFilter& filter;
   const History<T>* histories;
   Best* best;  // of each row, from here or from anywhere else
 
@@ -35,10 +38,16 @@ struct CorpusSearch {
                                    : Corpus<T>::kBreak;
   }
 
+  // As one of several threads.
+  FAIRLAP_INLINE void clear(int thread, int threads) {
+    trie.clear(thread, threads);
+    filter.clear(thread, threads);
+  }
+
   FAIRLAP_INLINE void visit(int place) {
-    const int position = flip(p, corpus.length - 1, place);
+    const int position = flip(p, corpus.ends(), place);
     if (!corpus.holds(position) || !corpus.holds(position + 1)) return;
-    static_assert(Corpus<T>::kMarginWords > PatternTrie<T>::kMaxDepth);
+    static_assert(Corpus<T>::kMarginWords > PatternTrie<T>::kMaxDepth + PatternTrie<T>::kStride);
     const T* token = corpus.address(position + 1) - 1;
     if (read_only(token + 1) < 0) return;  // a match needs a token after it
     [[maybe_unused]] const int node = trie.walk(token, place);
@@ -58,7 +67,8 @@ struct CorpusSearch {
   // `place` is the best that is still to be visited.
   FAIRLAP_INLINE void narrow(int row, int place) {
     const int needed = length_to_beat(p, Match{best[row].peek()}, kCorpus, place);
-    if (needed <= longest(row)) trie.admit(row, needed);
+    if (needed > longest(row)) return;
+    filter.admit(needed, [&](int depth) { return trie.token(row, depth); });
   }
 
  private:

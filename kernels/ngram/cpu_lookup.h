@@ -15,11 +15,36 @@ struct HostBest {
   void offer(uint64_t other) { key = std::max(key, other); }
 };
 
+constexpr int kHostTilePlaces = 256;
+
+// Of the `count` places from `first`, two tokens rule out most. Those are dropped with no branch,
+// since it could not be predicted.
+template <class Search>
+void search_tile(Search& search, int first, int count) {
+  // The margin lets the tile be read back from its end with no wrapping.
+  const auto& corpus = search.corpus;
+  static_assert(decltype(search.corpus)::kMarginWords >= kHostTilePlaces + PatternFilter::kDepth);
+  const int start = search.p.prefers_last ? corpus.ends() - first - count : first;
+  const auto* tokens = corpus.address(start + count) - count;
+
+  int kept[kHostTilePlaces], kept_count = 0;
+  for (int i = 0; i < count; ++i) {
+    kept[kept_count] = i;
+    kept_count += search.filter.passes(tokens + i, 2);
+  }
+  count = 0;
+  for (int i = 0; i < kept_count; ++i) {
+    kept[count] = kept[i];
+    count += search.filter.passes(tokens + kept[i], PatternFilter::kDepth);
+  }
+  for (int i = 0; i < count; ++i) search.visit(flip(search.p, corpus.ends(), start + kept[i]));
+}
+
 // Searches the places [begin, end).
 template <class Search>
 void search_share(Search search, int begin, int end) {
   auto& trie = search.trie;
-  trie.clear(0, 1);
+  search.clear(0, 1);
   for (int row = 0; row < trie.rows(); ++row) {
     for (int depth = 1; depth <= trie.depth(); ++depth) {
       trie.set_token(row, depth, search.pattern_token(row, depth));
@@ -32,11 +57,8 @@ void search_share(Search search, int begin, int end) {
     search.collect(row);
     search.narrow(row, place);
   }
-  for (const auto& corpus = search.corpus; place < end; ++place) {
-    const int position = flip(search.p, corpus.length - 1, place);
-    if (!corpus.holds(position)) continue;
-    const auto* token = corpus.address(position);
-    if (trie.passes_coarse_filter(token) && trie.passes_fine_filter(token)) search.visit(place);
+  for (; place < end; place += kHostTilePlaces) {
+    search_tile(search, place, std::min(kHostTilePlaces, end - place));
   }
   for (int row = 0; row < trie.rows(); ++row) search.collect(row);
 }
@@ -54,14 +76,15 @@ void search_corpus(const WithOptions<T>& p, const Corpus<T>& corpus,
   std::vector<std::vector<Word>> memory(threads, std::vector<Word>(words));
   std::vector<std::vector<HostBest>> found(threads, best);
   const auto bound = [&](int64_t share) {
-    return static_cast<int>(corpus.length * share / threads);
+    return static_cast<int>(corpus.ends() * share / threads);
   };
 #pragma omp parallel for if (threads > 1)
   for (int share = 0; share < threads; ++share) {
+    PatternFilter filter;
     const PatternTrie<T> trie(memory[share].data(), shape);
-    search_share(
-        CorpusSearch<T, HostBest, true>{p, corpus, trie, histories.data(), found[share].data()},
-        bound(share), bound(share + 1));
+    search_share(CorpusSearch<T, HostBest, true>{p, corpus, trie, filter, histories.data(),
+                                                 found[share].data()},
+                 bound(share), bound(share + 1));
   }
   for (const auto& in_share : found) {
     for (int row = 0; row < shape.rows; ++row) best[row].offer(in_share[row].key);

@@ -1,5 +1,5 @@
 // A trie of many rows' patterns, newest token first. One walk back from a position of the corpus
-// compares it with all of them, and each node keeps the best place that has reached it.
+// compares it with all of them.
 //
 // The patterns lie end to end in one array, with a break before each, and a node is an index into
 // it. A row follows the paths of the rows inserted before it as far as it can. There it adds one
@@ -8,11 +8,14 @@
 //
 //   index    0  1  2  3  4  5  6  7
 //   token    |  a  b  c  |  a  b  d     The edges are from 0 to 1, and from 2 to 7.
+//
+// A walk *marks* a node with its place only where it leaves a row, and the best place is kept. The
+// break before the row has a bit for each of its nodes, which the first mark clears.
 #pragma once
 
 #include <cstddef>
 
-#include "match.h"
+#include "pattern_filter.h"
 
 namespace fairlap::ngram {
 
@@ -27,27 +30,20 @@ FAIRLAP_INLINE uint32_t store_if_zero(uint32_t& word, uint32_t value) {
 #endif
 }
 
-FAIRLAP_INLINE void lower_to(uint32_t& word, uint32_t value) {
+// Of a word that is not zero.
+FAIRLAP_INLINE int bit_width(uint32_t word) {
 #ifdef __CUDA_ARCH__
-  if (value < static_cast<volatile uint32_t&>(word)) atomicMin(&word, value);
+  return 32 - __clz(word);
 #else
-  if (value < word) word = value;
+  return 32 - __builtin_clz(word);
 #endif
-}
-
-// Fibonacci hashing, one token at a time. The high bits are the good ones.
-FAIRLAP_INLINE uint32_t hash_on(uint32_t hash, uint32_t token) {
-  return (hash + token) * 0x9e3779b1u;
 }
 
 constexpr int kTrieAlignment = 16;
 
 struct TrieShape {
-  static constexpr int kFullFilterBits = 15;  // for 256 rows, under 2% pass by chance
-
   int rows;
   int depth;
-  int filter_bits = kFullFilterBits;  // the filter has 2^this bytes
 };
 
 template <class T>
@@ -55,19 +51,17 @@ class PatternTrie {
  public:
   static constexpr int kMaxDepth = 32;
   static constexpr int kMaxRows = 1024;
+  static constexpr int kStride = 5;  // tokens that a walk compares at once
 
   static constexpr size_t bytes(TrieShape shape) {
-    return sizeof(Tables) + (size_t{1} << shape.filter_bits) +
-           (shape.rows * (shape.depth + 1) + 1) * sizeof(Node);
+    return sizeof(Tables) + (shape.rows * (shape.depth + 1) + kStride) * sizeof(Node);
   }
 
   FAIRLAP_INLINE PatternTrie(void* memory, TrieShape shape)
       : rows_(shape.rows),
         depth_(shape.depth),
-        filter_shift_(32 - shape.filter_bits),
         tables_(*static_cast<Tables*>(memory)),
-        filter_(reinterpret_cast<uint8_t*>(&tables_ + 1)),
-        nodes_(reinterpret_cast<Node*>(filter_ + (1 << shape.filter_bits))) {}
+        nodes_(reinterpret_cast<Node*>(&tables_ + 1)) {}
 
   FAIRLAP_INLINE int rows() const { return rows_; }
   FAIRLAP_INLINE int depth() const { return depth_; }
@@ -75,11 +69,7 @@ class PatternTrie {
   // To build it: `clear`, and `set_token` for every row and depth. Then `insert` every row.
 
   FAIRLAP_INLINE void clear(int thread, int threads) {
-    // The filter lies right after the edges, so one loop clears both.
-    auto* const end = reinterpret_cast<Zeros*>(nodes_);
-    FAIRLAP_NO_UNROLL
-    for (auto* at = reinterpret_cast<Zeros*>(tables_.edges) + thread; at < end; at += threads)
-      *at = {};
+    clear_words(tables_.edges, thread, threads);
     FAIRLAP_NO_UNROLL
     for (int row = thread; row <= rows_; row += threads) set_token(row, 0, -1);
   }
@@ -89,33 +79,42 @@ class PatternTrie {
     nodes_[node_of(row, depth)] = {token, kUnreached};
   }
 
+  FAIRLAP_INLINE T token(int row, int depth) const { return nodes_[node_of(row, depth)].token; }
+
+  // This and `walk` each have one loop, because a warp would run nested loops for the longest of
+  // each among its lanes.
   FAIRLAP_INLINE void insert(int row) {
-    const Node* own = nodes_ + node_of(row, 0);
-    int node = kRoot, depth = 0;
-    while (own[depth + 1].token >= 0) {
-      const int child = find_or_add_edge(node, node_of(row, depth + 1));
-      if (child == node_of(row, depth + 1)) break;
-      for (node = child, ++depth; continues(nodes_ + node, own[depth + 1].token); ++depth) ++node;
+    Cursor at{token(row, 1)};
+    for (;;) {
+      const int own = node_of(row, at.depth + at.leaves_row);
+      T text[kStride];
+      for (int i = 0; i < kStride; ++i) text[i] = nodes_[own + 1 + i].token;
+      if (at.leaves_row) {
+        const int child = at.next >= 0 ? find_or_add_edge(at.node, own) : own;
+        if (child == own) break;
+        at.node = child, ++at.depth;
+      }
+      follow_row(at, text);
     }
-    tables_.forks[row] = {static_cast<uint16_t>(node / (depth_ + 1u)),
-                          static_cast<uint16_t>(depth)};
+    tables_.forks[row] = {static_cast<uint16_t>(at.node / (depth_ + 1u)),
+                          static_cast<uint16_t>(at.depth)};
   }
 
-  // Marks each node that the text reaches, going backwards from `newest`, and returns the last.
-  // It reads up to kMaxDepth tokens before `newest`.
+  // Follows the text backwards from `newest`, and returns the last node that it reaches.
   FAIRLAP_INLINE int walk(const T* newest, uint32_t place) {
-    int node = kRoot;
-    for (T token = read_only(newest); token >= 0;) {
-      const int child = find_edge(node, token);
-      if (child == kRoot) break;
-      for (node = child;; ++node) {
-        token = read_only(--newest);
-        const bool goes_on = continues(nodes_ + node, token);
-        lower_to(nodes_[node].place, place);
-        if (!goes_on) break;
+    Cursor at{read_only(newest)};
+    for (;;) {
+      const T* older = newest - (at.depth + at.leaves_row);
+      T text[kStride];
+      for (int i = 0; i < kStride; ++i) text[i] = read_only(older - i);
+      if (at.leaves_row) {
+        const int child = find_edge(at.node, at.next);
+        if (child == kRoot) return at.node;
+        at.node = child, ++at.depth;
       }
+      follow_row(at, text);
+      if (at.leaves_row) mark(at, place);
     }
-    return node;
   }
 
   FAIRLAP_INLINE bool is_deepest(int node) const { return node % (depth_ + 1) == depth_; }
@@ -128,53 +127,27 @@ class PatternTrie {
 
   // The deepest node on the row's path that any walk has reached.
   FAIRLAP_INLINE Match best_match(int row) const {
-    // Go up, fork by fork, to a stretch of the path whose first node was reached.
-    int high = depth_;
-    Fork fork = tables_.forks[row];
-    while (place_at(row, fork.depth + 1) == kUnreached) {
+    // Go up, fork by fork, to a row that has a mark. The path leaves that row at `shared`.
+    int shared = depth_;
+    while (place_at(row, 0) == kUnreached) {
+      const Fork fork = tables_.forks[row];
       if (fork.depth == 0) return {};
-      row = fork.row;
-      high = fork.depth;
-      fork = tables_.forks[row];
+      row = fork.row, shared = fork.depth;
     }
-    int low = fork.depth + 1;
-    while (low < high) {
-      const int middle = (low + high + 1u) / 2;
-      const bool is_reached = place_at(row, middle) != kUnreached;
-      low = is_reached ? middle : low;
-      high = is_reached ? high : middle - 1;
+    uint32_t marks = ~place_at(row, 0), place = kUnreached;
+    const int length = smaller(bit_width(marks), shared);
+    while (marks >> (length - 1)) {
+      const int depth = bit_width(marks);
+      place = smaller(place, place_at(row, depth));
+      marks ^= 1u << (depth - 1);
     }
-    return Match::at(low, kCorpus, place_at(row, low));
-  }
-
-  // Two filters save most positions their walk. Both are flags in one table, at the hash of a
-  // text's newest tokens. The coarse one hashes one or two tokens, and the fine one up to
-  // kFineDepth.
-
-  // Lets through every position where the row has a match of `needed` tokens or more.
-  FAIRLAP_INLINE void admit(int row, int needed) {
-    uint32_t hash = 0;
-    FAIRLAP_NO_UNROLL
-    for (int depth = 1; depth <= smaller(needed, kFineDepth); ++depth) {
-      hash = hash_on(hash, nodes_[node_of(row, depth)].token);
-      if (depth == smaller(needed, 2)) set_flag(hash, kCoarse);
-    }
-    set_flag(hash, kFine);
-  }
-
-  FAIRLAP_INLINE bool passes_coarse_filter(const T* newest) const {
-    return flags<2>(newest) & kCoarse;
-  }
-  FAIRLAP_INLINE bool passes_fine_filter(const T* newest) const {
-    return flags<kFineDepth>(newest) & kFine;
+    return Match::at(length, kCorpus, place);
   }
 
  private:
   static constexpr int kRoot = 0;  // the break before the first row
   static constexpr uint32_t kUnreached = UINT32_MAX;
   static constexpr int kEdgeShift = 20, kEdgeSlots = 1 << (32 - kEdgeShift);
-  static constexpr int kFineDepth = 6;
-  static constexpr uint32_t kCoarse = 1, kFine = 2;
   static constexpr int kNodeBits = 16;
   static constexpr uint32_t kChildMask = (1u << kNodeBits) - 1;
   static_assert(kMaxRows * (kMaxDepth + 1) <= kChildMask && kMaxRows < kEdgeSlots);
@@ -186,7 +159,14 @@ class PatternTrie {
 
   // The last node of a row's path that is not its own.
   struct Fork {
-    uint16_t row : 10, depth : 6;  // so small that an H100 has room for 512 rows of full depth
+    uint16_t row : 10, depth : 6;
+  };
+
+  // How far a text has come down the trie.
+  struct Cursor {
+    T next;  // if `leaves_row`, the text's token that the row does not have after `node`
+    int node = kRoot, depth = 0;
+    bool leaves_row = true;
   };
 
   struct Tables {
@@ -195,42 +175,36 @@ class PatternTrie {
     uint32_t edges[kEdgeSlots];
   };
 
-  struct alignas(kTrieAlignment) [[gnu::may_alias]] Zeros {
-    uint32_t words[4];
-  };
-
   FAIRLAP_INLINE int node_of(int row, int depth) const { return row * (depth_ + 1) + depth; }
   FAIRLAP_INLINE uint32_t place_at(int row, int depth) const {
     return nodes_[node_of(row, depth)].place;
   }
 
-  FAIRLAP_INLINE void set_flag(uint32_t hash, uint32_t flag) {
-    const uint32_t slot = hash >> filter_shift_;
+  // Advances along the tokens of the node's own row, as far as `text` agrees with them.
+  FAIRLAP_INLINE void follow_row(Cursor& at, const T (&text)[kStride]) const {
+    int run = kStride;
+    for (int i = kStride - 1; i >= 0; --i) {
+      if (nodes_[at.node + 1 + i].token != text[i] || text[i] < 0) run = i, at.next = text[i];
+    }
+    at.node += run, at.depth += run;
+    at.leaves_row = run < kStride;
+  }
+
+  FAIRLAP_INLINE void mark(const Cursor& at, uint32_t place) {
+    uint32_t &best = nodes_[at.node].place, &unmarked = nodes_[at.node - at.depth].place;
+    const uint32_t others = ~(1u << (at.depth - 1));
 #ifdef __CUDA_ARCH__
-    atomicOr(reinterpret_cast<uint32_t*>(filter_) + slot / 4, flag << slot % 4 * 8);
+    const uint32_t old = static_cast<volatile uint32_t&>(best);
+    if (place < old) atomicMin(&best, place);
+    if (old == kUnreached) atomicAnd(&unmarked, others);
 #else
-    filter_[slot] |= flag;
+    best = smaller(best, place);
+    unmarked &= others;
 #endif
   }
 
-  // Those of the newest token, of the newest two, and so on.
-  template <int kDepth>
-  FAIRLAP_INLINE uint32_t flags(const T* newest) const {
-    uint32_t hash = 0, found = 0;
-    for (int back = 0; back < kDepth; ++back) {
-      hash = hash_on(hash, read_only(newest - back));
-      found |= filter_[hash >> filter_shift_];
-    }
-    return found;
-  }
-
-  // Whether `token` follows `node` among its own row's tokens.
-  FAIRLAP_INLINE static bool continues(const Node* node, T token) {
-    return node[1].token == token && token >= 0;
-  }
-
   FAIRLAP_INLINE static uint32_t first_slot(int parent, T token) {
-    return hash_on(hash_on(0, parent), token) >> kEdgeShift;
+    return hash_on(parent, token) >> kEdgeShift;
   }
 
   FAIRLAP_INLINE bool joins(uint32_t edge, int parent, T token) const {
@@ -238,7 +212,7 @@ class PatternTrie {
            static_cast<int>(edge >> kNodeBits) == parent;
   }
 
-  // kRoot if there is none.
+  // kRoot if there is none, as for any negative token.
   FAIRLAP_INLINE int find_edge(int parent, T token) const {
     for (uint32_t slot = first_slot(parent, token);; slot = (slot + 1) % kEdgeSlots) {
       const uint32_t edge = tables_.edges[slot];
@@ -257,9 +231,8 @@ class PatternTrie {
     }
   }
 
-  int rows_, depth_, filter_shift_;
+  int rows_, depth_;
   Tables& tables_;
-  uint8_t* filter_;
   Node* nodes_;
 };
 

@@ -108,15 +108,35 @@ def test_random_calls(impl, dtype, match, batch, width, size, vocabulary):
 
 
 @every_impl
-@pytest.mark.parametrize("match", ["first", "last"])
+@every_form
+@pytest.mark.parametrize("n", [1, 2, 7, 8, 9, 32])
 @pytest.mark.slow
-def test_a_match_at_every_position_of_a_stretch(impl, match):
-    """The stretch is longer than a block's share, so it crosses every kind of boundary."""
-    text = np.arange(300_000, dtype=np.int32)
-    tokens = np.lib.stride_tricks.sliding_window_view(text[148_000:152_000], 2)
-    options = {"min_n": 1, "max_n": 2, "k": 1, "match": match, "corpus": [text]}
-    drafts, _, n = run(impl, tokens, [2] * len(tokens), match_lengths=True, **options)
-    assert (drafts == tokens[:, 1:] + 1).all() and (n == 2).all()
+def test_a_match_at_every_position_of_a_stretch(impl, dtype, match, n):
+    """The stretch is longer than a block's share, and the ring wraps in it, at an offset that n
+    shifts. So it crosses every kind of boundary. With min_n = n, the filter needs all n tokens."""
+    device = LOOKUP_BACKENDS[impl].device
+    text = torch.from_numpy(np.arange(300_001, dtype=dtype)).to(device)
+    corpus = Corpus(len(text), dtype=text.dtype, device=device)
+    for document in (text, text[: 149_000 + n], text):
+        corpus.add(document)
+    tokens = text[149_000:153_000].unfold(0, n, 1).contiguous()
+    lengths = torch.full((len(tokens),), n, dtype=torch.int32, device=device)
+    options = {"min_n": n, "max_n": n, "k": 1, "match": match, "corpus": corpus}
+    assert prompt_lookup(tokens, lengths, impl=impl, **options)[0].equal(tokens[:, -1:] + 1)
+
+
+@every_impl
+@every_form
+def test_a_row_takes_the_best_place_among_deeper_matches_of_other_rows(impl, dtype, match):
+    """The rows share 0 to 20 newest tokens, and each document goes a different way down them."""
+    phrase = np.arange(100, 120, dtype=dtype)
+    tokens = np.tile(phrase, (21, 1))
+    np.fill_diagonal(tokens, 99)
+    lengths = np.random.default_rng(0).permutation(np.arange(1, 20, 3))
+    documents = [np.append(phrase[-length:], length).astype(dtype) for length in lengths]
+    options = {"min_n": 1, "max_n": 20, "k": 1, "match": match, "corpus": documents}
+    for rows in (tokens, tokens[::-1].copy()):
+        assert_matches_oracle(impl, rows, [20] * len(rows), match_lengths=True, **options)
 
 
 @every_impl
@@ -172,6 +192,19 @@ def test_the_storage_may_hold_anything(device, header):
     corpus = holding(device=device)
     corpus.storage.fill_(1)[:2] = torch.tensor(header)
     assert draft_after_one(corpus).tolist() == [[1, 1] if header[1] > 0 else [-1, -1]]
+
+
+@every_device
+@pytest.mark.sanitize
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("match", ["first", "last"])
+def test_a_full_ring_is_filtered_without_reading_outside_it(device, dtype, match):
+    corpus = Corpus(1001, dtype=dtype, device=device)
+    tokens = torch.ones((1, 1), dtype=dtype, device=device)
+    options = {"min_n": 1, "max_n": 1, "k": 1, "match": match, "corpus": corpus}
+    for oldest in (0, 1, 1000, 2003):
+        corpus.storage.fill_(2)[:2] = torch.tensor([oldest, 2004])
+        assert prompt_lookup(tokens, tokens[0].int(), **options)[1].tolist() == [0]
 
 
 @every_device

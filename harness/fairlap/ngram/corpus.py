@@ -12,8 +12,9 @@ from fairlap.common.arguments import Tensor, as_int, as_tensor
 from fairlap.ngram.layout import MAX_ROW_TOKENS, TOKEN_DTYPES
 
 HEADER_WORDS = 2  # the slot of the oldest token, and the number of slots in use
-MARGIN_WORDS = 512  # a copy of the last slots
+MARGIN_WORDS = 510  # a copy of the last slots
 RING_START = HEADER_WORDS + MARGIN_WORDS
+VECTOR_WORDS = 4  # the storage is a multiple of this, since the GPU loads so many at once
 BREAK = -1  # ends each document
 # Documents of one token need two slots per token, and a slot's number must fit where a row's does.
 MAX_CAPACITY = (MAX_ROW_TOKENS + 1) // 2
@@ -53,7 +54,7 @@ class Corpus(CorpusStorage):
             raise ValueError(f"capacity is {self.capacity:,}; the limit is {MAX_CAPACITY:,}")
         if dtype not in TOKEN_DTYPES:
             raise TypeError(f"dtype must be torch.int32 or torch.int64, not {dtype!r}")
-        self._slots = 2 * self.capacity
+        self._slots = 2 * self.capacity + -2 * self.capacity % VECTOR_WORDS
         with torch.inference_mode(False):  # or it could be added to only in that mode
             size = RING_START + self._slots
             super().__init__(torch.full((size,), BREAK, dtype=dtype, device=device))

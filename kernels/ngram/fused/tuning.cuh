@@ -34,4 +34,7 @@ constexpr int kMostChunksPerLoneRow = 48;
 constexpr int kCorpusTokensPerLane = 8;
 constexpr int kPatternsInFlight = 8;
 
+// With no more lanes than this undecided, walking their places is cheaper than filtering on.
+constexpr int kOpenLanesWalked = 4;
+
 }  // namespace fairlap::ngram::fused

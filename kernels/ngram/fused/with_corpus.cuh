@@ -4,43 +4,16 @@
 // 2. Each block searches an equal share of the corpus for all the rows, as corpus_search.h
 //    describes. Its trie is in shared memory. Rows that do not fit there form further groups.
 // 3. Every block has a match for every row, so they combine by an atomic maximum in global memory.
+//    The matches of step 1 go there at once, because they narrow the other blocks' filters.
 // 4. After a grid barrier, the rows are written.
 #pragma once
 
-#include "../corpus_search.h"
 #include "by_chunk.cuh"
+#include "corpus_stage.cuh"
 
 namespace fairlap::ngram::fused {
 
-constexpr int kTilePlaces = kCorpusTokensPerLane * kWarpSize;  // a warp filters one tile at a time
-constexpr int kRoundPlaces = kWarps * kTilePlaces;             // and the block one round
-static_assert(kSamplePlaces % kTilePlaces == 0 && kRoundPlaces <= UINT16_MAX);
 static_assert(PatternTrie<int>::kMaxDepth == kWarpSize && PatternTrie<int>::kMaxRows == kThreads);
-
-// The places of a round that passed the filters. They are few, so they are gathered from the whole
-// block, and their walks fill whole warps.
-struct Candidates {
-  int count;
-  uint16_t offsets[kRoundPlaces];  // from the round's first place
-};
-
-// In whole tiles, so the last may end past the corpus.
-__device__ inline Span corpus_share(int length, uint32_t block_fraction) {
-  const ChunkPartition tiles{static_cast<uint32_t>(length + kTilePlaces - 1) / kTilePlaces,
-                             block_fraction};
-  const Span share = tiles.share_of(blockIdx.x);
-  return {share.begin * kTilePlaces, share.end * kTilePlaces};
-}
-
-// The first lanes each ask for one line of the tile at `first`.
-template <class P, class T>
-__device__ void prefetch_tile(const P& p, const Corpus<T>& corpus, Span share, int first) {
-  const int offset = lane_rank() * kLineTokens<P>;
-  const int position = flip(p, corpus.length - 1, first + offset);
-  if (offset < kTilePlaces && first < share.end && corpus.holds(position)) {
-    prefetch(corpus.address(position));
-  }
-}
 
 // A warp loads one pattern at a time, and asks for several before it stores any.
 template <class Search>
@@ -61,63 +34,30 @@ __device__ __forceinline__ void load_patterns(Search& search) {
   }
 }
 
-// The warp filters its tile of the round that begins at the place `round`.
+// `first_slot` is the mailbox's for the group's first row.
 template <class Search>
-__device__ __forceinline__ void filter_tile(const Search& search, Span share, int round,
-                                            Candidates& candidates) {
-  const auto& corpus = search.corpus;
-  const int first = round + threadIdx.x / kWarpSize * kTilePlaces, ends = corpus.length - 1;
-  if (first >= share.end) return;
-  prefetch_tile(search.p, corpus, share, first + kRoundPlaces);
-  // The margin lets the tile be read back from its end with no wrapping.
-  static_assert(corpus.kMarginWords > kTilePlaces + search.trie.kMaxDepth);
-  const int end = search.p.prefers_last ? ends - first : min(first + kTilePlaces, ends);
-  const int start = end - kTilePlaces + lane_rank();
-  const auto* tokens = corpus.address(end) - kTilePlaces + lane_rank();
-  asm("" : "+l"(tokens));  // or the compiler rebuilds this address for each load
-
-  unsigned items = 0;
-#pragma unroll
-  for (int i = 0; i < kCorpusTokensPerLane; ++i) {
-    items += search.trie.passes_coarse_filter(tokens + i * kWarpSize) << i;
-  }
-#pragma unroll 1
-  while (items) {
-    const int item = preferred_item(search.p, items);
-    items ^= 1u << item;
-    // A tile that ends with the corpus may begin before `first`.
-    const int place = flip(search.p, ends, start + item * kWarpSize);
-    if (search.trie.passes_fine_filter(tokens + item * kWarpSize) && place >= first) {
-      candidates.offsets[atomicAdd(&candidates.count, 1)] = place - round;
-    }
-  }
-}
-
-// The sample is the first turn of the loop, so that its code is fetched from memory only once.
-template <class Search>
-__device__ __forceinline__ void search_corpus_share(Search& search, Span share,
-                                                    Candidates& candidates) {
+__device__ __forceinline__ void search_corpus_share(Search& search, Span share, PlaceQueue& queue,
+                                                    Mailbox& mailbox, int first_slot) {
   const int row = thread_rank();
-  int round = share.begin, count = min(kSamplePlaces, share.end - share.begin);
+  const bool has_row = row < search.trie.rows();
+  Span stage{share.begin, min(share.begin + kSamplePlaces, share.end)};
+  Word known = 0;
 #pragma unroll 1
-  for (bool is_sample = true;; is_sample = false) {
-#pragma unroll 1
-    for (int i = threadIdx.x; i < count; i += kThreads) {
-      search.visit(round + (is_sample ? i : candidates.offsets[i]));
-    }
-    round += is_sample ? kSamplePlaces : kRoundPlaces;
-    const bool is_last = round >= share.end;
+  for (;; stage = {stage.end, share.end}) {
+    search_stage(search, share, stage, queue);
+    // No block waits for another here. A match that comes late costs time and changes no result.
+    if (has_row && stage.begin == share.begin) known = mailbox.peek(first_slot + row);
     __syncthreads();
-    if (row < search.trie.rows() && (is_sample || is_last)) {
+    const bool is_last = stage.end == share.end;
+    if (has_row) {
       search.collect(row);
-      if (!is_last) search.narrow(row, round);
+      Word& best = search.best[row].key;
+      best = max(best, known);
+      if (!is_last) search.narrow(row, stage.end);
+      if (is_last && best > known) mailbox.raise(first_slot + row, best);
     }
-    if (threadIdx.x == 0) candidates.count = 0;
     __syncthreads();
     if (is_last) return;
-    filter_tile(search, share, round, candidates);
-    __syncthreads();
-    count = candidates.count;
   }
 }
 
@@ -127,12 +67,12 @@ __global__ void __launch_bounds__(kThreads, 1)
                       const TrieShape group) {
   using T = typename P::Token;
   __shared__ Pass<History<T>> pass;
-  __shared__ Candidates candidates;
-  extern __shared__ __align__(kTrieAlignment) char trie_memory[];
+  __shared__ PlaceQueue queues[kWarps];
+  extern __shared__ PatternFilter filter[];  // one, and then the trie
   const cooperative_groups::grid_group grid = cooperative_groups::this_grid();
   const Corpus<T> corpus = corpus_of(p);
-  auto trie_address = static_cast<uint32_t>(__cvta_generic_to_shared(trie_memory));
-  asm("" : "+r"(trie_address));  // or the compiler rebuilds it, slowly, at each step of a walk
+  auto tables = static_cast<uint32_t>(__cvta_generic_to_shared(filter));
+  asm("" : "+r"(tables));  // or the compiler rebuilds it, slowly, at each step of a walk
   const int rank = thread_rank();
 
   for (unsigned first = 0; first < p.batch; first += kThreads) {
@@ -143,36 +83,41 @@ __global__ void __launch_bounds__(kThreads, 1)
     const int rows = plan_pass<true>(p, pass, first, budget_left, kFirstPassChunks).rows;
 
     // The start of the share arrives while the trie is built.
-    const Span share = corpus_share(corpus.length, block_fraction);
+    const Span share =
+        ChunkPartition{static_cast<uint32_t>(corpus.ends()), block_fraction}.share_of(blockIdx.x);
 #pragma unroll 1
     for (int tile = threadIdx.x / kWarpSize; tile * kTilePlaces < kSamplePlaces + kRoundPlaces;
          tile += kWarps) {
       prefetch_tile(p, corpus, share, share.begin + tile * kTilePlaces);
     }
 
-    cooperative_groups::grid_group::arrival_token cleared{};
 #pragma unroll 1
     for (int row = 0; row < rows; row += group.rows) {
-      const PatternTrie<T> trie(__cvta_shared_to_generic(trie_address),
-                                {min(group.rows, rows - row), group.depth, group.filter_bits});
-      CorpusSearch<T, Best, kMayBeLong<P>> search{p, corpus, trie, pass.texts + row,
-                                                  pass.best + row};
-      search.trie.clear(threadIdx.x, kThreads);
+      auto* const own_filter = static_cast<PatternFilter*>(__cvta_shared_to_generic(tables));
+      const PatternTrie<T> trie(own_filter + 1, {min(group.rows, rows - row), group.depth});
+      CorpusSearch<T, Best, kMayBeLong<P>> search{p,           corpus,           trie,
+                                                  *own_filter, pass.texts + row, pass.best + row};
+      search.clear(threadIdx.x, kThreads);
       load_patterns(search);
       __syncthreads();
       // Arriving holds up the first warp, which has least to do from here.
+      cooperative_groups::grid_group::arrival_token cleared{};
       if (row == 0) cleared = grid.barrier_arrive();
       if (rank < trie.rows()) search.trie.insert(rank);
-      // Meanwhile the last warps, which get chunks first, begin on the rows' own histories.
-      const ChunkPartition chunks{static_cast<uint32_t>(pass.chunk_bounds[rows]), block_fraction};
-      if (row == 0) search_share(p, pass, rows, chunks.share_of(blockIdx.x));
+      if (row == 0) {
+        // Meanwhile the last warps, which get chunks first, begin on the rows' own histories.
+        const ChunkPartition chunks{static_cast<uint32_t>(pass.chunk_bounds[rows]), block_fraction};
+        search_share(p, pass, rows, chunks.share_of(blockIdx.x));
+        grid.barrier_wait(std::move(cleared));
+        if (rank < rows && pass.best[rank].key) {
+          mailbox.raise(Mailbox::of_row(rank), pass.best[rank].key);
+        }
+      }
       __syncthreads();
-      search_corpus_share(search, share, candidates);
+      search_corpus_share(search, share, queues[threadIdx.x / kWarpSize], mailbox,
+                          Mailbox::of_row(row));
     }
 
-    grid.barrier_wait(std::move(cleared));
-    if (rank < rows && pass.best[rank].key)
-      mailbox.raise(Mailbox::of_row(rank), pass.best[rank].key);
     grid.sync();
     if (rank < rows && rank % gridDim.x == blockIdx.x) {
       const Match match{mailbox.peek(Mailbox::of_row(rank))};
@@ -186,8 +131,6 @@ template <class P>
 TrieShape largest_group(const P& p, size_t bytes) {
   const int rows = std::min(p.batch, kThreads);
   TrieShape group{rows, trie_depth(p)};
-  // Some GPUs have under half an H100's shared memory, and the rows need it more.
-  while (size_t{1} << group.filter_bits > bytes / 4) --group.filter_bits;
   for (int groups = 2; group.rows > 1 && PatternTrie<typename P::Token>::bytes(group) > bytes;
        ++groups) {
     group.rows = (rows - 1) / groups + 1;
@@ -204,19 +147,20 @@ cudaError_t launch_with_corpus(const P& p, int64_t row_chunks, int multiprocesso
   if (status != cudaSuccess) return status;
   status = cudaDeviceGetAttribute(&free_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
   if (status != cudaSuccess) return status;
-  free_bytes -= sizeof(Pass<typename P::Text>) + sizeof(Candidates) + 2 * kTrieAlignment;
+  free_bytes -= sizeof(Pass<typename P::Text>) + kWarps * sizeof(PlaceQueue) + 2 * kTrieAlignment;
   // Always the most, so that calls on other threads cannot lower it before this launch.
   status = cudaFuncSetAttribute(draft_with_corpus<P>, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                 free_bytes);
   if (status != cudaSuccess) return status;
 
-  TrieShape group = largest_group(p, free_bytes);
+  TrieShape group = largest_group(p, free_bytes - sizeof(PatternFilter));
   const int64_t chunks = p.batch * row_chunks + p.options.corpus_slots / kChunkTokens<P>;
   const int blocks = count_blocks(chunks, multiprocessors);
   uint32_t block_fraction = fraction_per_block(blocks);
   void* arguments[] = {const_cast<P*>(&p), &block_fraction, &group};
-  return cudaLaunchCooperativeKernel(draft_with_corpus<P>, blocks, kThreads, arguments,
-                                     PatternTrie<typename P::Token>::bytes(group), stream);
+  return cudaLaunchCooperativeKernel(
+      draft_with_corpus<P>, blocks, kThreads, arguments,
+      sizeof(PatternFilter) + PatternTrie<typename P::Token>::bytes(group), stream);
 }
 
 }  // namespace fairlap::ngram::fused

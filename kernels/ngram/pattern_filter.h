@@ -1,0 +1,92 @@
+// Tells, from a few hashes, that a position of the corpus cannot give any row the match it needs.
+//
+// A row that needs n tokens sets bit n at the hash of each of its newest 1, 2, ... n tokens. A
+// position starts with every length possible. Each hash of its own newest tokens clears the lengths
+// that are not set there, and it passes if any is left.
+#pragma once
+
+#include "match.h"
+
+namespace fairlap::ngram {
+
+// Multiplicative hashing, one token at a time. The high bits are the good ones.
+constexpr uint32_t kTokenFactor = 0x9e3779b1u, kHashFactor = 0x2c9277b5u;
+FAIRLAP_INLINE uint32_t hash_on(uint32_t hash, uint32_t token) {
+  return hash * kHashFactor + token * kTokenFactor;
+}
+
+// What hash_on gives for a text, from its tokens in reverse.
+struct ReverseHash {
+  uint32_t hash = 0, factor = kTokenFactor;
+
+  FAIRLAP_INLINE uint32_t prepend(uint32_t token) {
+    hash += token * factor;
+    factor *= kHashFactor;
+    return hash;
+  }
+};
+
+// Sets whole words of 16 bytes to zero, as one of several threads.
+template <class Word, int kWords>
+FAIRLAP_INLINE void clear_words(Word (&words)[kWords], int thread, int threads) {
+  struct alignas(16) [[gnu::may_alias]] Zeros {
+    uint32_t parts[4];
+  };
+  static_assert(sizeof words % sizeof(Zeros) == 0);
+  FAIRLAP_NO_UNROLL
+  for (unsigned i = thread; i < sizeof words / sizeof(Zeros); i += threads) {
+    reinterpret_cast<Zeros*>(words)[i] = {};
+  }
+}
+
+class PatternFilter {
+ public:
+  static constexpr int kDepth = 8;  // a row that needs more is treated as needing this many
+
+  // Bit n - 1 stands for a match of n tokens.
+  using Lengths = uint32_t;
+  static constexpr Lengths kAllLengths = (1u << kDepth) - 1;
+
+  FAIRLAP_INLINE void clear(int thread, int threads) { clear_words(slots_, thread, threads); }
+
+  // Lets through every position whose newest `needed` tokens are `token_at(1)`, `token_at(2)`, ...
+  template <class TokenAt>
+  FAIRLAP_INLINE void admit(int needed, TokenAt token_at) {
+    const int length = smaller(needed, kDepth);
+    ReverseHash text;
+    uint32_t tokens[kDepth];  // read first, so that no read waits for a write
+    for (int i = 0; i < kDepth; ++i) tokens[i] = token_at(smaller(i + 1, length));
+    for (int i = 0; i < kDepth; ++i) {
+      if (i == length) break;
+      const uint32_t slot = text.prepend(tokens[i]) >> kSlotShift;
+#ifdef __CUDA_ARCH__
+      atomicOr(reinterpret_cast<uint32_t*>(slots_) + slot / 4, 1u << (length - 1 + slot % 4 * 8));
+#else
+      slots_[slot] |= 1u << (length - 1);
+#endif
+    }
+  }
+
+  // What is left of `lengths` after the hash of a position's newest n tokens. The lengths under n
+  // are `settled`: no more tokens can rule them out.
+  FAIRLAP_INLINE Lengths sift(Lengths lengths, Lengths settled, uint32_t hash) const {
+    return lengths & (slots_[hash >> kSlotShift] | settled);
+  }
+
+  // Whether the `depth` tokens up to `newest` leave any length.
+  template <class T>
+  FAIRLAP_INLINE bool passes(const T* newest, int depth) const {
+    Lengths lengths = kAllLengths;
+    ReverseHash text;
+    for (int i = 0; i < depth; ++i)
+      lengths = sift(lengths, (1u << i) - 1, text.prepend(newest[-i]));
+    return lengths != 0;
+  }
+
+ private:
+  static constexpr int kSlotShift = 18;  // for 256 rows, about 1% pass by chance
+
+  alignas(16) uint8_t slots_[1 << (32 - kSlotShift)];
+};
+
+}  // namespace fairlap::ngram
