@@ -1,8 +1,8 @@
 // Tells, from a few hashes, that a position of the corpus cannot give any row the match it needs.
 //
-// A row that needs n tokens sets bit n at the hash of each of its newest 1, 2, ... n tokens. A
-// position starts with every length possible. Each hash of its own newest tokens clears the lengths
-// that are not set there, and it passes if any is left.
+// A row that needs n tokens sets the bit for n at the hash of each of its newest 1, 2, ... n
+// tokens. A position starts with every length possible. Each hash of its own newest tokens clears
+// the lengths that are not set there, and it passes if any is left.
 #pragma once
 
 #include "match.h"

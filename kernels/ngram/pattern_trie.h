@@ -10,7 +10,7 @@
 //   token    |  a  b  c  |  a  b  d     The edges are from 0 to 1, and from 2 to 7.
 //
 // A walk *marks* a node with its place only where it leaves a row, and the best place is kept. The
-// break before the row has a bit for each of its nodes, which the first mark clears.
+// `place` of the break before a row has a bit for each node of the row that is still unmarked.
 #pragma once
 
 #include <cstddef>
@@ -53,8 +53,9 @@ class PatternTrie {
   static constexpr int kMaxRows = 1024;
   static constexpr int kStride = 5;  // tokens that a walk compares at once
 
+  // The last row is followed by a break, and by a stride that may be read but is never used.
   static constexpr size_t bytes(TrieShape shape) {
-    return sizeof(Tables) + (shape.rows * (shape.depth + 1) + kStride) * sizeof(Node);
+    return sizeof(Tables) + (shape.rows * (shape.depth + 1) + 1 + kStride) * sizeof(Node);
   }
 
   FAIRLAP_INLINE PatternTrie(void* memory, TrieShape shape)

@@ -207,6 +207,26 @@ def test_a_full_ring_is_filtered_without_reading_outside_it(device, dtype, match
         assert prompt_lookup(tokens, tokens[0].int(), **options)[1].tolist() == [0]
 
 
+@every_impl
+@every_form
+@pytest.mark.sanitize
+@pytest.mark.parametrize("max_n", [1, 4, 32])
+def test_rows_that_all_have_one_pattern(impl, dtype, match, max_n):
+    """The last row then follows another's path to the very end of the trie."""
+    tokens = np.tile(np.arange(32, dtype=dtype), (200, 1))
+    options = {"min_n": 1, "max_n": max_n, "k": 1, "match": match}
+    drafts, _ = run(impl, tokens, [32] * 200, corpus=[np.arange(33, dtype=dtype)], **options)
+    assert (drafts == 32).all()
+
+
+@pytest.mark.parametrize("size", [0, 512, 514, 517])
+def test_storage_of_another_size_is_refused(size):
+    corpus = Corpus(1)
+    corpus.storage = torch.zeros(size, dtype=torch.int32)
+    with pytest.raises(ValueError, match="corpus is not the storage of a Corpus"):
+        draft_after_one(corpus)
+
+
 @every_device
 def test_a_remembered_call_searches_the_corpus_that_it_is_given(device):
     for token in range(5):

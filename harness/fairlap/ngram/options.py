@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from fairlap.common.arguments import Tensor, as_int, as_tensor
-from fairlap.ngram.corpus import MAX_CAPACITY, RING_START, CorpusStorage
+from fairlap.ngram.corpus import MAX_CAPACITY, RING_START, VECTOR_WORDS, CorpusStorage
 from fairlap.ngram.layout import Column
 
 MAX_STOP_TOKENS = 16
@@ -73,7 +73,8 @@ class GivenOptions(NamedTuple):
             )
         storage = as_tensor("corpus", storage, dtype)
         slots = storage.numel() - RING_START
-        if storage.ndim != 1 or not storage.is_contiguous() or not 0 < slots <= 2 * MAX_CAPACITY:
+        is_ring = 0 < slots <= 2 * MAX_CAPACITY and slots % VECTOR_WORDS == 0
+        if storage.ndim != 1 or not storage.is_contiguous() or not is_ring:
             raise ValueError("corpus is not the storage of a Corpus")
         return {"corpus": storage}
 

@@ -10,9 +10,9 @@
 
 namespace fairlap::ngram::fused {
 
-// A lane holds consecutive tokens, so that all but one of its hashes extend a neighbour's in
-// registers. A tile is the part of the warp's window that is sure to be of use, after the window is
-// aligned for vector loads, and its first tokens have served as the older ones of a hash.
+// A warp loads a window of tokens. A lane holds consecutive ones, so that it needs only one hash
+// from another lane. The tile is what remains after the window loses up to 3 tokens to the
+// alignment of its vector loads, and 7 to the start of the first hash.
 constexpr int kVectorBytes = sizeof(uint4);
 constexpr int kWindowTokens = kCorpusTokensPerLane * kWarpSize;
 constexpr int kTilePlaces =
@@ -88,8 +88,8 @@ __device__ __forceinline__ Candidates filter_tile(const Search& search, int firs
 // A warp's places that await their walk, in shared memory.
 using PlaceQueue = int[2 * kWarpSize];
 
-// The sample, which has no filter, starts as a full queue. So both stages share one copy of the
-// walk, and its code is fetched from memory only once.
+// The sample, which has no filter, starts in the first warps' queues. So both stages share one copy
+// of the walk, and its code is fetched from memory only once.
 template <class Search>
 __device__ __forceinline__ void search_stage(Search& search, Span share, Span stage,
                                              PlaceQueue& queue) {

@@ -27,7 +27,8 @@ struct Mailbox {
   __device__ void publish(int slot, Word word) {
     Slot(slots[slot]).store(word | kPublished, cuda::memory_order_relaxed);
   }
-  // For a slot with many writers. Only after a grid barrier is it sure to hold their maximum.
+  // For a slot that has many writers instead. Only after a grid barrier is it sure to hold their
+  // maximum.
   __device__ void raise(int slot, Word key) { atomicMax(&slots[slot], key); }
   __device__ Word peek(int slot) { return Slot(slots[slot]).load(cuda::memory_order_relaxed); }
 

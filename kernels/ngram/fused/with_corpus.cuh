@@ -69,6 +69,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   __shared__ Pass<History<T>> pass;
   __shared__ PlaceQueue queues[kWarps];
   extern __shared__ PatternFilter filter[];  // one, and then the trie
+  static_assert(alignof(PatternFilter) == kTrieAlignment);
   const cooperative_groups::grid_group grid = cooperative_groups::this_grid();
   const Corpus<T> corpus = corpus_of(p);
   auto tables = static_cast<uint32_t>(__cvta_generic_to_shared(filter));
@@ -147,6 +148,7 @@ cudaError_t launch_with_corpus(const P& p, int64_t row_chunks, int multiprocesso
   if (status != cudaSuccess) return status;
   status = cudaDeviceGetAttribute(&free_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
   if (status != cudaSuccess) return status;
+  // Each of the kernel's two static variables may be followed by padding.
   free_bytes -= sizeof(Pass<typename P::Text>) + kWarps * sizeof(PlaceQueue) + 2 * kTrieAlignment;
   // Always the most, so that calls on other threads cannot lower it before this launch.
   status = cudaFuncSetAttribute(draft_with_corpus<P>, cudaFuncAttributeMaxDynamicSharedMemorySize,
