@@ -122,7 +122,9 @@ def test_a_match_at_every_position_of_a_stretch(impl, dtype, match, n):
     tokens = text[149_000:153_000].unfold(0, n, 1).contiguous()
     lengths = torch.full((len(tokens),), n, dtype=torch.int32, device=device)
     options = {"min_n": n, "max_n": n, "k": 1, "match": match, "corpus": corpus}
-    assert prompt_lookup(tokens, lengths, impl=impl, **options)[0].equal(tokens[:, -1:] + 1)
+    matched = torch.zeros_like(lengths)
+    drafts, _ = prompt_lookup(tokens, lengths, impl=impl, out_match_lengths=matched, **options)
+    assert drafts.equal(tokens[:, -1:] + 1) and (matched == n).all()
 
 
 @every_impl
