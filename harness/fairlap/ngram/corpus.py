@@ -1,5 +1,6 @@
 """Documents that all rows of a prompt_lookup share, stored as kernels/ngram/corpus.h reads them."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from copy import deepcopy
@@ -54,7 +55,7 @@ class Corpus(CorpusStorage):
             raise ValueError(f"capacity is {self.capacity:,}; the limit is {MAX_CAPACITY:,}")
         if dtype not in TOKEN_DTYPES:
             raise TypeError(f"dtype must be torch.int32 or torch.int64, not {dtype!r}")
-        self._slots = 2 * self.capacity + -2 * self.capacity % VECTOR_WORDS
+        self._slots = math.ceil(2 * self.capacity / VECTOR_WORDS) * VECTOR_WORDS
         with torch.inference_mode(False):  # or it could be added to only in that mode
             size = RING_START + self._slots
             super().__init__(torch.full((size,), BREAK, dtype=dtype, device=device))
