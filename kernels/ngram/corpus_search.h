@@ -9,6 +9,7 @@
 #pragma once
 
 #include "lookup_options.h"
+#include "pattern_filter.h"
 #include "pattern_trie.h"
 
 namespace fairlap::ngram {
@@ -42,6 +43,11 @@ struct CorpusSearch {
   FAIRLAP_INLINE void clear(int thread, int threads) {
     trie.clear(thread, threads);
     filter.clear(thread, threads);
+  }
+
+  // The position after the last of a tile: up to `places` places, from `first`.
+  FAIRLAP_INLINE int tile_end(int first, int places) const {
+    return p.prefers_last ? corpus.ends() - first : smaller(first + places, corpus.ends());
   }
 
   FAIRLAP_INLINE void visit(int place) {

@@ -17,27 +17,29 @@ struct HostBest {
 
 constexpr int kHostTilePlaces = 256;
 
-// Of the `count` places from `first`, two tokens rule out most. Those are dropped with no branch,
-// since it could not be predicted.
+// Searches `places` places from `first`.
 template <class Search>
-void search_tile(Search& search, int first, int count) {
+void search_tile(Search& search, int first, int places) {
   // The margin lets the tile be read back from its end with no wrapping.
   const auto& corpus = search.corpus;
   static_assert(decltype(search.corpus)::kMarginWords >= kHostTilePlaces + PatternFilter::kDepth);
-  const int start = search.p.prefers_last ? corpus.ends() - first - count : first;
-  const auto* tokens = corpus.address(start + count) - count;
+  const int start = search.tile_end(first, places) - places;
+  const auto* tokens = corpus.address(start + places) - places;
 
-  int kept[kHostTilePlaces], kept_count = 0;
-  for (int i = 0; i < count; ++i) {
-    kept[kept_count] = i;
-    kept_count += search.filter.passes(tokens + i, 2);
-  }
-  count = 0;
-  for (int i = 0; i < kept_count; ++i) {
-    kept[count] = kept[i];
-    count += search.filter.passes(tokens + kept[i], PatternFilter::kDepth);
-  }
-  for (int i = 0; i < count; ++i) search.visit(flip(search.p, corpus.ends(), start + kept[i]));
+  // Keeps the offsets that pass, with no branch, since it could not be predicted.
+  int kept[kHostTilePlaces];
+  const auto keep = [&](int count, auto offset_at, int depth) {
+    int passed = 0;
+    for (int i = 0; i < count; ++i) {
+      const int offset = kept[passed] = offset_at(i);
+      passed += search.filter.passes(tokens + offset, depth);
+    }
+    return passed;
+  };
+  // Two tokens rule out most places.
+  const int likely = keep(places, [](int i) { return i; }, 2);
+  const int walked = keep(likely, [&](int i) { return kept[i]; }, PatternFilter::kDepth);
+  for (int i = 0; i < walked; ++i) search.visit(flip(search.p, corpus.ends(), start + kept[i]));
 }
 
 // Searches the places [begin, end).

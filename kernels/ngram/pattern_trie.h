@@ -15,20 +15,9 @@
 
 #include <cstddef>
 
-#include "pattern_filter.h"
+#include "tables.h"
 
 namespace fairlap::ngram {
-
-// A block shares one trie. On the CPU each thread has its own.
-FAIRLAP_INLINE uint32_t store_if_zero(uint32_t& word, uint32_t value) {
-#ifdef __CUDA_ARCH__
-  return atomicCAS(&word, 0, value);
-#else
-  const uint32_t old = word;
-  if (old == 0) word = value;
-  return old;
-#endif
-}
 
 // Of a word that is not zero.
 FAIRLAP_INLINE int bit_width(uint32_t word) {

@@ -19,6 +19,17 @@ constexpr int kTilePlaces =
     kWindowTokens - (kVectorBytes / sizeof(int32_t) - 1) - (PatternFilter::kDepth - 1);
 constexpr int kRoundPlaces = kWarps * kTilePlaces;  // a tile for each warp
 
+struct Stage : Span {
+  Span share;
+
+  __device__ static Stage sample_of(Span share) {
+    return {{share.begin, min(share.begin + kSamplePlaces, share.end)}, share};
+  }
+  __device__ Stage rest() const { return {{end, share.end}, share}; }
+  __device__ bool is_sample() const { return begin == share.begin; }
+  __device__ bool is_last() const { return end == share.end; }
+};
+
 // The first lanes each ask for one line of the tile at `first`.
 template <class P, class T>
 __device__ void prefetch_tile(const P& p, const Corpus<T>& corpus, Span share, int first) {
@@ -43,8 +54,7 @@ __device__ __forceinline__ Candidates filter_tile(const Search& search, int firs
   const Corpus<T>& corpus = search.corpus;
   // The margin lets the window be read back from its end with no wrapping.
   static_assert(corpus.kMarginWords >= kWindowTokens);
-  const int end =
-      search.p.prefers_last ? corpus.ends() - first : min(first + kTilePlaces, corpus.ends());
+  const int end = search.tile_end(first, kTilePlaces);
   const T* last = corpus.address(end);
   const int alignment = -reinterpret_cast<uintptr_t>(last) % kVectorBytes / sizeof(T);
   const int offset = alignment - kWindowTokens + lane_rank() * kItems;
@@ -91,13 +101,11 @@ using PlaceQueue = int[2 * kWarpSize];
 // The sample, which has no filter, starts in the first warps' queues. So both stages share one copy
 // of the walk, and its code is fetched from memory only once.
 template <class Search>
-__device__ __forceinline__ void search_stage(Search& search, Span share, Span stage,
-                                             PlaceQueue& queue) {
+__device__ __forceinline__ void search_stage(Search& search, Stage stage, PlaceQueue& queue) {
   static_assert(kSamplePlaces <= kThreads);
-  const bool is_sample = stage.begin == share.begin;
-  int tile = is_sample ? stage.end : stage.begin + threadIdx.x / kWarpSize * kTilePlaces;
+  int tile = stage.is_sample() ? stage.end : stage.begin + threadIdx.x / kWarpSize * kTilePlaces;
   const int warp_begin = stage.begin + threadIdx.x - lane_rank();
-  int queued = is_sample ? clamp_length(stage.end - warp_begin, kWarpSize) : 0;
+  int queued = stage.is_sample() ? clamp_length(stage.end - warp_begin, kWarpSize) : 0;
   queue[lane_rank()] = stage.begin + threadIdx.x;
   Candidates found{};
 #pragma unroll 1
@@ -113,7 +121,7 @@ __device__ __forceinline__ void search_stage(Search& search, Span share, Span st
       }
       queued += __popc(lanes);
     } else if (queued < kWarpSize && tile < stage.end) {
-      prefetch_tile(search.p, search.corpus, share, tile + kRoundPlaces);
+      prefetch_tile(search.p, search.corpus, stage.share, tile + kRoundPlaces);
       found = filter_tile(search, tile);
       tile += kRoundPlaces;
     } else if (queued > 0) {

@@ -40,24 +40,22 @@ __device__ __forceinline__ void search_corpus_share(Search& search, Span share, 
                                                     Mailbox& mailbox, int first_slot) {
   const int row = thread_rank();
   const bool has_row = row < search.trie.rows();
-  Span stage{share.begin, min(share.begin + kSamplePlaces, share.end)};
   Word known = 0;
 #pragma unroll 1
-  for (;; stage = {stage.end, share.end}) {
-    search_stage(search, share, stage, queue);
+  for (Stage stage = Stage::sample_of(share);; stage = stage.rest()) {
+    search_stage(search, stage, queue);
     // No block waits for another here. A match that comes late costs time and changes no result.
-    if (has_row && stage.begin == share.begin) known = mailbox.peek(first_slot + row);
+    if (has_row && stage.is_sample()) known = mailbox.peek(first_slot + row);
     __syncthreads();
-    const bool is_last = stage.end == share.end;
     if (has_row) {
       search.collect(row);
       Word& best = search.best[row].key;
       best = max(best, known);
-      if (!is_last) search.narrow(row, stage.end);
-      if (is_last && best > known) mailbox.raise(first_slot + row, best);
+      if (!stage.is_last()) search.narrow(row, stage.end);
+      if (stage.is_last() && best > known) mailbox.raise(first_slot + row, best);
     }
     __syncthreads();
-    if (is_last) return;
+    if (stage.is_last()) return;
   }
 }
 
