@@ -4,6 +4,7 @@ from unittest import mock
 
 import pytest
 import torch
+import torch.compiler.config
 
 from fairlap.measure.timing.device import why_no_gpu
 from fakes import FakeTimer, InProcess
@@ -11,6 +12,11 @@ from fakes import FakeTimer, InProcess
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail where GPU tests would skip")
+
+
+def pytest_configure():
+    # An earlier test's graph, if collected during a capture, would invalidate it.
+    torch.compiler.config.force_cudagraph_gc = True
 
 
 def pytest_collection_modifyitems(config, items):

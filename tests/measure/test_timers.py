@@ -1,11 +1,15 @@
 """What the real timers do. How long anything takes is for the benchmarks."""
 
+import gc
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 from fairlap.benchmarks.catalog import FAMILIES
 from fairlap.measure.timing.device import NEEDLE, DeviceTimer, streaming_read
 from fairlap.measure.timing.host import Stopwatch
+from fairlap.measure.timing.timers import WarmTimer
 from fairlap.report.tables import TIMERS
 from fairlap.run.experiment import load_experiment
 from fairlap.run.plan import make_plan
@@ -56,6 +60,26 @@ def test_every_op_stays_right_under_every_timer(tmp_path):
 def test_a_launch_that_synchronises_is_reported_and_does_not_hang():
     with pytest.raises(RuntimeError, match="waits for the GPU"):
         DeviceTimer().device_time_us(torch.cuda.synchronize, flush=False)
+
+
+@pytest.mark.gpu
+def test_an_unreachable_graph_does_not_invalidate_the_warm_timers_capture():
+    total, graphs = torch.zeros(1, device="cuda"), [torch.cuda.CUDAGraph()]
+    with torch.cuda.graph(graphs[0]):
+        total.add_(1)
+
+    def launch():
+        if graphs:
+            cycle = [graphs.pop()]
+            cycle.append(cycle)
+            del cycle
+            _enough_to_start_a_collection = [[] for _ in range(10 * gc.get_threshold()[0])]
+        total.add_(1)
+
+    instance = SimpleNamespace(launch=launch, reset=total.zero_)
+    subject = SimpleNamespace(idempotent=False, new_instance=lambda: instance)
+    assert WarmTimer(DeviceTimer()).bind(subject)().launches == 1
+    assert gc.isenabled()
 
 
 @pytest.mark.gpu

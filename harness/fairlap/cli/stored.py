@@ -1,6 +1,5 @@
 """The commands that read stored runs. They need no torch, compiler or GPU."""
 
-import gc
 import os
 import sys
 from enum import StrEnum
@@ -11,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from fairlap.cli.options import FINDING, Force, Subset
+from fairlap.common.garbage import collection_paused
 from fairlap.errors import FairlapError
 
 if TYPE_CHECKING:
@@ -113,11 +113,8 @@ def history_command(
 
     archive, pinned = Archive(folder), read_run(baseline) if baseline else None
     # The samples make no cycles, and looking for some among them would double the time.
-    gc.disable()
-    try:
+    with collection_paused():
         found = archive.study(lambda runs: histories(runs, pinned))
-    finally:
-        gc.enable()
     for error in archive.damaged.values():
         print(f"fairlap: left out: {error}", file=sys.stderr)
     for history in found:

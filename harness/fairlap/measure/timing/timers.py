@@ -8,6 +8,7 @@ from typing import Protocol
 
 import torch
 
+from fairlap.common.garbage import collection_paused
 from fairlap.jit import Library
 from fairlap.launch import NativeLaunch
 from fairlap.measure.timing.device import DEVICE_LIBRARY, DeviceTimer, count_nodes
@@ -66,7 +67,8 @@ class WarmTimer:
         instances = [subject.new_instance() for _ in range(count)]
         graph = torch.cuda.CUDAGraph(keep_graph=True)
         # torch.cuda.graph() would also empty the allocator's cache, for every capture.
-        with torch.cuda.stream(self._capture_stream):
+        # Collecting an unreachable graph would destroy it, which invalidates the capture.
+        with torch.cuda.stream(self._capture_stream), collection_paused():
             graph.capture_begin()
             try:
                 for call in range(CALLS_PER_GRAPH):
