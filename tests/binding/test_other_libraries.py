@@ -1,5 +1,9 @@
 """Arrays that come through DLPack."""
 
+import importlib.util
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -28,13 +32,21 @@ def test_a_read_only_buffer_is_read_but_not_written(wrap):
 
 @pytest.mark.gpu
 def test_a_jax_array_is_read_but_not_written(monkeypatch):
+    """In its own process: a thread of JAX's would invalidate later tests' graph captures."""
+    if not importlib.util.find_spec("jax"):
+        pytest.skip("needs JAX")
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    jnp = pytest.importorskip("jax.numpy")
-    keys, out = jnp.array(KEYS), jnp.zeros((1, 1))
-    assert batched_topk_keys(keys, 1).item() == 4
-    with pytest.raises(ValueError, match="out is written in place, but is read-only"):
-        batched_topk_keys(keys, 1, out=out)
-    assert not out.any()
+    script = f"""
+import sys; sys.path[:] = {sys.path!r}
+import jax.numpy as jnp, pytest
+from fairlap.topk import batched_topk_keys
+keys, out = jnp.array({KEYS}), jnp.zeros((1, 1))
+assert batched_topk_keys(keys, 1).item() == 4
+with pytest.raises(ValueError, match="out is written in place, but is read-only"):
+    batched_topk_keys(keys, 1, out=out)
+assert not out.any()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.gpu
