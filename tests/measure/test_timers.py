@@ -1,6 +1,7 @@
 """What the real timers do. How long anything takes is for the benchmarks."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -24,6 +25,12 @@ def measure(tmp_path, **options):
     )
     plan = make_plan([load_experiment(path, FAMILIES)], quick=True, **options)
     return execute(plan, tmp_path / "run")
+
+
+def launches_under_the_warm_timer(launch):
+    instance = SimpleNamespace(launch=launch, reset=lambda: None)
+    subject = SimpleNamespace(idempotent=False, new_instance=lambda: instance)
+    return WarmTimer(DeviceTimer()).bind(subject)().launches
 
 
 def test_cpu_code_runs_under_the_host_timers_alone(tmp_path):
@@ -76,10 +83,20 @@ def test_an_unreachable_graph_does_not_invalidate_the_warm_timers_capture():
             _enough_to_start_a_collection = [[] for _ in range(10 * gc.get_threshold()[0])]
         total.add_(1)
 
-    instance = SimpleNamespace(launch=launch, reset=total.zero_)
-    subject = SimpleNamespace(idempotent=False, new_instance=lambda: instance)
-    assert WarmTimer(DeviceTimer()).bind(subject)().launches == 1
+    assert launches_under_the_warm_timer(launch) == 1
     assert gc.isenabled()
+
+
+@pytest.mark.gpu
+def test_another_threads_wait_does_not_invalidate_the_warm_timers_capture():
+    total, other_stream = torch.zeros(1, device="cuda"), torch.cuda.Stream()
+
+    def launch():
+        with ThreadPoolExecutor() as other_thread:
+            other_thread.submit(other_stream.synchronize).result()
+        total.add_(1)
+
+    assert launches_under_the_warm_timer(launch) == 1
 
 
 @pytest.mark.gpu

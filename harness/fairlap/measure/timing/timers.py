@@ -69,7 +69,8 @@ class WarmTimer:
         # torch.cuda.graph() would also empty the allocator's cache, for every capture.
         # Collecting an unreachable graph would destroy it, which invalidates the capture.
         with torch.cuda.stream(self._capture_stream), collection_paused():
-            graph.capture_begin()
+            # The default mode fails if any other thread synchronises, as one of JAX's does.
+            graph.capture_begin(capture_error_mode="thread_local")
             try:
                 for call in range(CALLS_PER_GRAPH):
                     instances[call % count].launch()
