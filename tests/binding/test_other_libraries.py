@@ -1,14 +1,13 @@
 """Arrays that come through DLPack."""
 
 import importlib.util
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import torch
 
 from fairlap.topk import batched_topk_keys
+from processes import run_script
 
 KEYS = [[1.0, 4, 2, 3]]
 
@@ -37,7 +36,6 @@ def test_a_jax_array_is_read_but_not_written(monkeypatch):
         pytest.skip("needs JAX")
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     script = f"""
-import sys; sys.path[:] = {sys.path!r}
 import jax.numpy as jnp, pytest
 from fairlap.topk import batched_topk_keys
 keys, out = jnp.array({KEYS}), jnp.zeros((1, 1))
@@ -46,7 +44,7 @@ with pytest.raises(ValueError, match="out is written in place, but is read-only"
     batched_topk_keys(keys, 1, out=out)
 assert not out.any()
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    run_script(script)
 
 
 @pytest.mark.gpu

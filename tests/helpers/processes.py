@@ -1,4 +1,4 @@
-"""The real command line, in a process of its own."""
+"""The real command line, or a script, in a process of its own."""
 
 import os
 import subprocess
@@ -28,6 +28,13 @@ def finish(process):
 
 def fairlap(*arguments, **options):
     return finish(start(*arguments, **options))
+
+
+def run_script(script, *arguments, env=None):
+    """Returns what it prints, and raises if it fails. It imports from where the tests do."""
+    prelude = f"import sys; sys.path[:] = {sys.path!r}\n"
+    command = [sys.executable, "-c", prelude + script, *arguments]
+    return subprocess.check_output(command, env=env, text=True)
 
 
 def wait_until(condition):

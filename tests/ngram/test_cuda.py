@@ -1,8 +1,5 @@
 """Streams, graphs and scratch memory."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -13,6 +10,7 @@ from fairlap.ngram import ngram_match, prompt_lookup
 from fairlap.ngram.ops import OPS
 from fairlap.ngram.problem import WRITTEN
 from ngram_calls import assert_answer, decoding, random_call, to_tensors
+from processes import run_script
 
 pytestmark = pytest.mark.gpu
 gpu_impls = pytest.mark.parametrize("impl", ["gpu_fused", "gpu_two_phase"])
@@ -114,9 +112,7 @@ with torch.cuda.graph(graph):
 graph.replay()
 print(tensors["draft_tokens"].tolist())
 """
-    prelude = f"import sys; sys.path[:] = {sys.path!r}"
-    printed = subprocess.check_output([sys.executable, "-c", prelude + script], text=True)
-    assert printed.strip() == "[[-7, 2, 3, 4]]"
+    assert run_script(script).strip() == "[[-7, 2, 3, 4]]"
 
 
 @gpu_impls

@@ -5,8 +5,6 @@ Each <commit>.txt lists what that release defined, with the parameters of what c
 
 import inspect
 import re
-import subprocess
-import sys
 from functools import reduce
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +13,7 @@ import pytest
 import torch
 
 from fairlap._released import MOVED_MODULES, MOVED_NAMES, RENAMED_KEYWORDS
+from processes import run_script
 
 RELEASES = sorted(Path(__file__).parent.glob("*.txt"))
 
@@ -55,9 +54,8 @@ def assert_takes(function, parameters, renamed, line):
 
 
 def test_an_old_path_works_as_the_first_import():
-    script = f"import sys; sys.path[:] = {sys.path!r}\n"
-    script += "from fairlap.turns import turn_on\nwith turn_on(card=None): print('locked')"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "locked\n"
+    script = "from fairlap.turns import turn_on\nwith turn_on(card=None): print('locked')"
+    assert run_script(script) == "locked\n"
 
 
 def test_the_old_ways_to_make_a_call():

@@ -1,7 +1,5 @@
 import re
 import shlex
-import subprocess
-import sys
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -19,6 +17,7 @@ from fairlap.results.records import Telemetry
 from fairlap.run.plan import make_plan
 from fairlap.run.runner import execute
 from fakes import doubler, doubling_experiment
+from processes import run_script
 from stored import make_run
 
 REFERENCE_RUN = CHECKOUT / "results/h100"
@@ -144,10 +143,9 @@ def test_printing_never_narrows_an_interval(interval, text):
 
 @pytest.mark.slow
 def test_the_committed_report_is_the_reference_runs_and_needs_no_torch(tmp_path):
-    script = f"import sys; sys.path[:] = {sys.path!r}; sys.modules['torch'] = None\n"
-    script += "from fairlap.cli import main; main()"
-    command = [sys.executable, "-c", script, "report", REFERENCE_RUN, "--out", tmp_path]
-    subprocess.run(command, check=True, env={"PATH": "", "MPLCONFIGDIR": str(tmp_path / "mpl")})
+    script = "import sys; sys.modules['torch'] = None; from fairlap.cli import main; main()"
+    env = {"PATH": "", "MPLCONFIGDIR": str(tmp_path / "mpl")}
+    run_script(script, "report", REFERENCE_RUN, "--out", tmp_path, env=env)
     text = (tmp_path / "report.md").read_text()
     assert text == (CHECKOUT / "reports/h100/report.md").read_text()
     assert "Published by others" in text and "The same division of this run's own times" in text
