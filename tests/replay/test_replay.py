@@ -163,6 +163,22 @@ def test_copied_requests_are_named_where_they_flatter(cli, flags, warns):
     assert ("2 requests repeat an earlier one" in out) == warns
 
 
+@pytest.mark.parametrize(
+    ("flags", "started"),
+    [
+        (["--corpus", 99], ["8"]),
+        (["--corpus", 99, "--batch", 3], ["3"]),
+        (["--corpus", 99, "--batch", 2], []),
+        (["--match", "last"], []),
+    ],
+)
+def test_a_batch_that_hides_the_corpus_is_named(cli, flags, started):
+    lines = (json.dumps(IDS | {"prompt_ids": [token]}) for token in range(8))
+    Path("t.jsonl").write_text("\n".join(lines))
+    _, out, _ = cli("replay", "t.jsonl", "--impl", "cpu_tuned", "--n", 3, "--k", 3, *flags)
+    assert re.findall(r"(\d) of the 8 requests started", " ".join(out.split())) == started
+
+
 def test_it_ends_with_an_ngram_match_that_runs(replay):
     _, out, _ = replay(IDS, "--k", 2, "--threshold", "none")
     tokens = torch.tensor([[*IDS["prompt_ids"], 1]])

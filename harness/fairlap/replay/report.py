@@ -120,6 +120,8 @@ def _figure(sweep: Sweep) -> Figure:
             if swept != [("match factor", "none")]:
                 panel.set_title(" ".join(limit))
             panel.set_xlabel("drafts per step")
+            # The margins hold the labels, so they must be a share of the axis, not of the points.
+            panel.update_datalim([(0, 1)])
             panel.margins(0.15)
             panel.grid()
         panels[0].set(ylabel="tokens per step", xlim=(0, None), ylim=(1, None))

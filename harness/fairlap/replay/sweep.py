@@ -29,6 +29,7 @@ from fairlap.run.recording import Progress
 
 MAX_SETTINGS = 200
 _NEARLY_FULL = 0.75
+_FIRST_BATCH_SHARE = 0.25
 _Size = Annotated[int, Meta(ge=1, le=1024)]
 _Capacity = Annotated[int, Meta(ge=1, le=MAX_CAPACITY)]
 _Factor = Annotated[float, Meta(gt=0, le=1024)]
@@ -130,6 +131,8 @@ def sweep(
             "than two tokens."
         )
     warnings += _loose_budget(tallies, batch)
+    if settings[0].corpus:
+        warnings += _empty_corpus(engine.batch, len(engine.requests))
     hardware = describe_gpu().name if on_gpu else cpu_model()
     return Sweep(trace.name, len(engine.requests), engine.batch, impl, hardware, tallies, warnings)
 
@@ -153,6 +156,16 @@ def _loose_budget(tallies: dict[Setting, Tally], batch: int) -> list[str]:
     return [
         "Warning: the figures under a threshold may be too high, because on average only "
         f"{min(mean_rows):.0f} requests shared its budget, and not {batch:,}. Give a longer trace."
+    ]
+
+
+def _empty_corpus(batch: int, requests: int) -> list[str]:
+    """Warns if much of the trace starts in the first batch, before any completion has ended."""
+    if batch == 1 or batch <= _FIRST_BATCH_SHARE * requests:
+        return []
+    return [
+        f"Warning: the corpus may gain more than this, because {batch:,} of the {requests:,} "
+        "requests started while it was empty. Lower --batch, or give a longer trace."
     ]
 
 
