@@ -157,6 +157,7 @@ def test_gzip(replay, monkeypatch):
     packed = gzip.compress(jsonl(ids).encode() + b"\r\n" * (1 << 20))
     assert "not a whole gzip file" in replay(packed[:-9], name="t.jsonl.gz")[1]
     assert replay(packed, name="t.jsonl.gz")[0] == CLEAN
+    assert "end its name with .gz" in replay(packed)[1]
     monkeypatch.setattr(trace, "MAX_FILE_BYTES", 1 << 20)
     assert "unpacks to over 1 MiB" in replay(packed, name="t.jsonl.gz")[1]
 
@@ -167,6 +168,8 @@ def test_gzip(replay, monkeypatch):
         (jsonl(ids), ["--eos", "</s>"], "--eos takes token ids"),
         (jsonl(lambda p, c: ids(p, [math.nan])), [], ":1: completion_ids[0]: Expected `int`"),
         (jsonl(ids), ["--tokenizer", "."], "leave out --tokenizer"),
+        ('{"prompt": [1], "response": [2]}', ["--tokenizer", "."], "leave out --tokenizer"),
+        ('{"prompt": [{}], "response": [{}]}', ["--tokenizer", "."], "each line must be like"),
         ('{"prompt": "\\ud83d", "completion": ""}', ["--tokenizer", "."], "surrogates"),
         ('{"messages": []}', [], "--tokenizer NAME"),
     ],

@@ -31,7 +31,7 @@ def replay_command(
     out: Annotated[Path, Option(metavar="DIR", help="Where to write.")] = Path("reports/replay"),
     eos: Annotated[
         list[str] | None,
-        Option(metavar="ID,...", help="Cut each completion before the first of these tokens."),
+        Option(metavar="ID,...", help="Drop these as left padding, and end completions at them."),
     ] = None,
     drop_prompt: Annotated[
         bool, Option("--drop-prompt", help="Cut the prompt from completions that begin with it.")

@@ -36,4 +36,6 @@ def read_text(path: Path, limit_bytes: int) -> str:
     try:
         return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except UnicodeDecodeError:
-        raise FairlapError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+        raise FairlapError(
+            f"{path}: not UTF-8 text. Save it as UTF-8 or, if it is gzipped, end its name with .gz."
+        ) from None

@@ -125,10 +125,18 @@ def test_safetensors_keep_their_dtype(cli, dtype):
     assert case.axes["dtype"] == dtype and "ok" in {one.status for one in case.measurements}
 
 
+def test_a_pickle_is_refused_with_the_code_that_converts_it(cli):
+    keys = torch.from_numpy(SCORES).T
+    torch.save(keys, "layer's [1].pt")
+    code, _, err = cli("run", "topk_scores", "--scores", "layer's [1].pt")
+    assert code == 2
+    exec(err.partition("in Python: ")[2], {})
+    assert torch.equal(read_scores(Path("layer's [1].safetensors")).tensor, keys)
+
+
 @pytest.mark.parametrize(
     ("name", "save", "message"),
     [
-        ("s.pt", lambda path: torch.save(torch.ones(2, 2), path), "safetensors.torch.save_file"),
         ("s.npy", lambda path: path.write_text("1 2"), "not an .npy file"),
         ("s.npy", lambda path: path.write_text(""), "not an .npy file"),
         ("s.npy", lambda path: np.save(path, np.array([[None]])), "not an .npy file"),

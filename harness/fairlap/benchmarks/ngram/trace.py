@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -65,7 +66,7 @@ def _requests(
             # Not msgspec's decoder, which refuses the NaN and Infinity of log-probabilities.
             fields = respelt(msgspec.convert(json.loads(line), dict), _KEYS)
             if not encode:
-                pairs = [[_ids(fields, *keys) for keys in zip(_ID_KEYS, _TEXT_KEYS, strict=True)]]
+                pairs = [_both_ids(fields)]
             elif turns and _is_chat(fields):
                 pairs = [_encoded(*texts, encode) for texts in turns(_with_response(fields))]
             else:
@@ -91,6 +92,10 @@ def _with_response(fields: dict[str, Any]) -> dict[str, Any]:
         return fields
     last = {"role": "assistant", "content": _first(fields, _TEXT_KEYS[1], str)}
     return fields | {"messages": [*messages, last]}
+
+
+def _both_ids(fields: dict[str, Any]) -> list[list[int]]:
+    return [_ids(fields, *keys) for keys in zip(_ID_KEYS, _TEXT_KEYS, strict=True)]
 
 
 def _ids(fields: dict[str, Any], keys: Sequence[str], text_keys: Sequence[str]) -> list[int]:
@@ -131,7 +136,8 @@ def _cause(error: Exception) -> str:
 
 def _remedy(fields: dict[str, Any], encode: Encode | None) -> str:
     if encode:
-        if all(fields.keys() & keys for keys in _ID_KEYS):
+        with suppress(ValueError):
+            _both_ids(fields)
             return "This line has token ids, so leave out --tokenizer."
         return (
             'With --tokenizer, each line must be like {"prompt": "Hi", "completion": "Hello"}, or '

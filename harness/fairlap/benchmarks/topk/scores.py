@@ -77,9 +77,11 @@ def _read_safetensors(path: Path) -> Scores:
 
 
 def _refuse_pickle(path: Path) -> NoReturn:
+    old, new = str(path), str(path.with_suffix(".safetensors"))
     raise FairlapError(
-        "fairlap does not open torch's pickles. Convert one that holds a tensor with "
-        'safetensors.torch.save_file({"scores": torch.load(file).contiguous()}, "s.safetensors").'
+        "fairlap does not open torch's pickles. If it holds one tensor, convert it in Python: "
+        "import torch, safetensors.torch; "
+        f"safetensors.torch.save_file({{'scores': torch.load({old!r}).contiguous()}}, {new!r})"
     )
 
 
