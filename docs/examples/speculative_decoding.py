@@ -1,6 +1,7 @@
 """Greedy decoding in fewer model steps, with prompt_lookup as the drafter.
 
-The text is that of plain greedy decoding, unless rounding tips a near tie the other way.
+The text is that of plain greedy decoding, unless rounding tips a near tie the other way. It needs
+the transformers of constraints.txt: older ones ignore `cache`, and redo the whole text each step.
 
 pip install --constraint constraints.txt '.[text]' && python docs/examples/speculative_decoding.py
 """

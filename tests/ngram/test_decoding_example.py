@@ -49,6 +49,13 @@ def test_it_is_greedy_decoding_and_the_corpus_saves_steps(example, model, encode
     assert steps < first_steps <= len(first)
 
 
+def test_the_prompt_goes_through_the_model_once(example, model, encode):
+    prompt, widths = encode(" The quick brown fox jumps." * 8), []
+    with model.register_forward_pre_hook(lambda _, given: widths.append(given[0].shape[1])):
+        example["generate"](model, prompt, Corpus(99, dtype=torch.int64), 30)
+    assert widths[0] >= len(prompt) > max(widths[1:])
+
+
 def test_it_is_greedy_decoding_up_to_a_full_context(example, model, encode):
     prompt = encode("".join(f"Line {number}: the quick brown fox.\n" for number in range(200)))[
         :990
