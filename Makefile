@@ -70,7 +70,9 @@ sanitize: $(SETUP)
 	$(SANITIZER) --tool memcheck $(PYTHON) -m pytest -m sanitize --require-gpu $(ARGS)
 	$(SANITIZER) --tool racecheck $(PYTHON) -m pytest -m sanitize --require-gpu $(ARGS)
 
+# With its own nvcc, so that a machine's other toolkits cannot change the figures.
 $(VENV)/.installed: pyproject.toml constraints.txt
 	python3 -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]' \
+		'cuda-toolkit[crt,cudart,nvcc,nvvm]'
 	touch $@

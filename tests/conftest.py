@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -6,6 +7,7 @@ import pytest
 import torch
 import torch.compiler.config
 
+from fairlap.common.git import environment_without_git
 from fairlap.measure.timing.device import why_no_gpu
 from fakes import FakeTimer, InProcess
 
@@ -15,6 +17,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure():
+    # In a git hook, these would point the tests' own git commands at the developer's repository.
+    for name in os.environ.keys() - environment_without_git().keys():
+        del os.environ[name]
     # An earlier test's graph, if collected during a capture, would invalidate it.
     torch.compiler.config.force_cudagraph_gc = True
 
@@ -64,7 +69,8 @@ def cli(monkeypatch, capsys, tmp_path):
 
     def run(*arguments):
         monkeypatch.setattr("sys.argv", ["fairlap", *map(str, arguments)])
-        with mock.patch.dict(os.environ), pytest.raises(SystemExit) as stopped:
+        streams = mock.patch.multiple(sys, stdout=sys.stdout, stderr=sys.stderr)
+        with mock.patch.dict(os.environ), streams, pytest.raises(SystemExit) as stopped:
             main()
         return stopped.value.code or 0, *capsys.readouterr()
 

@@ -13,7 +13,7 @@ from fairlap.common.paths import CHECKOUT, KERNELS
 from fairlap.results.folder import read_run
 from fairlap.run.experiment import load_experiment
 
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+PAGES = [*sorted(CHECKOUT.glob("*.md")), *sorted((CHECKOUT / "docs").glob("*.md"))]
 
 
 def examples(language):
@@ -74,3 +74,11 @@ def test_the_reference_run_measured_these_kernels():
     assert {"topk/native.cu", "ngram/gpu_fused.cu"} <= measured.keys()
     now = {name: hashlib.sha256((KERNELS / name).read_bytes()).hexdigest() for name in measured}
     assert now == measured, "replace the reference run, as docs/runs.md says"
+
+
+@pytest.mark.parametrize(
+    "workflow", sorted(CHECKOUT.glob(".github/workflows/*")), ids=lambda p: p.stem
+)
+def test_no_push_to_main_shares_a_concurrency_group(workflow):
+    (group,) = re.findall(r"^  group: (.*)", workflow.read_text(), re.MULTILINE)
+    assert group.endswith("== 'pull_request' && github.ref || github.run_id }}")

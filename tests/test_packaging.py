@@ -55,6 +55,10 @@ def test_the_wheel_works_in_a_clean_environment_under_a_path_with_spaces(wheel, 
     dropped = "PYTHON", "CUDA", "FAIRLAP", "CONDA"
     env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     env |= {"PATH": f"{home}/my env/bin:/usr/bin:/bin", "FAIRLAP_CACHE": str(home / "my cache")}
+    env["CUDA_HOME"] = str(home / "cuda-12")  # an older toolkit, which must be passed over
+    (home / "cuda-12/bin").mkdir(parents=True)
+    (home / "cuda-12/bin/nvcc").write_text("#!/bin/sh\necho V12.8.93")
+    (home / "cuda-12/bin/nvcc").chmod(0o755)
 
     def run(*command):
         return subprocess.run(command, cwd=home, env=env, capture_output=True, text=True)
@@ -65,9 +69,9 @@ def test_the_wheel_works_in_a_clean_environment_under_a_path_with_spaces(wheel, 
     assert measured.returncode == 0, measured.stderr
     assert run("fairlap", "report", "my run").returncode == 0
     assert "cpu_tuned" in (home / "reports/my run/report.md").read_text()
-    # It has compiled a kernel, and with the compiler that pip brought.
+    # It has compiled a kernel, with the compiler that it downloaded into its cache.
     (nvcc,) = (line for line in run("fairlap", "doctor").stdout.splitlines() if " nvcc  " in line)
-    assert nvcc.startswith("ok") and str(home) in nvcc
+    assert nvcc.startswith("ok") and str(home / "my cache") in nvcc
     shutil.rmtree(home)  # a gigabyte or more
 
 

@@ -11,9 +11,10 @@ on:
 permissions:
   contents: read
 
+# A group keeps only its latest pending run, so each push to main has a group of its own.
 concurrency:
-  group: bench-${{ github.ref }}
-  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+  group: bench-${{ github.event_name == 'pull_request' && github.ref || github.run_id }}
+  cancel-in-progress: true
 
 jobs:
   bench:

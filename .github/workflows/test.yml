@@ -1,4 +1,4 @@
-# Lint and every test that needs no GPU. pip brings nvcc, so the CUDA sources are compiled too.
+# Lint and every test that needs no GPU. make installs nvcc, so the CUDA sources are compiled too.
 name: test
 
 on:
@@ -9,9 +9,10 @@ on:
 permissions:
   contents: read
 
+# A group keeps only its latest pending run, so each push to main has a group of its own.
 concurrency:
-  group: test-${{ github.ref }}
-  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+  group: test-${{ github.event_name == 'pull_request' && github.ref || github.run_id }}
+  cancel-in-progress: true
 
 jobs:
   test:

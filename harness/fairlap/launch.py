@@ -6,6 +6,11 @@ from typing import Any, Literal, TypeVar
 
 import torch
 
+from fairlap.errors import FairlapError
+
+if torch.__version__ < "2.9.dev0":
+    raise FairlapError(f"fairlap needs torch 2.9 or later, and this is {torch.__version__}.")
+
 DeviceType = Literal["cpu", "cuda"]
 Launch = Callable[[], object]
 T = TypeVar("T")

@@ -18,10 +18,16 @@
 // Wrapping the output cannot work: CUB never dereferences an empty segment's.
 #pragma once
 
+#include <cub/version.cuh>
+
+#if CUB_VERSION < 300600
+#error "This header needs CCCL 3.6. Pass its include folder with -I, ahead of the toolkit's own."
+#else
 #include <cub/device/device_batched_topk.cuh>
 
 #include "output_padding.cuh"
 #include "padding/dispatch.cuh"
+#endif
 
 namespace fairlap {
 

@@ -1,11 +1,10 @@
 """`fairlap peers`, with pip pointed at a folder of wheels that the test makes."""
 
-import zipfile
-
 import pytest
 
 from fairlap.benchmarks.catalog import PEERS
 from fairlap.errors import Skipped
+from wheels import make_wheel
 
 
 @pytest.fixture
@@ -20,13 +19,9 @@ def index(tmp_path, monkeypatch):
 
 
 def publish(peer, folder):
-    stem = f"{peer.distribution.replace('-', '_')}-{peer.release}"
-    metadata = f"Metadata-Version: 2.1\nName: {peer.distribution}\nVersion: {peer.release}\n"
-    with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
-        wheel.writestr(f"{stem}.dist-info/METADATA", metadata)
-        wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
-        wheel.writestr(f"{peer.package}/{peer.files.replace('*', 'x')}", "needed")
-        wheel.writestr(f"{peer.package}/unneeded.so", "large")
+    needed = f"{peer.package}/{peer.files.replace('*', 'x')}"
+    files = {needed: "needed", f"{peer.package}/unneeded.so": "large"}
+    make_wheel(folder, peer.distribution, peer.release, files=files)
 
 
 @pytest.mark.slow

@@ -83,7 +83,8 @@ def test_make_fx(name, device, mode):
     assert_same_as_eager(make_fx(function, tracing_mode=mode)(*tensors), name, device, seed=1)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch 2.16 removed jit.trace")
+@pytest.mark.filterwarnings("ignore")
 @every_device
 @every_call
 def test_jit_trace(name, device):
@@ -92,10 +93,8 @@ def test_jit_trace(name, device):
     assert_same_as_eager(traced, name, device, seed=1)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("trace", [lambda f, keys: make_fx(f)(keys), torch.jit.trace])
-def test_a_trace_holds_the_selection(trace):
-    traced = trace(lambda keys: batched_topk_keys(keys, 2, sorted=True), torch.zeros(1, 4))
+def test_a_trace_holds_the_selection():
+    traced = make_fx(lambda keys: batched_topk_keys(keys, 2, sorted=True))(torch.zeros(1, 4))
     assert traced(torch.tensor([[1.0, 4, 2, 3]])).tolist() == [[4, 3]]
 
 

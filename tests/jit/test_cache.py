@@ -6,7 +6,7 @@ import pytest
 
 from fairlap.common.paths import KERNELS
 from fairlap.errors import FairlapError
-from fairlap.jit import Library, build_all, toolchain
+from fairlap.jit import Library, build_all
 from fairlap.jit.cache import build
 from fairlap.jit.toolchain import cuda_compiler, host_compiler
 
@@ -75,13 +75,6 @@ def test_an_unwritable_cache_names_the_remedy(source, monkeypatch):
     monkeypatch.setenv("FAIRLAP_CACHE", str(source))
     with pytest.raises(FairlapError, match="Set FAIRLAP_CACHE"):
         build(source, host_compiler())
-
-
-def test_a_missing_nvcc_names_the_remedy(monkeypatch):
-    monkeypatch.setattr("cuda.pathfinder.find_nvidia_binary_utility", lambda name: None)
-    monkeypatch.setattr(toolchain.shutil, "which", lambda name: None)
-    with pytest.raises(FairlapError, match=r"nvcc was not found.*pip install"):
-        cuda_compiler.__wrapped__("sm_90")
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_100"])

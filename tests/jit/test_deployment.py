@@ -63,7 +63,7 @@ def test_a_read_only_cache_serves_a_machine_with_another_compiler(tmp_path, monk
 @pytest.mark.gpu
 @pytest.mark.slow
 def test_a_cache_built_without_a_gpu_serves_one():
-    from fairlap.jit.folder import cache_folder
+    from fairlap.common.paths import cache_folder
 
     architecture = "sm_{}{}".format(*torch.cuda.get_device_capability())
     assert fairlap("build", "--arch", architecture, env={"CUDA_VISIBLE_DEVICES": ""})[0] == 0

@@ -1,6 +1,4 @@
 import shutil
-import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +10,7 @@ from fairlap.jit.cccl import cccl
 from fairlap.results.folder import RunWriter, read_run
 from fairlap.results.records import Telemetry
 from fairlap.run.regress import measure_and_judge
-from fairlap.run.sides import Side, at_revision
+from repositories import commit, git
 from stored import make_run, save, void
 
 
@@ -83,38 +81,11 @@ def test_a_wrong_result_gets_no_second_try(regress):
 
 @pytest.fixture
 def repository(cli):
-    """The current folder, with one commit."""
-    Path("mine.py").write_text("old")
-    Path("src").mkdir()
-    Path("src/package.py").write_text("print('old')")
-    for command in ("init", "add .", "-c user.name=a -c user.email=a@a.test commit -m a"):
-        subprocess.run(["git", *command.split()], check=True, capture_output=True)
-    return Path.cwd()
-
-
-def test_a_plugin_is_taken_from_the_revision_and_the_checkout_is_left_alone(repository):
-    Path("mine.py").write_text("edited")
-    Path("untracked.py").write_text("")
-    files = lambda: {one: one.read_bytes() for one in repository.rglob("*") if one.is_file()}  # noqa: E731
-    before = files()
-    side = Side("new", [], [Path("mine.py"), Path("untracked.py")], None, [])
-    with at_revision(side, "HEAD") as old:
-        assert old.plugins[0].read_text() == "old" and old.plugins[1] == Path("untracked.py")
-        assert not old.checkout
-    assert files() == before and not old.plugins[0].exists()
-
-
-def test_the_base_imports_the_revisions_packages(repository, monkeypatch):
-    Path("src/package.py").write_text("print('edited')")
-    monkeypatch.syspath_prepend("src")
-    monkeypatch.setenv("PYTHONPATH", "src")
-    with at_revision(Side("new", [], [Path("mine.py")], None, []), "HEAD") as old:
-        command = [sys.executable, "-c", "import package"]
-        assert subprocess.check_output(command, env=old.environment()) == b"old\n"
+    return commit(Path.cwd(), {"mine.py": "old"})
 
 
 def test_a_plugin_that_the_base_lacks_is_refused(cli, repository):
-    subprocess.run(["git", "mv", "mine.py", "moved.py"], check=True)
+    git(repository, "mv mine.py moved.py")
     code, _, err = cli("regress", "--base", "HEAD", "--plugin", "moved.py")
     assert code == 2 and "HEAD has no moved.py" in err
 

@@ -63,6 +63,18 @@ def test_a_misuse_gives_one_readable_error(defines, message, tmp_path):
     assert result.returncode and message in error
 
 
+@pytest.mark.parametrize("version", [300500, 300000])
+def test_an_older_cccl_gets_one_error_that_names_the_version(version, tmp_path):
+    (tmp_path / "cub").mkdir()
+    (tmp_path / "cub/version.cuh").write_text(f"#define CUB_VERSION {version}\n")
+    (tmp_path / "user.cu").write_text('#include "topk/device_batched_topk.cuh"\n')
+    # The toolkit's own CCCL, if it has one, lacks the top-k header altogether.
+    command = [cuda_compiler("sm_90").command[0], "-I", tmp_path, "-I", KERNELS, "-ptx", "user.cu"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    (error,) = re.findall(r": (?:fatal )?error.*", result.stderr)
+    assert result.returncode and "needs CCCL 3.6" in error
+
+
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
     program = tmp_path_factory.mktemp("example") / "example"

@@ -4,9 +4,6 @@ import hashlib
 import importlib.metadata
 import importlib.util
 import os
-import subprocess
-import sys
-import tempfile
 import zipfile
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -14,13 +11,14 @@ from functools import cache
 from pathlib import Path
 from typing import cast
 
-from fairlap.errors import FairlapError, Missing, Skipped
-from fairlap.jit.cache import cache_folder
+from fairlap.common.paths import cache_folder
+from fairlap.common.pip import run_pip
+from fairlap.common.watchdog import watched
+from fairlap.errors import Missing, Skipped
 
 # Only source files are kept, so any machine can take the same wheel.
-_PIP_DOWNLOAD = (
-    *("-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:", "--retries=1"),
-    *("--disable-pip-version-check", "--python-version=3.12"),
+_ANY_MACHINE = (
+    "--python-version=3.12",
     *(f"--platform=manylinux_2_{glibc}_x86_64" for glibc in (28, 34)),
 )
 
@@ -62,18 +60,16 @@ class Peer:
     def fetch(self) -> None:
         """Downloads the pinned wheel with pip, and keeps only the files that fairlap uses."""
         self.fetched.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self.fetched.parent) as staging:
+        with watched(self.fetched.parent) as watchdog:
+            staging = watchdog.folder
             requirement = f"{self.distribution}=={self.release}"
-            command = [sys.executable, *_PIP_DOWNLOAD, "--dest", staging, requirement]
-            result = subprocess.run(command, capture_output=True, text=True, errors="replace")
-            if result.returncode:
-                raise FairlapError(f"pip says: {result.stderr.strip().splitlines()[-1]}")
-            with zipfile.ZipFile(next(Path(staging).glob("*.whl"))) as wheel:
+            run_pip(watchdog, "download", *_ANY_MACHINE, "--no-deps", "-d", staging, requirement)
+            with zipfile.ZipFile(next(staging.glob("*.whl"))) as wheel:
                 kept = f"{self.package}/{self.files}", "*.dist-info/METADATA"
                 names = [n for n in wheel.namelist() if any(fnmatch(n, glob) for glob in kept)]
-                wheel.extractall(Path(staging, "kept"), names)
+                wheel.extractall(staging / "kept", names)
             if not self.fetched.exists():  # another process may have fetched it meanwhile
-                Path(staging, "kept").rename(self.fetched)
+                (staging / "kept").rename(self.fetched)
 
     def digest(self) -> str:
         return _digest(self.folder(), self.files)

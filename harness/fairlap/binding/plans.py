@@ -20,7 +20,7 @@ import torch
 from fairlap.common.dlpack import capsule_pointer
 from fairlap.common.paths import KERNELS
 from fairlap.jit import Library
-from fairlap.jit.toolchain import CannotBuild
+from fairlap.jit.toolkit import CannotBuild
 from fairlap.launch import Launch, NativeLaunch
 
 PLAIN_CALL_LIBRARY = Library(KERNELS / "binding/plain_call.cpp", portable=True)

@@ -2,6 +2,7 @@
 
 import errno
 import sys
+import traceback
 from io import TextIOWrapper
 from typing import Annotated, cast
 
@@ -11,6 +12,7 @@ from typer import Option
 from fairlap import __version__
 from fairlap.cli import excerpts, profile, regress, replay, run, sass, stored, tools
 from fairlap.cli.options import CANNOT_DO, print_error
+from fairlap.common.output import ignore_closed_pipes
 from fairlap.errors import FairlapError
 
 app = typer.Typer(
@@ -55,10 +57,14 @@ def _fairlap(
 
 def main() -> None:
     cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
+    ignore_closed_pipes()
     try:
         app(prog_name="fairlap")
     except (FairlapError, OSError) as error:
         print_error(_explain(error) if isinstance(error, OSError) else error, error)
+        sys.exit(CANNOT_DO)
+    except Exception:  # Python would exit with 1, which here means a finding
+        traceback.print_exc()
         sys.exit(CANNOT_DO)
 
 

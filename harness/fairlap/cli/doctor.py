@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import pynvml
 import torch
 
+from fairlap.common.paths import cache_folder
 from fairlap.errors import FairlapError, one_line
 from fairlap.jit.architectures import LEAST_CAPABILITY
-from fairlap.jit.cache import BuildError, build, cache_folder
-from fairlap.jit.cccl import INSTALL_CUDA, TESTED_VERSION, chosen_cccl, own_tree
+from fairlap.jit.cache import BuildError, build
+from fairlap.jit.cccl import INSTALL_CCCL, TESTED_VERSION, chosen_cccl, own_tree
 from fairlap.jit.driver import TOOLKIT_MAJOR, UPGRADE_DRIVER
 from fairlap.jit.toolchain import cuda_compiler, host_compiler
 from fairlap.measure.gpu_lock import gpu_lock
@@ -81,7 +82,7 @@ def _host_compiler() -> str:
 def _cccl() -> str:
     headers = chosen_cccl()
     if not headers.mentions("cub/device/device_batched_topk.cuh", "DeviceBatchedTopK"):
-        remedy = "Give --cccl a newer tree." if own_tree() else INSTALL_CUDA
+        remedy = "Give --cccl a newer tree." if own_tree() else INSTALL_CCCL
         raise FairlapError(f"{headers} has no cub::DeviceBatchedTopK. {remedy}")
     untested = "" if headers.is_tested else f", untested: fairlap is tested with {TESTED_VERSION}"
     return f"{headers}{untested}"

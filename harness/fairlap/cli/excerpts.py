@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from fairlap.cli.options import Where, split_names
 from fairlap.cli.stored import RunFolder
+from fairlap.common.output import write_whole
 from fairlap.errors import FairlapError
 
 Only = Annotated[list[str] | None, Option(metavar="IMPL,...", help="Just these implementations.")]
@@ -62,6 +63,5 @@ def figure_command(
     names, impls = [experiment], split_names(only)
     filters = Filters(experiments=names, only=impls, where=where or [], timer=timer, over=over)
     figure = excerpt_figure(select(read_run(folder), filters))
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_bytes({".png": figure.png, ".svg": figure.svg}.get(suffix) or figure.pdf())
+    write_whole({out: {".png": figure.png, ".svg": figure.svg}.get(suffix) or figure.pdf()})
     print(f"Figure: {out}")

@@ -11,6 +11,7 @@ import typer
 from typer import Option
 
 from fairlap.cli import options
+from fairlap.common.output import write_whole
 from fairlap.errors import FairlapError
 from fairlap.run.request import RunRequest
 
@@ -77,7 +78,10 @@ def regress_command(
 
     options.stop_on_sigterm()
     with ExitStack() as held:
-        old = Side("the base CCCL", request.experiments, request.plugins, base_cccl or cccl, flags)
+        files = [path for paths in request.files.values() for path in paths]
+        old = Side(
+            "the base CCCL", request.experiments, request.plugins, base_cccl or cccl, flags, files
+        )
         if base:
             old = held.enter_context(at_revision(old, base))
         held.enter_context(_children_print_to_stderr())
@@ -93,7 +97,7 @@ def regress_command(
     if repeated:
         again = f"Measured again on both sides before this verdict: {count(repeated, 'case')}."
         section.blocks.insert(1, Paragraph(again))
-    (folder / "comment.md").write_text(comment := to_comment(section), encoding="utf-8")
+    write_whole({folder / "comment.md": (comment := to_comment(section))})
     sys.stdout.write(comment)
     print(f"Runs: {folder / 'base'} and {folder / 'new'}", file=sys.stderr)
     comparison.refuse_if_blocked()

@@ -10,6 +10,7 @@ import typer
 from typer import Option
 
 from fairlap.cli import options
+from fairlap.common.output import write_whole
 from fairlap.errors import FairlapError
 
 _TESTED_ARCHITECTURES = ["sm_80", "sm_90", "sm_100"]
@@ -53,13 +54,9 @@ def sass_command(
         raise FairlapError(" ".join(problems))
 
     options.stop_on_sigterm()
-    new = Side("the working tree", experiments or [], plugins or [], cccl, [])
+    new = Side("the working tree", experiments or [], plugins or [], cccl)
     with ExitStack() as held:
-        old = (
-            Side("the base CCCL", new.experiments, new.plugins, base_cccl, [])
-            if base_cccl
-            else None
-        )
+        old = Side("the base CCCL", new.experiments, new.plugins, base_cccl) if base_cccl else None
         if base:
             old = held.enter_context(at_revision(new, base))
         found = inspect(
@@ -69,9 +66,7 @@ def sass_command(
     sys.stdout.write(to_comment(found.section))
     if found.diffs:
         folder = out or Path("reports", datetime.now(UTC).strftime("sass-%Y%m%d-%H%M%S"))
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, text in found.diffs.items():
-            (folder / name).write_text(text, encoding="utf-8")
+        write_whole({folder / name: text for name, text in found.diffs.items()})
         print(f"Diffs: {folder}", file=sys.stderr)
     for problem in found.problems:
         print(f"fairlap: {problem}", file=sys.stderr)

@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from fairlap.cli.options import FINDING, Force, Subset
 from fairlap.common.garbage import collection_paused
+from fairlap.common.output import write_whole
 from fairlap.errors import FairlapError
 
 if TYPE_CHECKING:
@@ -61,8 +62,7 @@ def _write(text: str, out: Path | None) -> None:
 
     if out:
         refuse_stored(out)
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_text(text, encoding="utf-8")
+        write_whole({out: text})
     else:
         sys.stdout.write(text)
 

@@ -80,7 +80,7 @@ def build_command(
     import torch
 
     from fairlap.cli.build import jobs_for
-    from fairlap.jit.folder import cache_folder
+    from fairlap.common.paths import cache_folder
     from fairlap.jit.library import build_for
 
     own = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))

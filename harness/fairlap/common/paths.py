@@ -1,5 +1,6 @@
 """Where fairlap's own files are."""
 
+import os
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parents[1]
@@ -9,3 +10,8 @@ KERNELS = (CHECKOUT or PACKAGE) / "kernels"
 EXPERIMENTS = (CHECKOUT or PACKAGE) / "experiments"
 
 CCCL_VARIABLE = "FAIRLAP_CCCL"  # names the CCCL tree to build against
+
+
+def cache_folder() -> Path:
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("FAIRLAP_CACHE") or user_cache / "fairlap").absolute()

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from fairlap.common.paths import cache_folder
+from fairlap.common.watchdog import watched
 from fairlap.errors import FairlapError, without_folders
-from fairlap.jit.folder import cache_folder as cache_folder
-from fairlap.jit.folder import read_note, write_note
-from fairlap.jit.toolchain import CannotBuild, Compiler
-from fairlap.jit.watchdog import watched
+from fairlap.jit.notes import read_note, write_note
+from fairlap.jit.toolchain import Compiler
+from fairlap.jit.toolkit import CannotBuild
 
 LOG, SECONDS = "build.log", "build.seconds"  # beside each library
 
@@ -70,7 +71,7 @@ def _compile(source: Path, compiler: Compiler, entry: Path) -> Path:
     log, started = entry / LOG, time.monotonic()
     with watched(entry) as watchdog:
         output = watchdog.folder / "library.so"
-        result = watchdog.run([*compiler.command, *compiler.flags, source, "-o", output])
+        result = watchdog.run_quietly([*compiler.command, *compiler.flags, source, "-o", output])
         log.write_text(result.stdout, encoding="utf-8")
         if not result.returncode:
             (entry / SECONDS).write_text(f"{time.monotonic() - started:.1f}", encoding="ascii")

@@ -12,13 +12,10 @@ from pathlib import Path
 from fairlap.common.git import commit_of
 from fairlap.common.paths import CCCL_VARIABLE
 from fairlap.errors import FairlapError
-from fairlap.jit.folder import read_note, write_note
+from fairlap.jit.notes import read_note, write_note
 
 TESTED_VERSION = "3.6"  # that of the cuda-cccl releases which pyproject.toml allows
-INSTALL_CUDA = (
-    "Install it with: pip install 'cuda-cccl>=1.2.1,<1.3' "
-    "'cuda-toolkit[crt,cudart,nvcc,nvvm]==13.*'"
-)
+INSTALL_CCCL = "Install it with: pip install 'cuda-cccl>=1.2.1,<1.3'"
 _VERSION_HEADER = "cuda/std/__cccl/version.h"
 
 
@@ -55,14 +52,14 @@ def chosen_cccl() -> Cccl:
 @cache
 def cccl() -> Cccl:
     """The wheel's CCCL, which is newer than the CUDA toolkit's own."""
+    # Not cuda.cccl.get_include_paths, which fails where the environment has no CUDA runtime.
     try:
-        from cuda.cccl import get_include_paths
-
-        include = Path(get_include_paths().cub)
-    except (ImportError, RuntimeError) as error:
-        raise FairlapError(f"no CCCL headers: {error}. {INSTALL_CUDA}") from None
+        wheel = importlib.metadata.distribution("cuda-cccl")
+    except importlib.metadata.PackageNotFoundError:
+        raise FairlapError(f"no CCCL headers: cuda-cccl is missing. {INSTALL_CCCL}") from None
+    include = Path(str(wheel.locate_file("cuda/cccl/headers/include")))
     # Hashing the headers takes most of a second, and those of a released wheel never change.
-    note = f"cuda-cccl-{importlib.metadata.version('cuda-cccl')}"
+    note = f"cuda-cccl-{wheel.version}"
     digest = read_note(note) or _digest([include])
     write_note(note, digest)
     return Cccl(include, _version(include), digest)

@@ -13,13 +13,14 @@ import psutil
 import torch
 
 from fairlap.common.paths import KERNELS
+from fairlap.common.watchdog import stop_compilers
 from fairlap.errors import FairlapError
 from fairlap.jit.architectures import LEAST_CAPABILITY
 from fairlap.jit.cache import BuildError, build, recall, record
 from fairlap.jit.cccl import TESTED_VERSION, cccl, chosen_cccl, own_tree
 from fairlap.jit.driver import refuse_old_driver
-from fairlap.jit.toolchain import CannotBuild, Compiler, cuda_compiler, host_compiler
-from fairlap.jit.watchdog import stop_compilers
+from fairlap.jit.toolchain import Compiler, cuda_compiler, host_compiler
+from fairlap.jit.toolkit import CannotBuild, find_nvcc
 from fairlap.launch import NativeLaunch
 
 NATIVE, PORTABLE = "native", "portable"  # the targets of a .cpp file
@@ -115,12 +116,16 @@ def _build(library: Library, target: str) -> Path:
 
 
 def _build_or_recall(library: Library, target: str) -> Path:
+    targets = (target, PORTABLE) if target == NATIVE else (target,)
+    recalled = filter(None, (recall(library.source, _recipe(library, one)) for one in targets))
+    would_download = library.source.suffix == ".cu" and not find_nvcc()
+    if would_download and (built := next(recalled, None)):
+        return built
     try:
         return _build(library, target)
     except CannotBuild as error:
-        for one in (target, PORTABLE) if target == NATIVE else (target,):
-            if built := recall(library.source, _recipe(library, one)):
-                return built
+        if built := next(recalled, None):
+            return built
         raise CannotBuild(
             f"{error} Or fill the cache with `fairlap build`: it lacks {library.source.name} for "
             "this call."

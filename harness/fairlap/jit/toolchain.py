@@ -2,7 +2,6 @@
 
 import os
 import platform
-import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -10,7 +9,8 @@ from functools import cache
 from pathlib import Path
 
 from fairlap.errors import FairlapError
-from fairlap.jit.cccl import INSTALL_CUDA, Cccl, cccl
+from fairlap.jit.cccl import Cccl, cccl
+from fairlap.jit.toolkit import CannotBuild, find_or_download_nvcc, nvcc_version
 
 RESOURCE_USAGE = "--resource-usage"  # has ptxas log each kernel's registers and spills
 
@@ -22,10 +22,6 @@ class Compiler:
     version: str
     # What else affects the output: the CPU that -march=native means, and the included headers.
     fingerprint: str
-
-
-class CannotBuild(FairlapError):
-    """There is no compiler, or the cache is read-only. A warm cache can do without a build."""
 
 
 @cache
@@ -49,17 +45,14 @@ def host_compiler(portable: bool = False) -> Compiler:
 @cache
 def cuda_compiler(architecture: str, headers: Cccl | None = None) -> Compiler:
     """nvcc for one architecture, such as "sm_90". The default headers are the wheel's."""
-    program = cuda_program("nvcc")
-    if program is None:
-        raise CannotBuild(f"no CUDA compiler: nvcc was not found. {INSTALL_CUDA}")
     host, headers = host_compiler(), headers or cccl()
-    release = re.search(r"V(\d[\d.]*)", _ask(program, "--version"))
+    program = find_or_download_nvcc()
     # nvcc looks for its runtime in lib64, and the wheels put it in lib.
     paths = ["-L", str(Path(program).parents[1] / "lib")]
     for include in (headers.include, *headers.other_includes):
         paths += "-I", str(include)
     return Compiler(
-        command=(str(program), "-ccbin", *host.command, *paths),
+        command=(program, "-ccbin", *host.command, *paths),
         flags=(
             "-std=c++17",
             "-O3",
@@ -68,16 +61,9 @@ def cuda_compiler(architecture: str, headers: Cccl | None = None) -> Compiler:
             "-Xcompiler=-fPIC",
             RESOURCE_USAGE,
         ),
-        version=f"nvcc {release[1] if release else 'of unknown version'}",
+        version=f"nvcc {nvcc_version(program)}",
         fingerprint=host.version + headers.sha256,
     )
-
-
-def cuda_program(name: str) -> str | None:
-    """A program of the CUDA toolkit, from its wheel or from an installed toolkit."""
-    from cuda.pathfinder import find_nvidia_binary_utility
-
-    return find_nvidia_binary_utility(name) or shutil.which(name)
 
 
 def _ask(*command: str) -> str:

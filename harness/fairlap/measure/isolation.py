@@ -17,6 +17,8 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
+from fairlap.common.output import ignore_closed_pipes
+from fairlap.common.watchdog import die_with_parent
 from fairlap.errors import FairlapError, one_line
 
 # A crash or a hang inside `with guard(name):` is blamed on `name`.
@@ -26,7 +28,6 @@ NO_CULPRIT = ""  # the culprit of a loss that happened outside every guard
 
 _POLL_S = 0.5
 _UNGUARDED_PATIENCE = 10  # unguarded work, such as generating inputs, gets 10 times the limit
-_PR_SET_PDEATHSIG = 1
 
 
 def unguarded(name: str) -> AbstractContextManager[None]:
@@ -137,7 +138,8 @@ def _serve(
 ) -> None:
     os.setpgid(0, 0)  # Ctrl-C is for the parent, which then kills this group
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # a background group may be stopped for printing
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
+    ignore_closed_pipes()  # or a plug-in that prints would fail
     faulthandler.enable()
 
     def reply(succeeded: bool, result: object) -> None:

@@ -13,7 +13,7 @@ import msgspec
 
 from fairlap.errors import FairlapError
 from fairlap.jit.cache import LOG
-from fairlap.jit.toolchain import cuda_program
+from fairlap.jit.toolkit import cuda_program
 from fairlap.measure.kernel_names import short_names
 from fairlap.results.records import Kernel
 

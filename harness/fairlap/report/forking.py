@@ -7,6 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from itertools import chain
 
+from fairlap.common.watchdog import die_with_parent
 from fairlap.report.blocks import Figure, Section
 
 Job = Callable[[], Iterable[Section]]
@@ -26,6 +27,7 @@ def sections_from(jobs: Sequence[Job], processes: int) -> Iterable[Section]:
 def _start(jobs: Sequence[Job]) -> None:
     global _jobs
     _jobs = jobs
+    die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports an interrupt
 
 

@@ -22,8 +22,8 @@ def refuse_foreign(folder: Path, figures: Iterable[Path] = ()) -> None:
     """Refuses a folder in which writing the pages and `figures` would replace a user's file."""
     if folder.is_file():
         raise FairlapError(f"--out {folder} is a file. Give a folder.")
-    pages = (folder / name for name in PAGES)
-    foreign = [page for page in pages if page.exists() and not _OURS.match(_text(page))]
+    pages = (folder / name for name in PAGES if (folder / name).exists())
+    foreign = [page for page in pages if (text := _text(page)) and not _OURS.match(text)]
     own = own_figures(folder)
     foreign += [path for path in figures if path.exists() and path not in own]
     if foreign:

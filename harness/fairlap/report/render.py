@@ -7,6 +7,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
+from fairlap.common.output import write_whole
 from fairlap.report.blocks import Block, Figure, Section
 from fairlap.report.ownership import PAGES, SIGNATURE, own_figures, refuse_foreign
 
@@ -61,14 +62,15 @@ def write_pages(title: str, sections: Iterable[Section], folder: Path) -> list[P
         for suffix, data in (("svg", block.svg), ("png", block.png))
     }
     refuse_foreign(folder, figures)
-    for stale in own_figures(folder) - figures.keys():
-        stale.unlink(missing_ok=True)
-    (folder / "figures").mkdir(parents=True, exist_ok=True)
+    pages = {
+        folder / name: _TEMPLATES.get_template(name).render(
+            title=title, sections=content, signature=SIGNATURE
+        )
+        for name in PAGES
+    }
+    stale = own_figures(folder) - figures.keys()
     # The pages go first. They are the record of which figures are fairlap's.
-    for name in PAGES:
-        template = _TEMPLATES.get_template(name)
-        text = template.render(title=title, sections=content, signature=SIGNATURE)
-        (folder / name).write_text(text, encoding="utf-8")
-    for path, data in figures.items():
-        path.write_bytes(data)
-    return [folder / name for name in PAGES]
+    write_whole({**pages, **figures})
+    for path in stale:
+        path.unlink(missing_ok=True)
+    return list(pages)

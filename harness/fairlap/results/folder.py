@@ -4,13 +4,14 @@ import fcntl
 import itertools
 import os
 from collections.abc import Collection
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
+from fairlap.common.output import staging_path, write_whole
 from fairlap.errors import FairlapError
 from fairlap.results.migration import migrate
 from fairlap.results.records import FORMAT_VERSION, CaseRecord, Header, Place, Run
@@ -18,7 +19,6 @@ from fairlap.results.records import FORMAT_VERSION, CaseRecord, Header, Place, R
 HEADER = "run.json"
 MEASUREMENTS = "measurements.jsonl"
 _REPLACED = "replaced.jsonl"
-_STAGED_HEADER = f"{HEADER}.new"
 
 T = TypeVar("T")
 
@@ -45,7 +45,8 @@ def refuse_used(folder: Path) -> None:
 
 def _is_leftover(path: Path) -> bool:
     """Whether it is a file left by a run that died before it stored its header."""
-    return path.name == _STAGED_HEADER or (path.name == MEASUREMENTS and not path.stat().st_size)
+    staged = (staging_path(path.with_name(name)) for name in (HEADER, MEASUREMENTS))
+    return path in staged or (path.name == MEASUREMENTS and not path.stat().st_size)
 
 
 def refuse_stored(path: Path) -> None:
@@ -78,9 +79,7 @@ class RunWriter:
             self.write_header(header)
 
     def write_header(self, header: Header) -> None:
-        staged = self._folder / _STAGED_HEADER
-        staged.write_bytes(msgspec.json.format(msgspec.json.encode(header)) + b"\n")
-        staged.replace(self._folder / HEADER)
+        write_whole({self._folder / HEADER: _encode_header(header)})
 
     def append(self, case: CaseRecord) -> None:
         if not self._ends_in_a_line:
@@ -105,9 +104,12 @@ class RunWriter:
 
 def write_run(run: Run, folder: Path) -> None:
     refuse_used(folder)
-    with closing(RunWriter(folder, run.header)) as writer:
-        for case in run.cases:
-            writer.append(case)
+    cases = msgspec.json.Encoder().encode_lines(run.cases)
+    write_whole({folder / MEASUREMENTS: cases, folder / HEADER: _encode_header(run.header)})
+
+
+def _encode_header(header: Header) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(header)) + b"\n"
 
 
 class _Versioned(msgspec.Struct):
@@ -163,8 +165,7 @@ def reopen_cases(folder: Path, places: Collection[Place]) -> None:
     for line in (folder / MEASUREMENTS).read_bytes().splitlines(keepends=True):
         case = _decode(line, CaseRecord, MEASUREMENTS)
         (moved if case.place in places else kept).append(line)
-    (folder / _REPLACED).write_bytes(b"".join(moved))
-    (folder / MEASUREMENTS).write_bytes(b"".join(kept))
+    write_whole({folder / _REPLACED: b"".join(moved), folder / MEASUREMENTS: b"".join(kept)})
 
 
 def _decode(text: bytes, kind: type[T], place: str) -> T:

@@ -6,16 +6,15 @@ because ncu may start it once for each pass.
 
 import pickle
 import shutil
-import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 import msgspec
 import torch
 
+from fairlap.common.watchdog import watched
 from fairlap.common.where import where
 from fairlap.errors import FairlapError, Skipped, WrongResult
 from fairlap.jit import build_all
@@ -55,12 +54,13 @@ def profile(
     # To ncu, % begins a macro in a file name.
     export = "--export", str(report).replace("%", "%%")
     command = [ncu, "--profile-from-start=off", *export, *defaults, *flags]
-    with gpu_lock(describe_gpu().card), NamedTemporaryFile() as job:
+    with gpu_lock(describe_gpu().card), watched() as watchdog:
         if errors := build_all(plan.libraries):
             raise FairlapError(next(iter(errors.values())))
         report.parent.mkdir(parents=True, exist_ok=True)
-        Path(job.name).write_bytes(pickle.dumps((request, conditions)))
-        return subprocess.run([*command, sys.executable, "-P", "-m", __name__, job.name]).returncode
+        job = watchdog.folder / "job"
+        job.write_bytes(pickle.dumps((request, conditions)))
+        return watchdog.run([*command, sys.executable, "-P", "-m", __name__, job]).returncode
 
 
 def _plan_of_one(request: RunRequest, conditions: Sequence[str]) -> Plan:

@@ -1,23 +1,26 @@
 """The two sides of `fairlap regress`. Every measurement of a side is made by a new process."""
 
+import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from fairlap.analysis.caveats import incompleteness
-from fairlap.common.git import ask_git
-from fairlap.common.paths import CHECKOUT, EXPERIMENTS, PACKAGE
+from fairlap.common.git import environment_without_git
+from fairlap.common.paths import CCCL_VARIABLE, CHECKOUT, EXPERIMENTS, PACKAGE
 from fairlap.common.spelling import find
+from fairlap.common.watchdog import watched
 from fairlap.errors import FairlapError
 from fairlap.results.folder import HEADER, read_run
 from fairlap.results.records import Run
+from fairlap.run import witness
 from fairlap.run.recording import Progress, record_run
 from fairlap.run.request import RunRequest
+from fairlap.run.revision import Revision, checked_out
 from fairlap.run.supervisor import Supervisor
 
 _MEASURED = (0, 1)  # the exit codes of a run that ended, with or without a wrong result
@@ -55,79 +58,75 @@ class Side:
     experiments: Sequence[str]
     plugins: Sequence[Path]
     cccl: Path | None
-    flags: Sequence[str]  # the rest, which every released fairlap takes
-    checkout: Path | None = None  # of another fairlap than this one
-    import_paths: Sequence[Path] = ()  # searched before those of this process
+    flags: Sequence[str] = ()  # the rest, which every released fairlap takes
+    data: Sequence[Path] = ()  # the files that those flags name
+    revision: Revision | None = None
+
+    @property
+    def checkout(self) -> Path | None:
+        """That of its fairlap, if it is another than this one."""
+        old = self.revision.as_it_was(CHECKOUT) if CHECKOUT and self.revision else None
+        return None if old == CHECKOUT else old
 
     def measure(self, folder: Path) -> Run:
         """Measures the cases that the run in `folder` lacks, which at first is all of them."""
         print(f"fairlap: measuring {self.name}", file=sys.stderr, flush=True)
-        command = [sys.executable, "-P", "-m", "fairlap", "run", "--resume", f"--out={folder}"]
+        command = ["-m", "fairlap", "run", "--resume", f"--out={folder}"]
         command += [f"--plugin={path}" for path in self.plugins]
         command += [f"--cccl={self.cccl}"] * bool(self.cccl)
-        command += [*self.flags, "--", *self.experiments]
-        ended = subprocess.run(command, env=self.environment(), stdout=subprocess.DEVNULL)
-        has_run = ended.returncode in _MEASURED and (folder / HEADER).is_file()
+        status = self.run_python(*command, *self.flags, "--", *self.experiments)
+        has_run = status in _MEASURED and (folder / HEADER).is_file()
         if not has_run or incompleteness(run := read_run(folder)):
             raise FairlapError(f"{self.name} could not be measured. Its message is above.")
         return run
 
-    def environment(self) -> dict[str, str]:
-        environment = dict(os.environ)
+    def run_python(self, *arguments: str) -> int:
+        """Returns Python's exit code. It raises if a revision ran code that is not its own."""
+        environment = environment_without_git()
+        if self.cccl:
+            environment[CCCL_VARIABLE] = str(self.cccl)
         if self.checkout:
             environment.pop("FAIRLAP_COMMIT", None)
-        paths = *map(str, self.import_paths), environment.get("PYTHONPATH")
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-        return environment
+        with watched() as watchdog:
+            log = watchdog.folder / "loaded"
+            log.touch()
+            if revision := self.revision:
+                # For a module that only the revision has, which the witness would never meet.
+                searched = map(revision.as_it_was, [PACKAGE.parent, *map(Path, sys.path)])
+                paths = [str(one) for one in searched if one.is_relative_to(revision.checkout)]
+                paths += filter(None, [environment.get("PYTHONPATH")])
+                environment["PYTHONPATH"] = os.pathsep.join(paths)
+                places = revision.working_tree, revision.checkout, log
+                environment[witness.VARIABLE] = json.dumps(places, default=str)
+            command = [sys.executable, "-P", witness.__file__, *arguments]
+            status = watchdog.run(command, environment, stdout=subprocess.DEVNULL).returncode
+            loaded = _files(os.fsdecode(log.read_bytes()).split("\0"))
+        if revision:
+            # The script, the experiment files and the data are meant to be the same on both sides.
+            revision.refuse_new_code(loaded - _files([*arguments, *self.experiments, *self.data]))
+        return status
+
+
+def _files(names: Iterable[str | Path]) -> set[Path]:
+    return {Path(name).resolve() for name in names if os.path.isfile(name)}  # noqa: PTH113
 
 
 @contextmanager
-def at_revision(side: Side, revision: str) -> Iterator[Side]:
-    """`side`, with all of its code that is in the current git repository taken from `revision`."""
-    root = Path(ask_git(Path(), "rev-parse", "--show-toplevel") or "")
-    if not root.is_absolute():
-        raise FairlapError("--base needs git, and a repository. Run it inside your checkout.")
-    commit = ask_git(root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-    if not commit:
-        raise FairlapError(
-            f"--base {revision}: git has no such commit. Fetch it, or check its name."
-        )
-
-    with TemporaryDirectory(prefix="fairlap-base-") as temporary:
-        copy = Path(temporary)
-        # A repository of its own, because `git worktree` would write to the user's.
-        steps = [["init"], ["fetch", "--depth=1", str(root), commit], ["checkout", commit]]
-        if any(ask_git(copy, *step) is None for step in steps):
-            raise FairlapError(f"--base {revision}: git cannot check it out into {copy}.")
-
-        def as_it_was(path: Path) -> Path:
-            """What git does not track, such as a tree that was downloaded, stays as it is."""
-            whole = path.resolve()
-            is_tracked = whole.is_relative_to(root) and ask_git(root, "ls-files", "--", str(whole))
-            return copy / whole.relative_to(root) if is_tracked else path
-
-        checkout = CHECKOUT and as_it_was(CHECKOUT)
-        old = replace(
-            side,
-            plugins=list(map(as_it_was, side.plugins)),
-            cccl=side.cccl and as_it_was(side.cccl),
-            checkout=None if checkout == CHECKOUT else checkout,
-        )
-        if old == side:
+def at_revision(side: Side, name: str) -> Iterator[Side]:
+    """`side`, with all of its code that is in the current git repository taken from a revision."""
+    with checked_out(name) as revision:
+        plugins = list(map(revision.as_it_was, side.plugins))
+        cccl = side.cccl and revision.as_it_was(side.cccl)
+        old = replace(side, name=name, plugins=plugins, cccl=cccl, revision=revision)
+        if not old.checkout and (plugins, cccl) == (list(side.plugins), side.cccl):
             raise FairlapError(
-                f"--base {revision} would change nothing: {root} tracks neither this fairlap, nor "
-                "a --plugin, nor --cccl. Run it in the repository of what you changed."
+                f"--base {name} would change nothing: {revision.working_tree} tracks neither this "
+                "fairlap, nor a --plugin, nor --cccl. Run it in the repository of what you changed."
             )
-        for now, then in zip(side.plugins, old.plugins, strict=True):
+        for now, then in zip(side.plugins, plugins, strict=True):
             if now.exists() and not then.exists():
-                raise FairlapError(
-                    f"--base {revision} has no {now}, so there is nothing to compare."
-                )
-        # A plug-in may import a package of the repository, which must be the revision's too.
-        searched = [PACKAGE.parent, *map(Path, sys.path), root]
-        paths = [one for one in map(as_it_was, searched) if one.is_relative_to(copy)]
-        experiments = _experiments_of(old, revision)
-        yield replace(old, name=revision, experiments=experiments, import_paths=paths)
+                raise FairlapError(f"--base {name} has no {now}, so there is nothing to compare.")
+        yield replace(old, experiments=_experiments_of(old, name))
 
 
 def _experiments_of(old: Side, revision: str) -> Sequence[str]:

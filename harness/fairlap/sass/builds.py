@@ -1,7 +1,5 @@
 """Finds and compiles the CUDA libraries that one side uses, for GPUs that need not be here."""
 
-import subprocess
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -11,13 +9,13 @@ from tempfile import TemporaryDirectory
 import msgspec
 import psutil
 
-from fairlap.common.paths import CCCL_VARIABLE
+from fairlap.common.watchdog import stop_compilers
 from fairlap.errors import FairlapError
 from fairlap.jit.cache import SECONDS, BuildError, build
 from fairlap.jit.toolchain import RESOURCE_USAGE, Compiler
-from fairlap.jit.watchdog import stop_compilers
 from fairlap.measure.machine_code import kernels_of
 from fairlap.results.records import Kernel
+from fairlap.run.sides import Side
 
 
 @dataclass(frozen=True)
@@ -60,16 +58,11 @@ class Built:
     seconds: float  # that its compiler took, whenever that ran
 
 
-def list_builds(query: Query, cccl: Path | None, environment: dict[str, str]) -> Listing:
-    """Asks the fairlap that `environment` leads to."""
+def list_builds(query: Query, side: Side) -> Listing:
+    """Asks that side's fairlap."""
     with TemporaryDirectory() as folder:
-        answer = Path(folder, "answer.json")
-        subprocess.run(
-            [sys.executable, "-P", Path(__file__).with_name("list_builds.py"), answer],
-            input=msgspec.json.encode(query),
-            stdout=subprocess.DEVNULL,
-            env=environment | ({CCCL_VARIABLE: str(cccl)} if cccl else {}),
-        )
+        answer, script = Path(folder, "answer.json"), Path(__file__).with_name("list_builds.py")
+        side.run_python(str(script), msgspec.json.encode(query).decode(), str(answer))
         if not answer.is_file():
             return Listing(error="its experiments could not be read. The message is above.")
         return msgspec.json.decode(answer.read_bytes(), type=Listing)

@@ -41,7 +41,7 @@ def inspect(
             only=only,
             capabilities=capabilities,
         )
-        return list_builds(query, side.cccl, side.environment())
+        return list_builds(query, side)
 
     if (now := listing(new)).error:
         raise FairlapError(now.error)

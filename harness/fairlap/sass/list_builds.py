@@ -7,6 +7,7 @@ import dataclasses
 import json
 import sys
 from collections.abc import Iterator
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,10 @@ from unittest import mock
 import msgspec
 
 from fairlap.errors import FairlapError
+from fairlap.jit.cache import source_hashes
 
 _FLOORS = "read_floor", "empty_launch"
+_read_once = cache(source_hashes)
 
 
 def _builds(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -45,6 +48,8 @@ def _builds_of(impl: Any, experiment: Any, architecture: str) -> Iterator[dict[s
         axes = sorted(f"{field.name}={value}" for field, value in values if value != field.default)
         for library in impl.libraries(case.axes):
             if library.source.suffix == ".cu":
+                if library.source.is_file():
+                    _read_once(library.source)  # so that the witness sees where each file is
                 yield {
                     "architecture": architecture,
                     "impl": impl.name,
@@ -67,4 +72,4 @@ def _answer(request: dict[str, Any]) -> dict[str, Any]:
 
 if __name__ == "__main__":
     # To a file, because a plug-in may print.
-    Path(sys.argv[1]).write_text(json.dumps(_answer(json.load(sys.stdin))), encoding="utf-8")
+    Path(sys.argv[2]).write_text(json.dumps(_answer(json.loads(sys.argv[1]))), encoding="utf-8")

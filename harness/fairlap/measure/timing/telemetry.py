@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -27,16 +28,31 @@ T = TypeVar("T")
 
 
 @cache
-def _handle() -> Any:
-    # By UUID, because NVML's numbering ignores CUDA_VISIBLE_DEVICES.
+def _handles() -> tuple[Any, Any]:
+    """The device and its whole GPU, which differ where the device is a MIG instance."""
     pynvml.nvmlInit()
-    return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties().uuid}")
-
-
-def _ask(query: Callable[..., T], *arguments: object) -> T | None:
-    """None where NVML refuses. A container or a MIG slice may refuse any one query."""
+    uuid = torch.cuda.get_device_properties().uuid  # NVML's numbers ignore CUDA_VISIBLE_DEVICES
     try:
-        return query(_handle(), *arguments)
+        device = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
+    except pynvml.NVMLError:
+        device = pynvml.nvmlDeviceGetHandleByUUID(f"MIG-{uuid}")
+    with suppress(pynvml.NVMLError):
+        return device, pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(device)
+    return device, device
+
+
+def _ask(query: Callable[..., T], *arguments: object, whole_gpu: bool = True) -> T | None:
+    """None where NVML refuses. A container or a MIG instance may refuse any one query."""
+    try:
+        return query(_handles()[whole_gpu], *arguments)
+    except pynvml.NVMLError:
+        return None
+
+
+def _driver_version() -> str | None:
+    try:
+        pynvml.nvmlInit()
+        return str(pynvml.nvmlSystemGetDriverVersion())
     except pynvml.NVMLError:
         return None
 
@@ -59,10 +75,10 @@ def describe_gpu() -> Gpu:
         memory_bytes=properties.total_memory,
         l2_bytes=properties.L2_cache_size,
         card=current_gpu_id(),
-        driver=_ask(lambda _: pynvml.nvmlSystemGetDriverVersion()),
+        driver=_driver_version(),
         max_sm_clock_mhz=_ask(pynvml.nvmlDeviceGetMaxClockInfo, pynvml.NVML_CLOCK_SM),
         memory_clock_mhz=_ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_MEM),
-        # Data moves on both edges of the clock.
+        # Data moves on both edges of the clock. For a MIG instance this is only an upper bound.
         peak_bytes_per_us=2 * memory_mhz * bus_bits / 8 or None,
         pcie=f"PCIe {generation} x{lanes}" if generation and lanes else None,
     )
@@ -85,7 +101,11 @@ def _throttles(mhz: int | None) -> list[str]:
 
 
 def _other_processes() -> int:
-    compute = [one.pid for one in _ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or []]
-    graphics = [one.pid for one in _ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses) or []]
+    def pids(query: Callable[..., Any]) -> list[int]:
+        # Another MIG instance has its own SMs, L2 and memory, so its processes do not count.
+        return [one.pid for one in _ask(query, whole_gpu=False) or []]
+
+    compute = pids(pynvml.nvmlDeviceGetComputeRunningProcesses)
+    graphics = pids(pynvml.nvmlDeviceGetGraphicsRunningProcesses)
     # Subtract this process. Its pid cannot be matched: in a container NVML gives host pids.
     return max(len(compute) - 1, 0) + len(set(graphics) - set(compute))

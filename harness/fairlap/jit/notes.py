@@ -1,14 +1,10 @@
-"""The cache's folder, and the one-line notes that are kept in it."""
+"""The one-line notes that are kept in the build cache."""
 
-import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-
-def cache_folder() -> Path:
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("FAIRLAP_CACHE") or user_cache / "fairlap").absolute()
+from fairlap.common.paths import cache_folder
 
 
 def read_note(name: str) -> str | None:
