@@ -35,8 +35,6 @@ def test_only_stale_figures_of_ours_are_removed(tmp_path):
         write(tmp_path, "mine")
 
 
-def test_the_unsigned_pages_of_the_first_release_are_replaced(tmp_path):
-    for page in write(tmp_path):
-        lines = page.read_text().splitlines(keepends=True)
-        page.write_text("".join(line for line in lines if "Written by fairlap" not in line))
+def test_an_empty_page_is_replaced(tmp_path):
+    (tmp_path / "report.md").touch()
     assert all("Written by fairlap" in page.read_text() for page in write(tmp_path))

@@ -180,11 +180,11 @@ def test_what_is_refused(cli, flags, message):
     assert (code, out) == (2, "") and message in err and len(err.splitlines()) == 1
 
 
-def test_the_first_release_as_the_base(cli, monkeypatch, tmp_path):
-    if not ask_git(CHECKOUT, "rev-parse", "--verify", "90a4395^{commit}"):
+def test_the_oldest_base_that_works(cli, monkeypatch, tmp_path):
+    if not ask_git(CHECKOUT, "rev-parse", "--verify", "7a3dcb0^{commit}"):
         pytest.skip("this copy has no history")
     monkeypatch.chdir(CHECKOUT)
-    flags = "--base 90a4395 --only gpu_two_phase --arch sm_90"
+    flags = "--base 7a3dcb0 --only gpu_two_phase --arch sm_90"
     code, out, _ = cli("sass", "ngram_latency", *flags.split(), "--out", tmp_path / "diffs")
-    assert code == 0 and "The base is 90a4395" in out and rows(out)
+    assert code == 0 and "The base is 7a3dcb0" in out and rows(out)
     assert "added" not in out and "removed" not in out

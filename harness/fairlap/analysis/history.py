@@ -15,8 +15,7 @@ from fairlap.analysis.compare import Comparison, judge, judge_against
 from fairlap.analysis.plausibility import screened
 from fairlap.analysis.series import Key, model, on_same_card
 from fairlap.analysis.tables import fair_pairs
-from fairlap.analysis.tracks import Track as Track
-from fairlap.analysis.tracks import Tracks, gather
+from fairlap.analysis.tracks import Track, Tracks, gather
 from fairlap.results.archive import AnyRun, StoredRun, whole
 from fairlap.results.records import Header
 

@@ -12,8 +12,6 @@ from fairlap.errors import FairlapError
 from fairlap.jit.cccl import Cccl, cccl
 from fairlap.jit.toolkit import CannotBuild, find_or_download_nvcc, nvcc_version
 
-RESOURCE_USAGE = "--resource-usage"  # has ptxas log each kernel's registers and spills
-
 
 @dataclass(frozen=True)
 class Compiler:
@@ -59,7 +57,7 @@ def cuda_compiler(architecture: str, headers: Cccl | None = None) -> Compiler:
             f"-arch={architecture}",
             "-shared",
             "-Xcompiler=-fPIC",
-            RESOURCE_USAGE,
+            "--resource-usage",  # has ptxas log each kernel's registers and spills
         ),
         version=f"nvcc {nvcc_version(program)}",
         fingerprint=host.version + headers.sha256,

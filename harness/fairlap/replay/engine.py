@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from fairlap.benchmarks.ngram.trace import Request
+from fairlap.benchmarks.ngram.padding import Request
 from fairlap.errors import FairlapError, WrongResult
 from fairlap.measure.timing.device import DeviceTimer
 from fairlap.measure.timing.host import Stopwatch

@@ -10,8 +10,8 @@ from typing import Annotated, Any, get_args
 from msgspec import Meta
 
 from fairlap.benchmarks.ngram.axes import Threshold
-from fairlap.benchmarks.ngram.padding import SUSPECT_SHARE, Suspicion, cleaned, suspicions
-from fairlap.benchmarks.ngram.trace import Request, read_requests
+from fairlap.benchmarks.ngram.padding import SUSPECT_SHARE, Request, Suspicion, cleaned, suspicions
+from fairlap.benchmarks.ngram.trace import read_requests
 from fairlap.common.spelling import as_type, folded, resolve
 from fairlap.errors import FairlapError
 from fairlap.measure.gpu_lock import gpu_lock

@@ -8,13 +8,7 @@ from fairlap.errors import FairlapError
 
 PAGES = ("report.md", "index.html")
 SIGNATURE = "Written by fairlap, which replaces this file."
-# The first release did not sign its pages, so those are known by their opening.
-_TITLE = r"fairlap (history|replay|on .* \(\d+ cores\))"
-_OURS = re.compile(
-    rf"(<!doctype html>\n)?<!-- {SIGNATURE} -->\n"
-    rf"|# {_TITLE}\n\n## "
-    rf'|<!doctype html>\n(.*\n){{4}}<title>{_TITLE}</title>\n<link rel="icon" href="data:,">'
-)
+_OURS = re.compile(rf"(<!doctype html>\n)?<!-- {SIGNATURE} -->\n")
 _FIGURE_LINK = re.compile(r"\]\((figures/[\w.-]+)\.svg\)$", re.MULTILINE)
 
 

@@ -58,7 +58,7 @@ class Side:
     experiments: Sequence[str]
     plugins: Sequence[Path]
     cccl: Path | None
-    flags: Sequence[str] = ()  # the rest, which every released fairlap takes
+    flags: Sequence[str] = ()  # the rest, which the base must take too
     data: Sequence[Path] = ()  # the files that those flags name
     revision: Revision | None = None
 

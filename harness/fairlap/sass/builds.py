@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,7 +12,7 @@ import psutil
 from fairlap.common.watchdog import stop_compilers
 from fairlap.errors import FairlapError
 from fairlap.jit.cache import SECONDS, BuildError, build
-from fairlap.jit.toolchain import RESOURCE_USAGE, Compiler
+from fairlap.jit.toolchain import Compiler
 from fairlap.measure.machine_code import kernels_of
 from fairlap.results.records import Kernel
 from fairlap.run.sides import Side
@@ -81,9 +81,8 @@ def build_each(recipes: Iterable[Recipe]) -> dict[Recipe, Built | str]:
 
 
 def _build(recipe: Recipe) -> Built | str:
-    flags = tuple(dict.fromkeys((*recipe.compiler.flags, RESOURCE_USAGE)))  # an older one lacks it
     try:
-        library = build(Path(recipe.source), replace(recipe.compiler, flags=flags), recipe.defines)
+        library = build(Path(recipe.source), recipe.compiler, recipe.defines)
     except BuildError as error:
         return error.first_error
     return Built(library, kernels_of(library), float(library.with_name(SECONDS).read_bytes()))

@@ -1,6 +1,6 @@
 """A script that lists the CUDA builds behind some experiments, as JSON in and out.
 
-It also runs on older revisions of fairlap, so it uses only names that every release has.
+It also runs on the base's fairlap, so it may use only names that commit 7a3dcb0 has.
 """
 
 import dataclasses
@@ -8,36 +8,38 @@ import json
 import sys
 from collections.abc import Iterator
 from functools import cache
-from importlib import import_module
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import msgspec
+import torch
 
 from fairlap.errors import FairlapError
 from fairlap.jit.cache import source_hashes
+from fairlap.jit.cccl import chosen_cccl
+from fairlap.results.records import EMPTY_LAUNCH, READ_FLOOR
+from fairlap.run.experiment import load_experiments
+from fairlap.run.plugins import load_catalog
 
-_FLOORS = "read_floor", "empty_launch"
 _read_once = cache(source_hashes)
 
 
 def _builds(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    families = (
-        import_module("fairlap.plugins").load_catalog([*map(Path, request["plugins"])]).families
-    )
-    load = import_module("fairlap.experiment").load_experiments
+    families = load_catalog([*map(Path, request["plugins"])]).families
     only = [name.casefold() for name in request["only"]]
-    for experiment in load(request["experiments"], families, request["overrides"]):
+    for experiment in load_experiments(request["experiments"], families, request["overrides"]):
         for impl in experiment.family.implementations:
-            is_ours = not (impl.peer or impl.name in _FLOORS)
+            is_ours = not (impl.peer or impl.name in (READ_FLOOR, EMPTY_LAUNCH))
             by_default = is_ours and impl.name in experiment.implementations
             if impl.device == "cuda" and (impl.name.casefold() in only if only else by_default):
                 for architecture, capability in request["capabilities"].items():
-                    # An implementation picks its libraries for the GPU that torch reports.
-                    with mock.patch("torch.cuda.get_device_capability") as reported:
-                        reported.return_value = tuple(capability)
-                        yield from _builds_of(impl, experiment, architecture)
+                    _pretend_to_have(tuple(capability))
+                    yield from _builds_of(impl, experiment, architecture)
+
+
+def _pretend_to_have(capability: tuple[int, int]) -> None:
+    """A plug-in, like fairlap itself, asks torch which GPU to pick its libraries for."""
+    torch.cuda.get_device_capability = lambda device=None: capability
 
 
 def _builds_of(impl: Any, experiment: Any, architecture: str) -> Iterator[dict[str, Any]]:
@@ -64,8 +66,7 @@ def _builds_of(impl: Any, experiment: Any, architecture: str) -> Iterator[dict[s
 
 def _answer(request: dict[str, Any]) -> dict[str, Any]:
     try:
-        cccl = str(import_module("fairlap.jit.cccl").chosen_cccl())
-        return {"cccl": cccl, "uses": list(_builds(request))}
+        return {"cccl": str(chosen_cccl()), "uses": list(_builds(request))}
     except FairlapError as error:
         return {"error": str(error)}
 

@@ -59,11 +59,6 @@ def crowded_rows(axes: Axes) -> np.ndarray:
     return np.tile(row, (axes.batch, 1))
 
 
-def generated_rows(axes: Axes, rng: np.random.Generator) -> np.ndarray:
-    """Kept because it was released. fairlap itself calls `generated_text`."""
-    return generated_text(axes, rng)[0]
-
-
 def generated_text(axes: Axes, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The rows, and a corpus with the same stock phrases. The rows do not depend on its size."""
     width = axes.seq_len + axes.generated
@@ -100,11 +95,6 @@ def planted_corpus(axes: Axes, rng: np.random.Generator) -> np.ndarray:
 
 def as_documents(corpus: np.ndarray) -> list[np.ndarray]:
     return [corpus[at : at + _DOCUMENT_TOKENS] for at in range(0, len(corpus), _DOCUMENT_TOKENS)]
-
-
-def trace_rows(axes: Axes, traces: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
-    """Kept because it was released. fairlap itself calls `trace_text`."""
-    return trace_text(axes, traces, rng)[0]
 
 
 def trace_text(

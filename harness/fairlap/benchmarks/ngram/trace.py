@@ -10,8 +10,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from fairlap.benchmarks.ngram.padding import Request as Request
-from fairlap.benchmarks.ngram.padding import suspicions, without_negative_pads
+from fairlap.benchmarks.ngram.padding import Request, suspicions, without_negative_pads
 from fairlap.common.files import read_text
 from fairlap.common.spelling import as_list, respelt
 from fairlap.errors import FairlapError
