@@ -1,5 +1,4 @@
 import doctest
-import hashlib
 import inspect
 import re
 import runpy
@@ -8,8 +7,8 @@ import pytest
 
 from fairlap import ngram, topk
 from fairlap.benchmarks.catalog import FAMILIES
-from fairlap.binding.op import Op
 from fairlap.common.paths import CHECKOUT, KERNELS
+from fairlap.measure.provenance import compiled_sha256
 from fairlap.results.folder import read_run
 from fairlap.run.experiment import load_experiment
 
@@ -31,7 +30,7 @@ def test_a_python_example_passes_its_own_assertions(code):
     exec(code, {})
 
 
-OPS = [op for package in (ngram, topk) for op in vars(package).values() if isinstance(op, Op)]
+OPS = [op for package in (ngram, topk) for op in vars(package).values() if hasattr(op, "prepare")]
 OPS += topk.topk, ngram.Corpus
 
 
@@ -72,8 +71,18 @@ def test_the_generated_parts_are_the_reference_runs():
 def test_the_reference_run_measured_these_kernels():
     measured = read_run(CHECKOUT / "results/h100").header.provenance.kernel_sha256
     assert {"topk/native.cu", "ngram/gpu_fused.cu"} <= measured.keys()
-    now = {name: hashlib.sha256((KERNELS / name).read_bytes()).hexdigest() for name in measured}
+    now = {name: compiled_sha256(KERNELS / name) for name in measured}
     assert now == measured, "replace the reference run, as docs/runs.md says"
+
+
+def test_only_what_is_compiled_outdates_it(tmp_path):
+    def digest(text):
+        (tmp_path / "a.cu").write_text(text)
+        return compiled_sha256(tmp_path / "a.cu")
+
+    plain = digest('f(\'"\', "a // b");')
+    assert plain == digest('// It\'s "new.\nf(\'"\', /* b */\n  "a // b");  // c')
+    assert plain not in (digest('f(\'"\', "a // c");'), digest('g(\'"\', "a // b");'))
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def test_an_engines_environment_keeps_all_that_it_has(install, tmp_path, torch):
     assert "fairlap" in after and before.items() <= after.items()
 
 
-@pytest.mark.parametrize(("version", "refused"), [("2.8.0", True), ("2.9.0a0+nv25", False)])
+@pytest.mark.parametrize(("version", "refused"), [("2.9.1", True), ("2.10.0a0+nv25", False)])
 def test_a_torch_that_is_too_old_is_named(version, refused):
     script = f"""
 import torch

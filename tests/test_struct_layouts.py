@@ -1,71 +1,44 @@
-"""Every ctypes struct, enum and limit that mirrors C++ agrees with the compiler."""
+"""Every ctypes struct and limit that mirrors C++ agrees with the compiler."""
 
 import ctypes
 import importlib
 import pkgutil
-from typing import get_args
 
 import pytest
 import torch
 
 import fairlap
+from fairlap.binding.schema import MAX_LIST_ITEMS
 from fairlap.common.paths import KERNELS
 from fairlap.jit.cache import build
 from fairlap.jit.toolchain import cuda_compiler
 from fairlap.measure.timing import device, host
-from fairlap.ngram import corpus, layout, lookup, options
-from fairlap.ngram import problem as ngram
+from fairlap.ngram import backends, corpus, limits
 from fairlap.topk import native
-from fairlap.topk import problem as topk
-from fairlap.topk.call import DTYPES, TieBreak
 
 pytestmark = pytest.mark.slow
 
 SOURCES = [
-    *(
-        "ngram/lookup_options.h",
-        "ngram/cpu_roundtrip.cu",
-        "topk/problem.h",
-        "topk/native/select.cuh",
-    ),
+    *("ngram/lookup_options.h", "baselines/cpu_roundtrip.cu", "topk/problem.h"),
     *("timing/device.cu", "timing/host_clock.cpp"),
 ]
 STRUCTS = {
-    "ngram::Column<int32_t>": layout.Column,
-    "ngram::Matrix<int64_t>": layout.Matrix,
-    "ngram::Problem": ngram.Problem,
-    "ngram::RoundTrip": ngram.RoundTrip,
-    "ngram::Lookup<int32_t>": lookup.Lookup,
-    "ngram::Lookup<int64_t>": lookup.Lookup,
-    "ngram::IntColumn": options.IntColumn,
-    "ngram::Options": options.Options,
-    "ngram::LookupCall<int32_t>": lookup.LookupCall,
-    "ngram::LookupCall<int64_t>": lookup.LookupCall,
-    "topk::Rows": topk.Rows,
-    "topk::PerRow": topk.PerRow,
-    "topk::Counts": topk.Counts,
-    "topk::Transform": topk.Transform,
-    "topk::Problem": topk.Problem,
+    "ngram::RoundTrip": backends.RoundTrip,
     "timing::Read": device._Read,
     "timing::Stopwatch": host._Stopwatch,
 }
-TIE_BREAKS = (None, *get_args(TieBreak))
 CONSTANTS = {
-    "ngram::Op::kMatch": ngram.OP_NAMES.index("ngram_match"),
-    "ngram::Op::kSplit": ngram.OP_NAMES.index("ngram_match_split"),
-    "ngram::Op::kHybrid": ngram.OP_NAMES.index("hybrid_mtp_ngram"),
     **{
-        f"topk::KeyType::k{str(dtype).removeprefix('torch.').capitalize()}": value
-        for value, dtype in enumerate(DTYPES)
+        f"offsetof({problem}, scratch)": 0
+        for problem in ("ngram::Problem", "ngram::Lookup<int64_t>", "topk::Problem")
     },
-    "topk::TieBreak::kAny": TIE_BREAKS.index(None),
-    "topk::TieBreak::kSmallerIndex": TIE_BREAKS.index("smaller_index"),
-    "topk::TieBreak::kLargerIndex": TIE_BREAKS.index("larger_index"),
-    "topk::native::kMaxK": native.MAX_K,
+    "sizeof(ngram::LookupCall<int32_t>) - sizeof(ngram::LookupCall<int64_t>)": 0,
+    "topk::kMaxNativeK": native.MAX_K,
+    "ngram::kMaxStopTokens": MAX_LIST_ITEMS,
     "ngram::Corpus<int32_t>::kHeaderWords": corpus.HEADER_WORDS,
     "ngram::Corpus<int32_t>::kMarginWords": corpus.MARGIN_WORDS,
     "ngram::Corpus<int32_t>::kBreak": corpus.BREAK,
-    "(1 << ngram::kPositionBits) - 1": layout.MAX_ROW_TOKENS,
+    "(1 << ngram::kPositionBits) - 1": limits.MAX_ROW_TOKENS,
 }
 
 

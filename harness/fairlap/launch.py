@@ -2,23 +2,26 @@
 
 import ctypes
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Literal, TypeVar
 
 import torch
 
+from fairlap.common.torch_private import current_stream
 from fairlap.errors import FairlapError
 
-if torch.__version__ < "2.9.dev0":
-    raise FairlapError(f"fairlap needs torch 2.9 or later, and this is {torch.__version__}.")
+if torch.__version__ < "2.10.dev0":
+    raise FairlapError(f"fairlap needs torch 2.10 or later, and this is {torch.__version__}.")
 
 DeviceType = Literal["cpu", "cuda"]
 Launch = Callable[[], object]
 T = TypeVar("T")
 
 
-def current_stream(device_index: int) -> int:
-    # The public torch.cuda.current_stream() builds an object, which costs microseconds.
-    return torch._C._cuda_getCurrentRawStream(device_index)
+@cache
+def has_several_gpus() -> bool:
+    """Otherwise there is no need to ask which is the current one."""
+    return torch.cuda.device_count() > 1
 
 
 def raise_for(error: bytes | None) -> None:
@@ -37,7 +40,7 @@ class NativeLaunch:
     def __init__(
         self,
         entry: Any,
-        arguments: ctypes.Structure | None,
+        arguments: "ctypes.Structure | ctypes.Array[Any] | None",
         device: torch.device,
         *,
         keep: object = None,
@@ -47,6 +50,7 @@ class NativeLaunch:
         self.arguments = arguments
         self.address = None if arguments is None else ctypes.addressof(arguments)
         self.device_index = device.index if device.type == "cuda" else None
+        self._may_switch = self.device_index is not None and has_several_gpus()
         self.result: Any = None  # what a call returns
         self._keep = keep
         self.scratch = scratch
@@ -56,10 +60,10 @@ class NativeLaunch:
         # Each Python function call would add 5% to the launch cost, so the usual path has none.
         index, stream = self.device_index, None
         if index is not None:
-            if index != torch._C._cuda_getDevice():
+            if self._may_switch and index != torch.cuda.current_device():
                 with torch.cuda.device(index):
                     return self()
-            stream = torch._C._cuda_getCurrentRawStream(index)
+            stream = current_stream(index)
             if stream != self._last_stream and self.scratch is not None:
                 self.scratch.record_stream(torch.cuda.current_stream())
                 self._last_stream = stream

@@ -2,7 +2,7 @@
 //
 // Narrow rows get one block each (by_row.cuh). Wider rows are divided among the blocks by their
 // true lengths, so that padding costs nothing (by_chunk.cuh). A corpus needs with_corpus.cuh.
-#include "../cuda_status.cuh"
+#include "../common/cuda_status.cuh"
 #include "fused/by_chunk.cuh"
 #include "fused/by_row.cuh"
 #include "fused/with_corpus.cuh"
@@ -12,26 +12,26 @@ namespace fairlap::ngram::fused {
 namespace {
 
 template <class P>
-int most_chunks_in_row(const P& p) {
+int max_chunks_in_row(const P& p) {
   return std::max(p.prompts.width - 2, 0) / kChunkTokens<P> + 1;
 }
 
 // Up to this, `launch_for` always launches by row, whatever the batch and the GPU.
 constexpr int kChunksAlwaysByRow =
-    std::min(kMostChunksPerLoneRow, kMostChunksPerRowWarp* kMostWarpsPerQueuedRow);
+    std::min(kMaxChunksPerLoneRow, kMaxChunksPerRowWarp* kMaxWarpsPerQueuedRow);
 
 template <class P>
 cudaError_t launch_for(const P& p, int multiprocessors, cudaStream_t stream) {
-  const int row_chunks = most_chunks_in_row(p);
+  const int row_chunks = max_chunks_in_row(p);
   if constexpr (P::kHasOptions) {
     if (p.options.corpus) return launch_with_corpus(p, row_chunks, multiprocessors, stream);
   }
   // As many warps per row as leave every row resident at once, and more if the rows need them.
   const int resident = kWarps / ((p.batch - 1) / multiprocessors + 1);
-  const int needed = (row_chunks - 1) / kMostChunksPerRowWarp + 1;
+  const int needed = (row_chunks - 1) / kMaxChunksPerRowWarp + 1;
   const int warps = std::min(std::max(resident, needed), row_chunks);
-  const bool leaves_most_idle = p.batch < multiprocessors / 4 && row_chunks > kMostChunksPerLoneRow;
-  if (leaves_most_idle || needed > std::max(resident, kMostWarpsPerQueuedRow)) {
+  const bool leaves_most_idle = p.batch < multiprocessors / 4 && row_chunks > kMaxChunksPerLoneRow;
+  if (leaves_most_idle || needed > std::max(resident, kMaxWarpsPerQueuedRow)) {
     return launch_by_chunk(p, row_chunks, multiprocessors, stream);
   }
   const int row_lines = (p.prompts.width + kLineTokens<P> - 1) / kLineTokens<P>;
@@ -41,7 +41,10 @@ cudaError_t launch_for(const P& p, int multiprocessors, cudaStream_t stream) {
 }
 
 template <class T>
-const char* launch(const LookupCall<T>& call, cudaStream_t stream) {
+const char* launch(LookupCall<T>& call, cudaStream_t stream) {
+  const bool is_by_row =
+      !call.options.corpus && max_chunks_in_row(call.lookup) <= kChunksAlwaysByRow;
+  if (call.lookup.scratch.ask_for(is_by_row ? 0 : kScratchBytes)) return nullptr;
   if (call.lookup.batch == 0) return nullptr;
   int multiprocessors;
   FAIRLAP_TRY(count_multiprocessors(&multiprocessors));
@@ -56,16 +59,10 @@ const char* launch(const LookupCall<T>& call, cudaStream_t stream) {
 
 extern "C" {
 
-// draft_by_row uses no scratch. Both token types have one layout, and int64 gives the most
-// chunks.
-int64_t fairlap_ngram_scratch_bytes(const LookupCall<int64_t>* p) {
-  return p->options.corpus || most_chunks_in_row(p->lookup) > kChunksAlwaysByRow ? kScratchBytes
-                                                                                 : 0;
-}
-const char* fairlap_lookup_int32_gpu_fused(const LookupCall<int32_t>* p, cudaStream_t stream) {
+const char* fairlap_lookup_int32_gpu_fused(LookupCall<int32_t>* p, cudaStream_t stream) {
   return launch(*p, stream);
 }
-const char* fairlap_lookup_int64_gpu_fused(const LookupCall<int64_t>* p, cudaStream_t stream) {
+const char* fairlap_lookup_int64_gpu_fused(LookupCall<int64_t>* p, cudaStream_t stream) {
   return launch(*p, stream);
 }
 

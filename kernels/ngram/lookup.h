@@ -16,21 +16,21 @@ struct History {
   FAIRLAP_INLINE int size(Region region) const { return region == kPrompt ? length : 0; }
 };
 
-// Mirrored by harness/fairlap/ngram/lookup.py.
 template <class T>
 struct Lookup {
   using Token = T;
   using Text = History<T>;
   static constexpr bool kHasBudget = false;
   static constexpr bool kHasOptions = false;
+  static constexpr bool kPadsToMax = false;
   static constexpr int64_t threshold = INT64_MAX;
 
+  Scratch scratch;
   Matrix<const T> prompts;
   Column<const int32_t> lengths;
   Matrix<T> draft_tokens;  // its width is k
   Column<int32_t> counts;
   int64_t pad;
-  void* scratch;  // device memory in any state, for the GPU
   int32_t batch;
   int32_t max_ngram_size;
   int32_t min_ngram_size;

@@ -1,4 +1,4 @@
-// What an engine adds to prompt_lookup: a pool of rows, a corpus, and limits on each draft.
+// What an engine adds to prompt_lookup: a pool of rows, a corpus, limits, and the drafts' form.
 //
 // On the GPU a call with any of these has kernels of its own, so that a plain call pays nothing.
 #pragma once
@@ -10,22 +10,10 @@ namespace fairlap::ngram {
 
 constexpr int kMaxStopTokens = 16;
 
-// This struct and the next two are mirrored by harness/fairlap/ngram/.
-struct IntColumn {
-  const void* data;  // null where the call has no such tensor
-  int64_t stride;
-  bool is_int64;
-
-  FAIRLAP_INLINE int64_t value_or(uint32_t index, int64_t otherwise) const {
-    if (!data) return otherwise;
-    if (is_int64) return *row_address(static_cast<const int64_t*>(data), stride, index);
-    return *row_address(static_cast<const int32_t*>(data), stride, index);
-  }
-};
-
 struct Options {
   IntColumn rows;
   IntColumn max_counts;
+  IntColumn pads;
   Column<int32_t> match_lengths;  // may be null
   const void* corpus;             // may be null
   int64_t vocab_size;             // 0 allows every id
@@ -33,7 +21,8 @@ struct Options {
   int64_t stop_tokens[kMaxStopTokens];
   int32_t stop_count;
   int32_t corpus_slots;
-  int32_t pool_rows;  // of `prompts` and `lengths`
+  int32_t pool_rows;      // of `prompts` and `lengths`
+  bool has_int64_drafts;  // whatever the tokens are
   bool any_given;
 };
 
@@ -68,13 +57,13 @@ FAIRLAP_INLINE const T* row_start(const WithOptions<T>& p, uint32_t index) {
 }
 
 template <class T>
-FAIRLAP_INLINE int most_drafts(const WithOptions<T>& p, uint32_t index) {
+FAIRLAP_INLINE int max_drafts(const WithOptions<T>& p, uint32_t index) {
   return clamp_length(p.options.max_counts.value_or(index, INT32_MAX), p.draft_tokens.width);
 }
 
 template <class T>
 FAIRLAP_INLINE RowOf<History<T>> load_row(const WithOptions<T>& p, uint32_t index) {
-  const int row = pool_row(p, index), most = most_drafts(p, index);
+  const int row = pool_row(p, index), most = max_drafts(p, index);
   History<T> text{};
   if (row >= 0) text = {p.prompts[row], clamp_length(p.lengths[row], p.prompts.width)};
   // A row with no room is still searched if its match length is asked for.
@@ -98,21 +87,28 @@ FAIRLAP_INLINE void write_item(const WithOptions<T>& p, uint32_t index, const Hi
   const int first = flip(p, length - 1, match.place()) + 1;
   int most = 0;
   if (match.key != 0) {
-    const int room = smaller(most_drafts(p, index), length - first);
+    const int room = smaller(max_drafts(p, index), length - first);
     most = static_cast<int>(smaller<double>(p.options.match_factor * match.length(), room));
   }
+  const int64_t pad = p.options.pads.value_or(index, p.pad);
+  const auto store = [&](int slot, int64_t token) {
+    if (p.options.has_int64_drafts) {
+      p.draft_tokens.template row<int64_t>(index)[slot] = token;
+    } else {
+      p.draft_tokens.template row<int32_t>(index)[slot] = nearest_int32(token);
+    }
+  };
   int count = 0;
   FAIRLAP_NO_UNROLL
   for (; count < most; ++count) {
     const T token =
         read_only(in_corpus ? corpus->address(first + count) : history.data + first + count);
     if ((in_corpus && token < 0) || ends_draft(p.options, token)) break;
-    p.draft_tokens[index][count] = token;
+    if (!p.options.has_int64_drafts && token != static_cast<int32_t>(token)) break;
+    store(count, token);
   }
   FAIRLAP_NO_UNROLL
-  for (int slot = count; slot < p.draft_tokens.width; ++slot) {
-    p.draft_tokens[index][slot] = static_cast<T>(p.pad);
-  }
+  for (int slot = count; slot < p.draft_tokens.width; ++slot) store(slot, pad);
   p.counts[index] = count;
   if (p.options.match_lengths.data) p.options.match_lengths[index] = match.length();
 }

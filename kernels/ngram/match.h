@@ -8,14 +8,11 @@
 // problem.h and lookup.h each describe a call. The searches are templates over the two.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
+#include "../common/tensor.h"
 
 #ifdef __CUDACC__
-#define FAIRLAP_INLINE __host__ __device__ __forceinline__
 #define FAIRLAP_NO_UNROLL _Pragma("unroll 1")  // with a cold cache, longer code is slower
 #else
-#define FAIRLAP_INLINE inline
 #define FAIRLAP_NO_UNROLL
 #endif
 
@@ -23,28 +20,6 @@ namespace fairlap::ngram {
 
 // Rows hold fewer than 2^26 tokens, so that a match fits in a word with bits to spare.
 constexpr int kPositionBits = 26;
-
-// Strides count bytes, and rows are unsigned, which makes an address two GPU instructions.
-template <class T>
-FAIRLAP_INLINE T* row_address(T* data, int64_t stride, uint32_t row) {
-  using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
-  return reinterpret_cast<T*>(reinterpret_cast<Byte*>(data) + row * stride);
-}
-
-template <class T>
-struct Column {
-  T* data;
-  int64_t stride;
-  FAIRLAP_INLINE T& operator[](uint32_t row) const { return *row_address(data, stride, row); }
-};
-
-template <class T>
-struct Matrix {
-  T* data;
-  int64_t stride;
-  int32_t width;
-  FAIRLAP_INLINE T* operator[](uint32_t row) const { return row_address(data, stride, row); }
-};
 
 template <class T>
 FAIRLAP_INLINE constexpr T smaller(T a, T b) {

@@ -33,15 +33,17 @@ using Row = RowOf<Text>;
 
 enum class Op : int32_t { kMatch, kSplit, kHybrid };
 
-// Mirrored by harness/fairlap/ngram/problem.py. A column that the op lacks must alias another of
-// its type: its values are ignored, and a row loads with no branch between the loads.
+// A column that the op lacks aliases another of its type: its values are ignored, and a row loads
+// with no branch between the loads.
 struct Problem {
   using Token = ngram::Token;
   using Text = ngram::Text;
   static constexpr bool kHasBudget = true;
   static constexpr bool kHasOptions = false;
+  static constexpr bool kPadsToMax = false;
   static constexpr bool prefers_last = false;
 
+  Scratch scratch;
   Matrix<const Token> prompts;
   Column<const int64_t> prompt_lens;
   Matrix<const Token> generated;
@@ -54,12 +56,17 @@ struct Problem {
   Column<const int32_t> seq_lens_decoder;
   Column<const int64_t> max_dec_len;
   int64_t threshold;
-  void* scratch;  // device memory in any state, for the GPU implementations
   int32_t batch;
   int32_t max_ngram_size;
   int32_t min_ngram_size;
   int32_t max_draft_tokens;
   Op op;
+  bool pads_to_max;  // to the width of `draft_tokens`
+};
+
+// On the GPU such a call has kernels of its own, so that the others pay nothing.
+struct PaddedToMax : Problem {
+  static constexpr bool kPadsToMax = true;
 };
 
 // The pattern of size n is the n tokens that end here.
@@ -116,6 +123,19 @@ FAIRLAP_INLINE Row load_row(const Problem& p, uint32_t index) {
 
 FAIRLAP_INLINE void finish_row(const Problem& p, uint32_t index, int base, int granted) {
   p.seq_lens_this_time[index] = base + granted;
+}
+
+// Once a decoding row is finished, this repeats its last token to the full width.
+FAIRLAP_INLINE void pad_to_max(const Problem& p, uint32_t index) {
+  const int length = p.seq_lens_this_time[index], decoder = p.seq_lens_decoder[index];
+  const bool is_decoding =
+      p.op == Op::kHybrid ? decoder > 0 : p.seq_lens_encoder[index] <= 0 && decoder != 0;
+  if (!is_decoding || length <= 0 || length >= p.draft_tokens.width) return;
+  Token* const slots = p.draft_tokens[index];
+  const Token last = slots[length - 1];
+  FAIRLAP_NO_UNROLL
+  for (int slot = length; slot < p.draft_tokens.width; ++slot) slots[slot] = last;
+  p.seq_lens_this_time[index] = p.draft_tokens.width;
 }
 
 }  // namespace fairlap::ngram

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <cuda/std/chrono>
 
-#include "../cuda_status.cuh"
+#include "../common/cuda_status.cuh"
 
 namespace fairlap::timing {
 

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kThreadedKeys = 8192;  // fewer are done before threads would start
 constexpr int kGroupKeys = 32;           // compared with the threshold at once
-constexpr int kLeastSpareCandidates = 256;
+constexpr int kMinSpareCandidates = 256;
 
 // An integer that is smaller for a better key. Floats order by their bits, as in CUB.
 template <class Bits, bool kRotates>
@@ -40,7 +40,7 @@ Candidate<Bits> pack(Bits rank, int place) {
 template <int kStep, class Ranking, class Bits>
 void select(const Bits* keys, int length, int k, Ranking rank_of,
             std::vector<Candidate<Bits>>& best) {
-  const int room = std::min(length, k + std::max(k, kLeastSpareCandidates));
+  const int room = std::min(length, k + std::max(k, kMinSpareCandidates));
   best.resize(room + kGroupKeys);
   int count = 0, place = 0;
   for (; place < room; ++place) best[count++] = pack(rank_of(keys[place * kStep]), place);
@@ -73,10 +73,9 @@ void with_bits(int item_bytes, Function function) {
 
 template <class Bits, bool kRotates>
 void solve_row(const Problem& p, int row, std::vector<Candidate<Bits>>& best) {
-  const bool is_float = p.key_type <= KeyType::kBfloat16 || p.key_type == KeyType::kFloat64;
-  const Ranking<Bits, kRotates> rank_of{is_float ? std::numeric_limits<Bits>::max() : Bits{0},
-                                        p.largest ? Bits{-1} : Bits{0},
-                                        static_cast<Bits>(p.negative_nans)};
+  const Ranking<Bits, kRotates> rank_of{
+      is_float(p.key_type) ? std::numeric_limits<Bits>::max() : Bits{0},
+      p.largest ? Bits{-1} : Bits{0}, static_cast<Bits>(p.negative_nans)};
   const Window window =
       p.values.item_bytes ? p.window<true, true>(row) : p.window<true, false>(row);
   const int length = window.length, requested = window.k, valid = std::min(length, requested);
@@ -86,7 +85,7 @@ void solve_row(const Problem& p, int row, std::vector<Candidate<Bits>>& best) {
   if (valid > 0 && !backwards) select<1>(keys, length, valid, rank_of, best);
   if (p.sorted) std::sort(best.begin(), best.begin() + valid);
 
-  const auto write = [&](const Rows& to, uint64_t pad, auto item_at) {
+  const auto write = [&](const AnyMatrix& to, uint64_t pad, auto item_at) {
     using Item = decltype(item_at(0));
     Item* slots = to.row<Item>(row);
     for (int slot = 0; slot < valid; ++slot) {
@@ -114,11 +113,16 @@ void solve_row(const Problem& p, int row, std::vector<Candidate<Bits>>& best) {
 template <class Bits, bool kRotates>
 void solve(const Problem& p) {
   const int64_t work = int64_t{p.rows} * std::max(p.lengths.limit, p.k.limit);
-#pragma omp parallel if (p.rows > 1 && work >= kThreadedKeys)
-  {
+  const auto solve_one = [&](int row) {
     static thread_local std::vector<Candidate<Bits>> best;
-#pragma omp for schedule(guided) nowait
-    for (int row = 0; row < p.rows; ++row) solve_row<Bits, kRotates>(p, row, best);
+    solve_row<Bits, kRotates>(p, row, best);
+  };
+  // Not OpenMP's own `if`, which still takes half a microsecond to form a team of one.
+  if (p.rows > 1 && work >= kThreadedKeys) {
+#pragma omp parallel for schedule(guided)
+    for (int row = 0; row < p.rows; ++row) solve_one(row);
+  } else {
+    for (int row = 0; row < p.rows; ++row) solve_one(row);
   }
 }
 

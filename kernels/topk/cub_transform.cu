@@ -71,7 +71,7 @@ extern "C" const char* fairlap_topk_cub_transform(Problem* p, cudaStream_t strea
       cuda::make_transform_iterator(from_zero, LengthOf{*p}),
       cuda::args::bounds<0, TOPK_MAX_WIDTH>(), cuda::args::bounds(0, p->lengths.limit)};
   FAIRLAP_TRY(DeviceBatchedTopK::MaxPairs(
-      p->scratch, p->scratch_bytes, cuda::make_transform_iterator(from_zero, KeysOf{*p}),
+      p->scratch.data, p->scratch.bytes, cuda::make_transform_iterator(from_zero, KeysOf{*p}),
       cuda::make_constant_iterator(cuda::make_discard_iterator()),
       cuda::make_transform_iterator(from_zero, IndicesOf{*p}),
       cuda::make_transform_iterator(from_zero, SlotsOf{*p}), lengths, k_argument(*p), p->rows,

@@ -12,7 +12,7 @@
 #include <cuda/std/bit>
 #include <cuda/stream>
 
-#include "../cuda_status.cuh"
+#include "../common/cuda_status.cuh"
 #include "problem.h"
 
 #ifndef TOPK_KEY
@@ -38,9 +38,9 @@ using KeyBits = SizedInt<sizeof(Key)>;
 using Value = SizedInt<TOPK_VALUE_BYTES>;
 
 template <class T>
-auto segments(const Rows& rows) {
+auto segments(const AnyMatrix& rows) {
   return cuda::make_strided_iterator(cuda::make_counting_iterator(static_cast<T*>(rows.data)),
-                                     rows.stride);
+                                     rows.stride_in_items());
 }
 
 // The static bound picks CUB's kernel, and the run-time one sizes its launch and its scratch.
@@ -68,7 +68,7 @@ auto environment(cudaStream_t stream, Properties... properties) {
       cuda::stream_ref{stream}, properties...};
 }
 
-// With no scratch, this only sets `scratch_bytes`.
+// With no scratch, this only says how much it needs.
 template <class TopK, class... Properties>
 cudaError_t select(Problem& p, cudaStream_t stream, Properties... properties) {
   const auto env = environment(stream, properties...);
@@ -78,7 +78,7 @@ cudaError_t select(Problem& p, cudaStream_t stream, Properties... properties) {
     const auto sizes = per_segment<TOPK_MAX_WIDTH>(p.lengths);
     const auto k = k_argument(p);
     const auto with = [&](auto algorithm) {
-      return algorithm(p.scratch, p.scratch_bytes, keys, keys_out, values..., sizes, k, p.rows,
+      return algorithm(p.scratch.data, p.scratch.bytes, keys, keys_out, values..., sizes, k, p.rows,
                        env);
     };
     if constexpr (sizeof...(values) == 0 && TOPK_LARGEST) {

@@ -6,7 +6,7 @@
 // harness/fairlap/topk/native.py sets the macros.
 #include <array>
 
-#include "../cuda_status.cuh"
+#include "../common/cuda_status.cuh"
 #include "native/plan.cuh"
 
 #ifndef TOPK_KEY_BITS
@@ -52,7 +52,7 @@ cudaError_t launch(const Problem& p, const SmallKPlan& plan, cudaStream_t stream
   const int width = p.lengths.limit, lanes = plan.lanes_per_row;
   if (lanes == 16 && width <= 64) return launch_small_k<16, 4>(p, plan.threads, stream);
   if (lanes == 16)
-    return launch_small_k<16, tuning::small_k::kMostSharedWidth / 16>(p, plan.threads, stream);
+    return launch_small_k<16, tuning::small_k::kMaxHalfWarpWidth / 16>(p, plan.threads, stream);
   if (width <= 256) return launch_small_k<32, 8>(p, plan.threads, stream);
   return launch_small_k<32, 16, true>(p, plan.threads, stream);
 }
@@ -68,7 +68,8 @@ cudaError_t launch(const Problem& p, const HeldPlan& plan, cudaStream_t stream) 
   const auto kernel = plan.items == kHeldItems  ? kHeldKernel
                       : plan.items < kHeldItems ? kFewItemsKernel
                                                 : kManyItemsKernel;
-  return cudaLaunchKernelEx(&config, kernel, Arguments<ThisRow>(p), plan.layout, plan.blind_warps);
+  return cudaLaunchKernelEx(&config, kernel, Arguments<ThisRow>(p), plan.layout,
+                            plan.speculative_warps);
 }
 
 cudaError_t launch(const Problem& p, const StreamedPlan& plan, cudaStream_t stream) {
@@ -116,7 +117,7 @@ extern "C" const char* fairlap_topk_native_set_up(void*, cudaStream_t) {
 }
 
 extern "C" const char* fairlap_topk_native(const Problem* p, cudaStream_t stream) {
-  if (p->k.limit > kMaxK) return "k is over 4096";
+  if (p->k.limit > kMaxNativeK) return "k is over 4096";
   if (p->rows == 0 || p->k.limit == 0) return nullptr;
   int device;
   FAIRLAP_TRY(cudaGetDevice(&device));

@@ -3,8 +3,10 @@ import math
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
 
-from fairlap.topk import OutputPadding, batched_topk, batched_topk_keys
+from fairlap.topk import OutputPadding, batched_topk, batched_topk_keys, topk
 from op_calls import DEVICES, PADDING, WIDTH, calls, scores
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
@@ -16,14 +18,12 @@ def gradient(loss, *inputs):
 
 def test_it_is_that_of_torch_topk(device):
     keys = scores(device).requires_grad_()
-    for op in (batched_topk, batched_topk_keys) * 2:  # which leaves plans
-        op(keys.detach(), 4)
     right = gradient(keys.topk(4).values.square().sum(), keys)
     for top in (batched_topk(keys, 4)[0], batched_topk_keys(keys, 4)):
         torch.testing.assert_close(gradient(top.square().sum(), keys), right)
 
 
-def test_a_plan_made_without_gradients_does_not_lose_them(device):
+def test_a_call_made_without_gradients_does_not_lose_them(device):
     keys = torch.nn.Parameter(scores(device))
     with torch.no_grad():
         assert not any(batched_topk(keys, 4)[0].requires_grad for _ in range(2))
@@ -65,11 +65,54 @@ def test_a_compiled_router_learns(device):
     assert torch.equal(found, 8 * keys * (keys >= WIDTH - 2))
 
 
-def test_out_says_that_it_has_no_gradient(device):
-    keys, out = scores(device).requires_grad_(), torch.zeros(3, 1, device=device)
-    with pytest.warns(UserWarning, match="has no gradient") as warned:
-        assert not batched_topk_keys(keys, 1, out=out).requires_grad
-    assert out.tolist() == [[WIDTH - 1]] * 3 and warned[0].filename == __file__
+@pytest.mark.parametrize(
+    "how",
+    ["eager", *(pytest.param(one, marks=pytest.mark.slow) for one in ("compiled", "exported"))],
+)
+def test_out_refuses_to_lose_a_gradient(device, how):
+    class Module(torch.nn.Module):
+        def forward(self, keys, out):
+            return batched_topk_keys(keys, 1, out=out)
+
+    keys, out, call = scores(device), torch.zeros(3, 1, device=device), Module()
+    if how == "compiled":
+        torch.compiler.reset()
+        call = torch.compile(call, backend="aot_eager")
+    if how == "exported":
+        call = torch.export.export(call, (keys, out.clone())).module()
+    with pytest.raises(RuntimeError, match="with `out` has no gradient"):
+        call(keys.requires_grad_(), out)
+    assert not out.any()
+    with torch.no_grad():
+        assert call(keys, out).tolist() == [[WIDTH - 1]] * 3
+
+
+def test_a_tangent_follows_the_selection(device):
+    keys, lengths = scores(device), torch.tensor([1, 9, 9], device=device)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(keys, 3 * keys)
+        for top in (
+            *(batched_topk(dual, 2)[0], batched_topk_keys(dual, 2), topk(dual, 2).values),
+            batched_topk(keys, 2, values=dual)[1],
+            batched_topk(dual, 2, lengths=lengths, padding=OutputPadding(0, -1))[0],
+        ):
+            found, tangent = forward_ad.unpack_dual(top)
+            assert torch.equal(tangent, 3 * found)
+        with pytest.raises(RuntimeError, match="with `out` has no gradient"):
+            batched_topk_keys(dual, 2, out=torch.zeros(3, 2, device=device))
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+@pytest.mark.parametrize(
+    ("select", "k"),
+    [(lambda *call: topk(*call, sorted=False), 50), (batched_topk, 50), (batched_topk, 4500)],
+)
+def test_a_checkpoint_selects_the_same_slots_again(device, is_reentrant, select, k):
+    for rows in (4, 5, 4):
+        keys = scores(device, rows, 5000).requires_grad_()
+        top = checkpoint(lambda keys: select(keys, k)[0], keys, use_reentrant=is_reentrant)
+        (top * top).sum().backward()
+        assert torch.equal(keys.grad, 2 * keys * (keys >= 5000 - k))
 
 
 @pytest.mark.parametrize("calls_before", [0, 2])

@@ -21,10 +21,9 @@ def fresh_compiler():
 
 
 def warmed(name, device):
-    """Eager calls leave a plan behind, which a tracer must not be served from."""
-    for _ in range(2):
-        function, tensors = as_function(name, device)
-        function(*tensors)
+    """Once its kernel is loaded, a call could go there without the tracer seeing it."""
+    function, tensors = as_function(name, device)
+    function(*tensors)
     return as_function(name, device)
 
 
@@ -116,7 +115,7 @@ def test_fake_and_meta_tensors_give_shapes(name):
         ({"padding": OutputPadding(0)}, r"OutputPadding\(key, value\)"),
         ({"padding": (0, -1)}, "padding must be an OutputPadding"),
         ({"tie_break": "smaller"}, "Did you mean"),
-        ({"lengths": torch.ones(9, dtype=torch.int32, device="meta")}, "lengths must have shape"),
+        ({"lengths": torch.ones(9, dtype=torch.int32, device="meta")}, "lengths has 9 rows"),
     ],
 )
 def test_shapes_alone_get_the_same_errors(change, message):
@@ -138,6 +137,12 @@ def test_numpy_arguments_run_outside_the_graph():
 def test_a_prepared_launch_cannot_be_traced():
     with pytest.raises(ValueError, match="cannot trace a prepared launch"):
         make_fx(lambda keys: batched_topk.prepare(keys, 1)())(torch.ones(1, 4))
+
+
+def test_a_launch_cannot_be_prepared_for_shapes_alone():
+    for keys in (torch.ones(1, 4, device="meta"), FakeTensorMode().from_tensor(torch.ones(1, 4))):
+        with pytest.raises(ValueError, match="dense"):
+            batched_topk.prepare(keys, 1)
 
 
 class Recorder(TorchDispatchMode):
@@ -168,7 +173,10 @@ def test_opcheck_with_gradients(device):
     keys, lengths = scores(device).requires_grad_(), torch.tensor([2, 9, 16], device=device)
     ops = torch.ops.fairlap
     for call in (
-        (ops.batched_topk.default, (keys, 4, lengths, True, False, None, False, 0.0, -1, None)),
+        (
+            ops.batched_topk.default,
+            (keys, 4, None, lengths, None, True, False, None, False, 0.0, -1, True, None),
+        ),
         (ops.topk.default, (keys, 4, True, True)),
     ):
         assert set(torch.library.opcheck(*call).values()) == {"SUCCESS"}

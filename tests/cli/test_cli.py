@@ -35,7 +35,9 @@ def test_a_run_records_its_provenance_and_no_path(cli, tmp_path, monkeypatch):
     cli("run", "e.toml", "--trace", tmp_path / "t.jsonl", "--seed", 5, "--out", "run")
     run = read_run(Path("run"))
     assert run.header.provenance.commit == "abc123"
-    assert {"ngram/cpu_serial.cpp", "ngram/problem.h"} <= set(run.header.provenance.kernel_sha256)
+    assert {"baselines/cpu_serial.cpp", "ngram/problem.h"} <= set(
+        run.header.provenance.kernel_sha256
+    )
     assert [one.name for one in run.header.settings.data] == ["t.jsonl"]
     assert run.cases[0].seed == 5
     stored = "".join(path.read_text() for path in Path("run").iterdir())

@@ -10,8 +10,7 @@ from fairlap.benchmarks.ngram.batches import Batch, Row, random_row
 from fairlap.benchmarks.ngram.oracle import solve
 from fairlap.benchmarks.ngram.workloads import POISON
 from fairlap.ngram.backends import BACKENDS
-from fairlap.ngram.ops import OPS
-from fairlap.ngram.problem import WRITTEN
+from fairlap.ngram.ops import OPS, WRITTEN
 
 INT32 = {"draft_token_num", "seq_lens_this_time", "seq_lens_encoder", "seq_lens_decoder"}
 IMPLS = [

@@ -49,6 +49,15 @@ def calls(device, rows=3, seed=0):
             {"input": keys, "offsets": lengths * 100, "lengths": lengths, "k": 4},
         ),
         "paged": (topk.top_k_page_table_transform, paged),
+        "ends": (
+            topk.top_k_ragged_transform,
+            {"input": keys, "offsets": None, "lengths": None, "k": 4, "row_ends": lengths},
+        ),
+        "compressed": (topk.top_k_page_table_transform, paged | {"compress_ratio": 2}),
+        "lookup_pads": (
+            ngram.prompt_lookup,
+            history | {"pad": lengths, "out": (int32(rows, 3).long(), int32(rows))},
+        ),
         "raw": (topk.top_k_page_table_transform, paged | {"out_raw_indices": int32(rows, 4)}),
         "drop_in": (
             topk.topk,

@@ -17,7 +17,8 @@ from fairlap.errors import FairlapError
 from fairlap.jit import Library, library
 from fairlap.measure.timing.device import DeviceTimer
 from fairlap.topk import native
-from fairlap.topk.call import FLOATS
+from fairlap.topk.backends import OP_LIBRARY
+from fairlap.topk.limits import FLOATS
 from fairlap.topk.variant import Variant
 from op_calls import NAMES
 from processes import fairlap, finish, start, wait_until
@@ -27,7 +28,7 @@ import sys, op_calls
 for name in op_calls.NAMES:
     op, arguments = op_calls.calls(sys.argv[1])[name]
     op(**arguments), op(**arguments)
-    print(len(getattr(op, "plans", "-")))
+    print(name)
 """
 
 
@@ -48,7 +49,7 @@ def test_a_built_cache_runs_every_op_without_a_compiler(tmp_path):
     moved = shutil.move(tmp_path / "built", tmp_path / "image")
     warm = without_compiler(moved, "cpu")
     assert warm.returncode == 0, warm.stderr
-    assert len(warm.stdout.split()) == len(NAMES) and "0" not in warm.stdout.split()
+    assert warm.stdout.split() == NAMES
 
 
 def test_a_read_only_cache_serves_a_machine_with_another_compiler(tmp_path, monkeypatch):
@@ -73,9 +74,10 @@ def test_a_cache_built_without_a_gpu_serves_one():
 
 def test_build_covers_every_native_variant_on_each_architecture():
     jobs = jobs_for(["sm_80", "9.0"], [])
+    derived = {"transform": True, "derives_lengths": True}
     for key in FLOATS:
-        for fields in ({}, {"value_bytes": 0}, {"indices": False, "value_bytes": 8}):
-            needed = native.native_library(Variant.any_size(key, **fields))
+        for fields in ({}, {"value_bytes": 0}, {"indices": False, "value_bytes": 8}, derived):
+            needed = native.native_library(Variant(key=key, **fields))
             assert {(needed, "sm_80"), (needed, "sm_90")} <= set(jobs)
     sorting = set(jobs_for(["sm_90"], ["width=151936", "k=50,500", "sorted=true"])) - set(jobs)
     assert len(sorting) == 4 and all("TOPK_ORDER=sorted" in one.defines for one, _ in sorting)
@@ -95,11 +97,18 @@ def test_build_refuses(cli, flags, message):
     assert code == 2 and message in error
 
 
+def test_missing_python_headers_are_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("FAIRLAP_CACHE", str(tmp_path))
+    monkeypatch.setattr(library.sysconfig, "get_path", lambda name: tmp_path)
+    with pytest.raises(FairlapError, match=r"Python's headers are missing.*python3-dev"):
+        OP_LIBRARY.file()
+
+
 def test_an_old_gpu_is_named(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (7, 5))
     monkeypatch.setattr(library, "refuse_old_driver", lambda: None)
     with pytest.raises(FairlapError, match="this GPU is SM75, and fairlap's kernels need SM80"):
-        native.native_library(Variant.any_size(torch.float32)).load()
+        native.native_library(Variant(key=torch.float32)).load()
 
 
 def test_blocking_launches_are_named_by_the_timers(monkeypatch):

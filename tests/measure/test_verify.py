@@ -8,20 +8,15 @@ from unittest import mock
 import pytest
 
 from fairlap.benchmarks.ngram.axes import Axes
+from fairlap.benchmarks.ngram.family import op_and_arguments
 from fairlap.benchmarks.ngram.workloads import generate
 from fairlap.errors import WrongResult
 from fairlap.family import Implementation
 from fairlap.jit import Library
 from fairlap.launch import NativeLaunch
 from fairlap.measure.verify import Originals, Subject
-from fairlap.ngram.backends import bind
-from fairlap.ngram.problem import Problem, describe
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-
-
-class Sabotage(ctypes.Structure):
-    _fields_ = (("problem", Problem), ("fault", ctypes.c_int))
 
 
 def verify(prepare, device, **traits):
@@ -34,7 +29,8 @@ def verify(prepare, device, **traits):
 
 
 def right(inputs):
-    return bind(describe("ngram_match", inputs), None)
+    op, arguments = op_and_arguments(inputs)
+    return op.prepare(**arguments)
 
 
 def test_a_right_kernel_passes(device):
@@ -61,7 +57,9 @@ def test_a_faulty_kernel_is_caught(device, fault, message):
     )
 
     def prepare(inputs):
-        arguments = Sabotage(describe("ngram_match", inputs).problem, fault)
+        op, given = op_and_arguments(inputs)
+        sabotage = op.describe(**given).problem + fault.to_bytes(8, "little")
+        arguments = ctypes.create_string_buffer(sabotage)
         steps = (
             right(inputs),
             NativeLaunch(Library(source).entry("sabotage"), arguments, inputs.device),

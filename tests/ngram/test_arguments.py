@@ -7,7 +7,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from fairlap.benchmarks.ngram.oracle import solve
 from fairlap.ngram import hybrid_mtp_ngram, ngram_match
-from fairlap.ngram.problem import WRITTEN
+from fairlap.ngram.ops import WRITTEN
 from ngram_calls import decoding, random_call, to_tensors
 
 
@@ -87,7 +87,7 @@ def read_only(array):
         ("token_ids_all", np.zeros(2, np.int64), "shape"),
         ("token_ids_all", np.zeros((2, 10), np.int64)[:, ::2], "adjacent"),
         ("token_ids_all", np.zeros((2, 5), np.int64)[::-1], "negative stride"),
-        ("token_ids_all", torch.zeros(1, 1, dtype=torch.int64).expand(2, 2**26), "limit"),
+        ("token_ids_all", torch.empty(2**26, dtype=torch.int64).expand(2, -1), "limit"),
         ("step_idx", np.ones(3, np.int64), "has 3 rows"),
         ("step_idx", np.ones((2, 2), np.int64), "shape"),
         ("step_idx", torch.tensor(1), "shape"),
@@ -97,6 +97,7 @@ def read_only(array):
         ("max_ngram_size", 0, "at least 1"),
         ("max_ngram_size", 2.0, "must be an int"),
         ("max_draft_tokens", True, "must be an int"),
+        ("pad_to_max", 1, "must be True or False"),
         ("threshold", -1, "at least 0"),
         ("impl", "cpu_tunned", "Did you mean 'cpu_tuned'"),
         ("impl", "copy_only", "unknown"),
@@ -115,6 +116,11 @@ def test_an_output_may_not_overlap_an_input():
     arguments = two_rows()
     with pytest.raises(ValueError, match=r"draft_tokens .* overlaps token_ids_all"):
         ngram_match(**arguments | {"draft_tokens": arguments["token_ids_all"][:, 1:]})
+
+
+def test_pad_to_max_needs_room():
+    with pytest.raises(ValueError, match="draft_tokens has 4 slots a row, and pad_to_max needs"):
+        ngram_match(**two_rows() | {"max_draft_tokens": 4}, pad_to_max=True)
 
 
 def test_min_ngram_size_may_not_exceed_the_max():

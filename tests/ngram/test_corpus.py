@@ -3,6 +3,8 @@
 import copy
 import pickle
 from collections import deque
+from functools import partial
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -273,6 +275,30 @@ def test_a_twin_made_in_inference_mode_takes_its_own_additions_outside_it(twin_o
     twin.add([1, 8, 8, 8, 8, 8, 8])
     assert (len(corpus), draft_after_one(corpus).tolist()) == (2, [[7, -1]])
     assert (len(twin), draft_after_one(twin).tolist()) == (7, [[8, 8]])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_sending_it_to_another_process_leaves_a_prepared_call_working(device):
+    corpus = Corpus(100_000, device=device)
+    for document in (range(10, 99_990), range(10, 99_990), [1, 7, 8]):  # so that the ring wraps
+        corpus.add(document)
+    tokens = torch.ones(1, 1, dtype=torch.int32, device=device)
+    search = partial(prompt_lookup.prepare, tokens, tokens[0], min_n=1, max_n=1, k=2, match="last")
+    launch, address = search(corpus=corpus), corpus.storage.data_ptr()
+    received = pickle.loads(ForkingPickler.dumps(corpus))
+    corpus.add([1, 5, 6])
+    assert corpus.storage.data_ptr() == address and launch()[0].tolist() == [[5, 6]]
+    assert search(corpus=received)()[0].tolist() == [[7, 8]] and len(received) == 99_983
+
+
+def test_a_pickle_holds_no_token_that_was_dropped():
+    corpus, secret = Corpus(100_000), np.int32(0x1234_5678)
+    corpus.add([secret] * 100_000)
+    assert secret.tobytes() in pickle.dumps(corpus)
+    for drop in (lambda: corpus.add([1]), corpus.clear):
+        corpus.add([secret] * 100_000)
+        drop()
+        assert secret.tobytes() not in pickle.dumps(corpus) and len(pickle.dumps(corpus)) < 1000
 
 
 @pytest.mark.parametrize("kind", [tuple, deque, np.uint16, np.uint32, np.int32, torch.tensor])

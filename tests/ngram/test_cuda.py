@@ -7,8 +7,7 @@ import torch
 from fairlap.benchmarks.ngram.oracle import look_up
 from fairlap.measure.timing.device import DeviceTimer, count_nodes
 from fairlap.ngram import ngram_match, prompt_lookup
-from fairlap.ngram.ops import OPS
-from fairlap.ngram.problem import WRITTEN
+from fairlap.ngram.ops import OPS, WRITTEN
 from ngram_calls import assert_answer, decoding, random_call, to_tensors
 from processes import run_script
 

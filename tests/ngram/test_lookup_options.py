@@ -6,9 +6,30 @@ import torch
 
 from fairlap.benchmarks.ngram.oracle import look_up
 from fairlap.ngram import Corpus, prompt_lookup
+from fairlap.ngram.backends import LOOKUP_BACKENDS
 from lookup_calls import assert_matches_oracle, every_form, every_impl, run
 
 TWICE = [1, 2, 3, 4, 5, 6, 1, 2, 3]
+
+
+@every_impl
+@pytest.mark.sanitize
+@pytest.mark.parametrize("width", [4, 100_000])
+@pytest.mark.parametrize(
+    ("tokens", "dtype", "drafts"),
+    [
+        (torch.tensor([1, -8, 9, 1]).int(), torch.int64, [[-8, 9, 1, 5], [2**40] * 4]),
+        (torch.tensor([1, -8, 2**31, 1]), torch.int32, [[-8, 5, 5, 5], [2**31 - 1] * 4]),
+    ],
+)
+def test_drafts_of_the_other_dtype_with_a_pad_for_each_row(impl, width, tokens, dtype, drafts):
+    with torch.device(LOOKUP_BACKENDS[impl].device):
+        rows, lengths = torch.zeros(2, width, dtype=tokens.dtype), torch.tensor([4, 3]).int()
+        out = torch.zeros(2, 4, dtype=dtype), torch.zeros(2, dtype=torch.int32)
+        pad = torch.tensor([5, 2**40])
+    rows[:, :4] = tokens
+    prompt_lookup(rows, lengths, min_n=1, max_n=2, k=4, pad=pad, out=out, impl=impl)
+    assert out[0].tolist() == drafts and out[1].tolist() == [4 - drafts[0].count(5), 0]
 
 
 @every_impl
@@ -96,7 +117,10 @@ LENGTHS, DRAFTS, COUNTS, MATCH_LENGTHS = int32(2) + 6, int32(2, 3), int32(2), in
     [
         ({"rows": [0, 1]}, "rows must be a tensor"),
         ({"rows": torch.tensor([True, False])}, "rows must be torch.int32 or torch.int64"),
-        ({"rows": int32(3)}, "out_match_lengths has 2 rows, but rows has 3"),
+        ({"rows": int32(3)}, r"out\[0\] has 2 rows, but rows has 3"),
+        ({"out_match_lengths": int32(3)}, "out_match_lengths has 3 rows, but tokens has 2"),
+        ({"pad": int32(3)}, "pad has 3 rows, but tokens has 2"),
+        ({"pad": None}, "pad must be an int or a tensor"),
         ({"rows": int32(2, 2)}, "rows must have shape"),
         ({"rows": COUNTS}, r"out\[1\] .* overlaps rows"),
         ({"max_counts": int32(1)}, "max_counts has 1 rows, but tokens has 2"),

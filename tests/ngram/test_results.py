@@ -10,8 +10,7 @@ import torch
 from fairlap.benchmarks.ngram.oracle import solve
 from fairlap.benchmarks.ngram.trials import edge_batches
 from fairlap.ngram.backends import BACKENDS
-from fairlap.ngram.ops import OPS
-from fairlap.ngram.problem import WRITTEN
+from fairlap.ngram.ops import OPS, WRITTEN
 from ngram_calls import (
     IMPLS,
     INT32,
@@ -28,6 +27,32 @@ from ngram_calls import (
 every_impl = pytest.mark.parametrize("impl", IMPLS)
 EDGE_BATCHES = edge_batches()
 every_op = pytest.mark.parametrize("op", OPS)
+
+
+@every_impl
+@pytest.mark.sanitize
+def test_pad_to_max_repeats_a_decoding_rows_last_token(impl):
+    arguments = decoding([[1, 2], [3, 4], [1, 2], [1, 2]], [[1]] * 4, drafts=9, max_draft_tokens=3)
+    arguments["draft_tokens"] = np.full((4, 5), 50)
+    arguments["seq_lens_encoder"][2] = arguments["seq_lens_this_time"][2] = 2
+    arguments["seq_lens_decoder"][3] = 0
+    tensors = to_tensors(arguments, BACKENDS[impl].device)
+    OPS["ngram_match"](**tensors, pad_to_max=True, impl=impl)
+    assert tensors["draft_tokens"].tolist() == [[50, 2, 2, 2, 50], *[[50] * 5] * 3]
+    assert tensors["seq_lens_this_time"].tolist() == [4, 4, 2, 0]
+
+
+@every_impl
+@every_op
+@pytest.mark.parametrize(("batch", "threshold"), [(7, 999), (300, 500), (2500, 6000)])
+def test_pad_to_max_on_random_rows(impl, op, batch, threshold):
+    arguments = random_call(op, np.random.default_rng(batch), batch, 200, 5)
+    slots = arguments["draft_tokens"]
+    slots -= np.arange(slots.size).reshape(slots.shape)
+    arguments |= {"pad_to_max": True, "max_draft_tokens": max(slots.shape[1] - 2, 1)}
+    tensors = to_tensors(arguments, BACKENDS[impl].device)
+    OPS[op](**tensors, threshold=threshold, impl=impl)
+    assert_answer(tensors, op, arguments, threshold)
 
 
 @pytest.fixture(scope="module")

@@ -92,15 +92,14 @@ def test_the_transforms_break_ties(impl, tie_break):
 
 @pytest.mark.parametrize("impl", DEFAULTS)
 @pytest.mark.parametrize("requires_grad", [False, True])
-def test_torchs_setting_turns_it_on_after_a_plan_was_made(impl, requires_grad, request):
-    keys = tied_keys(40, 100).to(impl["device"]).requires_grad_(requires_grad)
+def test_torchs_setting_turns_it_on_after_calls_without_it(impl, requires_grad, request):
+    # On CUDA these are CUB's unless the call must be deterministic.
+    keys = tied_keys(40, 100).double().to(impl["device"]).requires_grad_(requires_grad)
     right = batched_topk(keys, 8, deterministic=True)[1]
     for _ in range(3):
         batched_topk(keys, 8)
-    plans = len(batched_topk.plans)
     request.getfixturevalue("deterministic_torch")
     assert all(torch.equal(batched_topk(keys, 8)[1], right) for _ in range(3))
-    assert len(batched_topk.plans) != plans, "the old plan was used"
 
 
 @pytest.mark.parametrize("impl", [FUSED])

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from fairlap.topk import drop_in, topk
-from fairlap.topk.call import FLOATS
+from fairlap.topk.limits import FLOATS
 from op_calls import DEVICES, scores
 
 every_device = pytest.mark.parametrize("device", DEVICES)
@@ -15,7 +15,7 @@ every_device = pytest.mark.parametrize("device", DEVICES)
 
 @pytest.fixture(autouse=True)
 def at_any_size(monkeypatch):
-    monkeypatch.setattr(drop_in, "LEAST_CPU_WIDTH", 1)
+    monkeypatch.setattr(drop_in, "MIN_CPU_WIDTH", 1)
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,6 @@ def op_info():
 def assert_like_torch(input, k, dim=-1, largest=True, sorted=True):
     """Returns whether one of our kernels served the call."""
     right = torch.topk(input, k, dim, largest, True)
-    topk(input, k, dim, largest, sorted)  # a shape's first call goes to torch
     with mock.patch.object(torch, "topk", wraps=torch.topk) as theirs:
         found = topk(input, k, dim, largest, sorted)
     assert type(found) is type(right) and found.indices.dtype == torch.int64
@@ -57,7 +56,6 @@ def test_torchs_own_samples(op_info, device):
 @pytest.mark.slow
 def test_gradients_of_torchs_own_samples(op_info, device):
     for sample in op_info.sample_inputs(device, torch.float32, requires_grad=True):
-        topk(sample.input, *sample.args)
         losses = (f(sample.input, *sample.args).values.square().sum() for f in (topk, torch.topk))
         torch.testing.assert_close(*(torch.autograd.grad(one, sample.input) for one in losses))
 
@@ -107,7 +105,8 @@ def test_what_our_kernels_serve(device):
         assert assert_like_torch(input, 7) and assert_like_torch(input, 4096, input.ndim - 1)
     for call in [(keys, 2, 1), (keys, 0), (keys, 4097), (keys.double(), 2), (keys[..., ::2], 2)]:
         assert not assert_like_torch(*call)
-    assert not assert_like_torch(keys[:0], 2)
+    assert_like_torch(keys[:0], 2)
+    assert not assert_like_torch(keys[(None,) * 6], 2)
 
 
 @every_device
@@ -118,11 +117,13 @@ def test_a_result_can_be_changed_in_place(device):
         assert values.requires_grad and indices.resize_(9).shape == (9,)
 
 
-def test_a_shape_goes_to_torch_until_it_comes_again():
-    with mock.patch.object(torch, "topk", wraps=torch.topk) as theirs:
-        for width in (777, 777, 777, 778):
-            assert topk(scores("cpu", 1, width), 1).values.item() == width - 1
-    assert [call.args[0].shape[1] for call in theirs.call_args_list] == [777, 778]
+@every_device
+def test_axis_is_another_name_for_dim(device):
+    keys = scores(device)
+    for axis in (0, 1, -1):
+        torch.testing.assert_close(topk(keys, 2, axis=axis)[0], torch.topk(keys, 2, axis=axis)[0])
+    with pytest.raises(TypeError):
+        topk(keys, 2, dim=0, axis=0)
 
 
 def test_tensors_that_only_torch_can_read_go_to_it():
@@ -152,9 +153,7 @@ def test_out_and_transforms_go_to_torch():
 
 
 @every_device
-def test_under_deterministic_algorithms_the_first_call_is_like_the_others(
-    device, deterministic_torch
-):
+def test_the_first_call_is_like_the_others(device):
     keys = torch.ones(3, 777, device=device)
     for _ in range(3):
         assert topk(keys, 5).indices.tolist() == [[0, 1, 2, 3, 4]] * 3

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from fairlap.topk import batched_topk
-from fairlap.topk.call import MAX_WIDTH
+from fairlap.topk.limits import MAX_WIDTH
 from topk_calls import CPU, check, on, random_keys
 
 LONG = MAX_WIDTH + 1001

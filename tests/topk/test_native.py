@@ -1,6 +1,7 @@
 """The native top-k, on the inputs that have broken kernels of its kind."""
 
 import math
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -12,7 +13,7 @@ from fairlap.benchmarks.topk.oracle import bits
 from fairlap.benchmarks.topk.rows import make_keys
 from fairlap.topk import batched_topk, native
 from fairlap.topk.backends import default_for
-from fairlap.topk.call import FLOATS, describe
+from fairlap.topk.limits import FLOATS
 from topk_calls import Trial, around, check, random_keys
 
 NATIVE = {"device": "cuda", "impl": "native"}
@@ -146,7 +147,7 @@ def count_fallbacks(keys, k, **options):
     call = Trial(keys, k, **NATIVE, **options)
     launch = batched_topk.prepare(**call.arguments)
     fallbacks = torch.zeros(1, dtype=torch.int32, device="cuda")
-    launch.arguments.fallbacks = fallbacks.data_ptr()
+    launch.arguments[2] = fallbacks.data_ptr()  # the word after the scratch
     launch()
     call.check()
     return fallbacks.item()
@@ -294,7 +295,5 @@ def test_more_than_two_to_the_31_keys():
     ],
 )
 def test_it_is_the_default_where_it_applies(change, impl):
-    unset = dict.fromkeys(("lengths", "values", "tie_break", "padding", "out"))
-    given = {"keys": torch.ones(1, 9), "k": 2048, "largest": True, "sorted": False}
-    call = describe(**unset | given | change, keys_only=False)
-    assert default_for(call, "cuda") == impl
+    call = batched_topk.describe(**{"keys": torch.ones(1, 9), "k": 2048} | change, impl="cpu")
+    assert default_for(replace(call.variant, device=torch.device("cuda"))) == impl

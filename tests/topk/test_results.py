@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from fairlap.topk.call import DTYPES
-from fairlap.topk.variant import WIDTH_BUCKETS
+from fairlap.topk.variant import CUDA_TYPES, WIDTH_BUCKETS
 from topk_calls import CPU, FUSED, NARROW, TORCH, WIDE, WORKAROUNDS, around, check, random_keys
 
+DTYPES = list(CUDA_TYPES)
 every_impl = pytest.mark.parametrize("impl", [CPU, FUSED, *WORKAROUNDS, *TORCH])
 # The workarounds' selection is stock CUB, and each option would cost them a build of their own.
 selections = pytest.mark.parametrize("impl", [CPU, FUSED, *TORCH])

@@ -167,9 +167,14 @@ def test_k_may_be_anything_and_out_is_written(impl, k):
     [
         ({"input": torch.ones(2, 4, dtype=torch.int32)}, "input must be torch.float32"),
         ({"src_page_table": torch.ones(2, 4)}, "src_page_table must be torch.int32"),
-        ({"src_page_table": int32([[1]])}, "has 1 rows, but input has 2; pass row_to_batch"),
-        ({"lengths": None}, "lengths must be a tensor"),
-        ({"row_starts": int32([0])}, r"row_starts must have shape \[2\]"),
+        ({"src_page_table": int32([[1]])}, "has 1 rows, but input needs 2; pass row_to_batch"),
+        ({"lengths": [4, 4]}, "lengths must be a tensor"),
+        ({"row_ends": int32([4, 4])}, "lengths or row_ends, not both"),
+        ({"lengths": None, "row_ends": int32([4]), "next_n": 2}, "need lengths"),
+        ({"next_n": 2}, "lengths has 2 requests of next_n = 2 rows, but input has 2 rows"),
+        ({"next_n": 0}, "next_n must be at least 1"),
+        ({"compress_ratio": 0}, "compress_ratio must be at least 1"),
+        ({"row_starts": int32([0])}, "row_starts has 1 rows, but input has 2"),
         ({"k": -1}, "k must be at least 0"),
         ({"out": int32([[0], [0]])}, "out is too small"),
         ({"page_size": 48}, "page_size must be a power of two"),
@@ -184,6 +189,32 @@ def test_a_bad_argument_is_named(change, message):
     good = {"input": torch.ones(2, 4), "src_page_table": int32(np.ones((2, 4)))}
     with pytest.raises((TypeError, ValueError), match=message):
         top_k_page_table_transform(**good | {"lengths": int32([4, 4]), "k": 2} | change)
+
+
+@every_impl
+@pytest.mark.sanitize
+@pytest.mark.parametrize("width", [NARROW, WIDE])
+def test_each_way_to_give_lengths(impl, width):
+    device, k, keys = impl["device"], 8, distinct_keys(6, width)
+    shared = {"input": keys.to(device), "k": k, "impl": impl["impl"]}
+    starts, ends = [0, 5, 9, 7, 1, width], [3, width + 9, 4, -(2**31), 99, 2**31 - 1]
+    given = {"offsets": None, "lengths": None, "row_starts": int32(starts, device)}
+    found = top_k_ragged_transform(**shared, **given, row_ends=int32(ends, device))
+    assert_holds(found, keys, starts, [3, width - 5, 0, 0, 98, 0], k, lambda row, index: index)
+    found = top_k_ragged_transform(**shared, **given)
+    assert_holds(found, keys, starts, [width - one for one in starts], k, lambda row, index: index)
+
+    table = np.arange(2 * width).reshape(2, width)
+    shared["src_page_table"] = int32(table, device)
+    for tokens, ratio, lengths in [
+        ([1, 30], 1, [0, 0, 1, 28, 29, 30]),
+        ([-(2**31), 401], 4, [0, 0, 0, 99, 100, 100]),
+        ([9, 2**31 - 1], 4, [1, 2, 2, width, width, width]),
+    ]:
+        found = top_k_page_table_transform(
+            **shared, lengths=int32(tokens, device), next_n=3, compress_ratio=ratio
+        )
+        assert_holds(found, keys, [0] * 6, lengths, k, lambda row, index: table[row // 3, index])
 
 
 @pytest.mark.parametrize("transform", ["ragged", "page_table"])

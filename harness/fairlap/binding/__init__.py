@@ -1,1 +1,1 @@
-"""Makes a function that prepares a launch into an op: cheap to call, and known to torch."""
+"""Makes a function of a kernels/*/op.cpp into a public op: cheap to call, and known to torch."""

@@ -5,63 +5,55 @@ compiled code.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
-from fairlap.binding.op import Op
-from fairlap.binding.plans import Arguments, Keywords
-from fairlap.binding.tracing import leaves
-from fairlap.common.arguments import NoMemory, common_device
+from fairlap.binding.binding import Binding
+from fairlap.binding.schema import SYMBOLIC, Arguments
+from fairlap.common.torch_private import empty_on_cpu
 
 _LIBRARY = torch.library.Library("fairlap", "FRAGMENT")
 
 
-def define(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> None:
+def define(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     # A row's items must stay adjacent, so Inductor may not choose other strides.
     name = _LIBRARY.define(schema, tags=(torch.Tag.needs_exact_strides,))
     _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"fairlap::{name}", fake, lib=_LIBRARY)
+    return getattr(torch.ops.fairlap, name).default
 
 
-def register(
-    op: Op[..., Any], schema: str, outputs: Callable[..., Any] | None = None
-) -> Callable[[Callable[..., tuple[Arguments, Keywords]]], None]:
-    """Decorates a function that turns the schema's arguments into the op's.
+def new_matrix(rows_of: torch.Tensor, columns: int, dtype: torch.dtype) -> torch.Tensor:
+    columns = max(columns, 0) if type(columns) is int else torch.sym_max(columns, 0)
+    return rows_of.new_empty((rows_of.shape[0], columns), dtype=dtype)
 
-    `outputs` allocates the results for fake tensors. Without it, the op only writes in place.
-    """
 
-    names = [argument.name for argument in torch._C.parse_schema(schema).arguments]
-
-    def decorate(as_call: Callable[..., tuple[Arguments, Keywords]]) -> None:
-        def kernel(*values: Any) -> Any:
-            result = op.run_dispatched(*as_call(*values))
-            return result if outputs else None
-
-        def fake(*values: Any) -> Any:
-            named = zip(names, values, strict=True)
-            common_device({name: one for name, one in named if isinstance(one, torch.Tensor)})
-            # Comparing a symbolic size with a limit would constrain it. The real call checks it.
-            if not any(map(_is_symbolic, values)):
-                with _disable_current_modes(), suppress(NoMemory):
-                    args, kwargs = as_call(*map(_on_meta, values))
-                    op.validate(*args, **kwargs)
-            return outputs(*values) if outputs else None
-
-        define(schema, kernel, fake)
-
-    return decorate
+def check_shapes(binding: Binding[Any], args: Arguments) -> None:
+    """Raises what the call would, without its tensors' memory."""
+    for parameter, value in zip(binding.parameters, args, strict=False):
+        if isinstance(value, torch.Tensor) and value.device != args[0].device:
+            first = f"{binding.parameters[0].label} is on {args[0].device}"
+            raise ValueError(f"{parameter.label} is on {value.device}, but {first}")
+    # Comparing a symbolic size with a limit would constrain it. The real call checks it.
+    if any(map(_is_symbolic, args)):
+        return
+    try:
+        stand_ins = tuple(map(_stand_in, args))
+    except RuntimeError:  # more than the host will even promise
+        return
+    binding.functions.describe(*binding.convert(stand_ins))
 
 
 def _is_symbolic(value: Any) -> bool:
-    numbers = (*value.shape, *value.stride()) if isinstance(value, torch.Tensor) else (value,)
-    return any(isinstance(number, torch.SymInt | torch.SymFloat) for number in leaves(numbers))
+    if isinstance(value, torch.Tensor):
+        value = *value.shape, *value.stride()
+    numbers = value if isinstance(value, tuple | list) else [value]
+    return any(isinstance(number, SYMBOLIC) for number in numbers)
 
 
-def _on_meta(value: Any) -> Any:
+def _stand_in(value: Any) -> Any:
+    """A real tensor, even under a fake mode. Its memory is never touched, so it costs nothing."""
     if not isinstance(value, torch.Tensor):
         return value
-    return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
+    return empty_on_cpu(tuple(value.shape), value.stride(), value.dtype)

@@ -5,16 +5,15 @@ from dataclasses import replace
 from itertools import product
 
 from fairlap.benchmarks.topk.family import TOPK, variant_of
-from fairlap.binding.plans import PLAIN_CALL_LIBRARY
 from fairlap.errors import FairlapError
 from fairlap.jit import Library
 from fairlap.jit.architectures import capability_of
 from fairlap.jit.library import NATIVE, PORTABLE
 from fairlap.ngram import backends as ngram
 from fairlap.run.experiment import cases_of
-from fairlap.topk.backends import BACKENDS, CPU_LIBRARY
-from fairlap.topk.call import FLOATS
-from fairlap.topk.drop_in import library_for
+from fairlap.topk.backends import BACKENDS, CPU_LIBRARY, OP_LIBRARY
+from fairlap.topk.drop_in import libraries_for
+from fairlap.topk.limits import FLOATS
 from fairlap.topk.native import native_library
 from fairlap.topk.variant import Variant
 
@@ -25,7 +24,11 @@ def jobs_for(architectures: Sequence[str], cub_axes: Sequence[str]) -> list[Job]
     """What the ops' default implementations need, on the CPU and on these GPUs."""
     on_cpu = CPU_LIBRARY, *ngram.BACKENDS[ngram.DEFAULTS["cpu"]].libraries
     # The machine that runs them may have another CPU than the one that builds them.
-    jobs = [(PLAIN_CALL_LIBRARY, PORTABLE), *product(on_cpu, (NATIVE, PORTABLE))]
+    jobs = [
+        (OP_LIBRARY, PORTABLE),
+        (ngram.OP_LIBRARY, PORTABLE),
+        *product(on_cpu, (NATIVE, PORTABLE)),
+    ]
     for architecture in architectures:
         capability = capability_of(architecture)
         libraries = *_for_any_size(), *_cub_libraries(cub_axes, capability)
@@ -37,11 +40,16 @@ def _for_any_size() -> Iterator[Library]:
     for backends in (ngram.BACKENDS, ngram.LOOKUP_BACKENDS):
         yield from backends[ngram.DEFAULTS["cuda"]].libraries
     for key in FLOATS:
-        yield library_for("cuda", key)
+        yield libraries_for("cuda", key)[1]
         for transform, indices, has_int64 in product((False, True), repeat=3):
             for value_bytes in (4,) if transform or indices else (2, 4, 8):
-                kind = {"transform": transform, "indices": indices, "value_bytes": value_bytes}
-                yield native_library(Variant.any_size(key, **kind, has_int64=has_int64))
+                variant = Variant(
+                    key=key, indices=indices, value_bytes=value_bytes, has_int64=has_int64
+                )
+                yield native_library(replace(variant, transform=transform))
+                yield native_library(
+                    replace(variant, transform=transform, derives_lengths=transform)
+                )
 
 
 def _cub_libraries(overrides: Sequence[str], capability: tuple[int, int]) -> Iterator[Library]:

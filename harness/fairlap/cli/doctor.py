@@ -10,7 +10,7 @@ import torch
 
 from fairlap.common.paths import cache_folder
 from fairlap.errors import FairlapError, one_line
-from fairlap.jit.architectures import LEAST_CAPABILITY
+from fairlap.jit.architectures import MIN_CAPABILITY
 from fairlap.jit.cache import BuildError, build
 from fairlap.jit.cccl import INSTALL_CCCL, TESTED_VERSION, chosen_cccl, own_tree
 from fairlap.jit.driver import TOOLKIT_MAJOR, UPGRADE_DRIVER
@@ -24,6 +24,7 @@ from fairlap.measure.timing.device import (
 )
 from fairlap.measure.timing.host import CLOCK_LIBRARY
 from fairlap.measure.timing.telemetry import current_gpu_id, observe
+from fairlap.ngram.backends import OP_LIBRARY
 from fairlap.results.records import Telemetry
 
 _LEAST_CACHE_BYTES = 1 << 30  # every shipped kernel, and the compilers' temporary files
@@ -74,6 +75,7 @@ def _cache() -> str:
 def _host_compiler() -> str:
     try:
         CLOCK_LIBRARY.load()
+        OP_LIBRARY.load()  # which also needs Python's headers
     except BuildError as error:
         raise FairlapError(f"{error}\nInstall a g++ with C++17 and OpenMP, or set CXX.") from None
     return host_compiler().version
@@ -123,7 +125,7 @@ def _gpu() -> str:
         raise FairlapError(f"{no_gpu}. Check --device, CUDA_VISIBLE_DEVICES and nvidia-smi.")
     name, capability = torch.cuda.get_device_name(), torch.cuda.get_device_capability()
     described = "{}, SM{}{}".format(name, *capability)
-    if capability < LEAST_CAPABILITY:
+    if capability < MIN_CAPABILITY:
         raise FairlapError(f"{described} is too old. Choose one of SM80 or later with --device.")
     refuse_blocking_launches()
     seen = Telemetry()

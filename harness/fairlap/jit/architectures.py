@@ -7,7 +7,7 @@ from functools import cache
 from fairlap.errors import FairlapError
 from fairlap.jit.toolchain import cuda_compiler
 
-LEAST_CAPABILITY = (8, 0)
+MIN_CAPABILITY = (8, 0)
 
 
 def capability_of(architecture: str) -> tuple[int, int]:
@@ -15,7 +15,7 @@ def capability_of(architecture: str) -> tuple[int, int]:
     if not digits:
         raise FairlapError(f"--arch {architecture}: write a name such as sm_90.")
     capability = int(digits[1]), int(digits[2])
-    if capability < LEAST_CAPABILITY:
+    if capability < MIN_CAPABILITY:
         raise FairlapError(f"--arch {architecture}: fairlap's kernels need sm_80 or later.")
     if "sm_{}{}".format(*capability) not in _known():
         raise FairlapError(f"--arch {architecture}: nvcc knows only {', '.join(_known())}.")

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import sysconfig
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ import torch
 from fairlap.common.paths import KERNELS
 from fairlap.common.watchdog import stop_compilers
 from fairlap.errors import FairlapError
-from fairlap.jit.architectures import LEAST_CAPABILITY
+from fairlap.jit.architectures import MIN_CAPABILITY
 from fairlap.jit.cache import BuildError, build, recall, record
 from fairlap.jit.cccl import TESTED_VERSION, cccl, chosen_cccl, own_tree
 from fairlap.jit.driver import refuse_old_driver
@@ -24,7 +25,7 @@ from fairlap.jit.toolkit import CannotBuild, find_nvcc
 from fairlap.launch import NativeLaunch
 
 NATIVE, PORTABLE = "native", "portable"  # the targets of a .cpp file
-_OPS_FOLDERS = (KERNELS / "ngram", KERNELS / "topk")
+_OPS_FOLDERS = (KERNELS / "ngram", KERNELS / "topk", KERNELS / "baselines")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Library:
     # Extra compiler flags. They may hold paths, so runs do not record them.
     flags: tuple[str, ...] = ()
     portable: bool = False  # a .cpp file that is built for any CPU, and not just for this one
+    binds_python: bool = False  # an op.cpp
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "source", Path(self.source))
@@ -46,7 +48,7 @@ class Library:
         if self.source.suffix != ".cu":
             return PORTABLE if self.portable else NATIVE
         capability = torch.cuda.get_device_capability(device)
-        if capability < LEAST_CAPABILITY and self.source.parent in _OPS_FOLDERS:
+        if capability < MIN_CAPABILITY and self.source.parent in _OPS_FOLDERS:
             raise FairlapError(
                 "this GPU is SM{}{}, and fairlap's kernels need SM80 or later.".format(*capability)
             )
@@ -60,6 +62,8 @@ class Library:
             compiler = cuda_compiler(target, chosen_cccl() if self.follows_cccl else None)
         else:
             compiler = host_compiler(portable=True) if target == PORTABLE else host_compiler()
+        if self.binds_python:
+            compiler = replace(compiler, command=(*compiler.command, *_python_includes()))
         if not self.flags:
             return compiler
         fingerprint = f"{compiler.fingerprint}{self.flags}"
@@ -94,6 +98,14 @@ class Library:
         layout = type("Arguments", (ctypes.Structure,), {"_fields_": fields})
         values = (one.data_ptr() if isinstance(one, torch.Tensor) else one for one in arguments)
         return NativeLaunch(self.entry(name, device), layout(*values), device, keep=tensors)
+
+
+def _python_includes() -> list[str]:
+    """The code uses only what is the same in every Python and torch, so neither is in its key."""
+    python = Path(sysconfig.get_path("include"))
+    if not (python / "Python.h").is_file():
+        raise CannotBuild("Python's headers are missing. Install them: on Debian, python3-dev.")
+    return [f"-I{python}", f"-I{Path(torch.__file__).parent / 'include'}"]
 
 
 # Build once per process. Otherwise a source edited during a run would be measured under the

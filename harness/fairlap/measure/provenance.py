@@ -24,12 +24,16 @@ from fairlap.jit.cccl import chosen_cccl
 from fairlap.measure.timing.telemetry import describe_gpu
 from fairlap.results.records import Cpu, Provenance
 
+# A comment matches with an empty group.
+_TOKEN = re.compile(rb"""//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\])*"|'\\?.'|\w+|\S)""", re.DOTALL)
+
 
 def collect_provenance(libraries: Collection[Library], gpu: bool) -> Provenance:
     compilers = [library.compiler() for library in libraries]
     hashes: dict[str, str] = {}
     for source in dict.fromkeys(library.source for library in libraries):
-        for path, digest in source_hashes(source).items():
+        for path in source_hashes(source):
+            digest = compiled_sha256(path)
             name = str(path.relative_to(KERNELS)) if path.is_relative_to(KERNELS) else path.name
             if hashes.setdefault(name, digest) != digest:  # two plug-ins have a file of this name
                 hashes[f"{name} ({digest[:8]})"] = digest
@@ -55,6 +59,11 @@ def collect_provenance(libraries: Collection[Library], gpu: bool) -> Provenance:
         kernel_sha256=dict(sorted(hashes.items())),
         code_sha256=_code_sha256(),
     )
+
+
+def compiled_sha256(source: Path) -> str:
+    """Of a C++ file's tokens, so that editing a comment does not outdate a run."""
+    return hashlib.sha256(b" ".join(filter(None, _TOKEN.findall(source.read_bytes())))).hexdigest()
 
 
 def _own_commit() -> str | None:

@@ -3,15 +3,17 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from copy import deepcopy
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 
-from fairlap.common.arguments import Tensor, as_int, as_tensor
-from fairlap.ngram.layout import MAX_ROW_TOKENS, TOKEN_DTYPES
+from fairlap.binding.op import Tensor
+from fairlap.binding.schema import as_int
+from fairlap.common.dlpack import as_tensor
+from fairlap.ngram.limits import MAX_ROW_TOKENS
 
+TOKEN_DTYPES = torch.int32, torch.int64
 HEADER_WORDS = 2  # the slot of the oldest token, and the number of slots in use
 MARGIN_WORDS = 510  # a copy of the last slots
 RING_START = HEADER_WORDS + MARGIN_WORDS
@@ -27,10 +29,11 @@ class CorpusStorage:
     def __init__(self, storage: torch.Tensor) -> None:
         self.storage = storage
 
-    @property
-    def plan_key(self) -> torch.Tensor:
-        """What a plan depends on (binding/plans.py)."""
-        return self.storage
+
+def storage_of(corpus: Any) -> torch.Tensor:
+    if not isinstance(corpus, CorpusStorage):
+        raise TypeError(f"corpus must be a fairlap.ngram.Corpus, not {type(corpus).__name__}")
+    return corpus.storage
 
 
 class Corpus(CorpusStorage):
@@ -50,7 +53,9 @@ class Corpus(CorpusStorage):
     def __init__(
         self, capacity: int, *, dtype: torch.dtype = torch.int32, device: Any = "cpu"
     ) -> None:
-        self.capacity = as_int("capacity", capacity, least=1)
+        self.capacity = as_int("capacity", capacity)
+        if self.capacity < 1:
+            raise ValueError(f"capacity must be at least 1, not {self.capacity}")
         if self.capacity > MAX_CAPACITY:
             raise ValueError(f"capacity is {self.capacity:,}; the limit is {MAX_CAPACITY:,}")
         if dtype not in TOKEN_DTYPES:
@@ -71,13 +76,26 @@ class Corpus(CorpusStorage):
         """True even when empty, or `if corpus: corpus.add(...)` would never add."""
         return True
 
-    def __copy__(self) -> Self:
-        """Two that shared storage would overwrite each other's documents."""
-        return deepcopy(self)
+    def __getstate__(self) -> dict[str, Any]:
+        """Its documents alone, and in new memory: multiprocessing moves what it is sent."""
+        slots = (torch.arange(self._used, device=self.storage.device) + self._oldest) % self._slots
+        held = self.storage[RING_START + slots].cpu().numpy()
+        place = {"dtype": self.storage.dtype, "device": self.storage.device}
+        return {
+            "capacity": self.capacity,
+            "place": place,
+            "held": held,
+            "lengths": [*self._lengths],
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        with torch.inference_mode(False):
-            vars(self).update(state, storage=state["storage"].clone())
+        Corpus.__init__(self, state["capacity"], **state["place"])
+        ring = self.storage[RING_START:]
+        ring[: len(state["held"])] = torch.from_numpy(state["held"].copy())
+        self._copy_margin()
+        self._lengths.extend(state["lengths"])
+        self._tokens = sum(self._lengths)
+        self._write_header()
 
     def __repr__(self) -> str:
         return (
@@ -106,8 +124,7 @@ class Corpus(CorpusStorage):
         ring[: length - before_end].copy_(document[before_end:])
         ring[(start + length) % self._slots].fill_(BREAK)
         if start + length >= self._slots - MARGIN_WORDS:
-            last = ring[-MARGIN_WORDS:]
-            self.storage[RING_START - len(last) : RING_START].copy_(last)
+            self._copy_margin()
         self._lengths.append(length)
         self._tokens += length
         self._write_header()
@@ -121,6 +138,10 @@ class Corpus(CorpusStorage):
     @property
     def _used(self) -> int:
         return self._tokens + len(self._lengths)
+
+    def _copy_margin(self) -> None:
+        last = self.storage[RING_START:][-MARGIN_WORDS:]
+        self.storage[RING_START - len(last) : RING_START].copy_(last)
 
     def _write_header(self) -> None:
         self.storage[0].fill_(self._oldest)
@@ -137,7 +158,9 @@ class Corpus(CorpusStorage):
             tokens = tokens.astype(np.int64)  # token files are often uint16
         elif isinstance(tokens, Sequence):
             tokens = _as_int64(list(tokens))
-        document = as_tensor("tokens", tokens, *TOKEN_DTYPES)
+        document = tokens if isinstance(tokens, torch.Tensor) else as_tensor("tokens", tokens)
+        if document.dtype not in TOKEN_DTYPES:
+            raise TypeError(f"tokens must be torch.int32 or torch.int64, not {document.dtype}")
         if document.ndim != 1:
             raise ValueError(
                 f"tokens must be one document, of shape [n], not {list(document.shape)}"

@@ -1,35 +1,42 @@
-"""The public ops. problem.py and lookup.py validate a call, and backends.py runs it."""
+"""The public ops. kernels/ngram/op.cpp checks a call, and backends.py chooses its kernel."""
 
-from collections.abc import Callable, Collection
-from typing import ParamSpec
+from collections.abc import Collection
+from functools import partial
+from typing import Any, Literal, get_args
 
 import torch
 
-from fairlap.binding.op import Op
-from fairlap.common.arguments import Tensor
-from fairlap.launch import Launch, returning
-from fairlap.ngram.backends import LOOKUP_BACKENDS, bind
-from fairlap.ngram.corpus import CorpusStorage
-from fairlap.ngram.lookup import Occurrence, lookup_call, outputs_of
-from fairlap.ngram.options import GivenOptions
-from fairlap.ngram.problem import (
-    HYBRID_THRESHOLD,
-    MATCH_THRESHOLD,
-    Step,
-    hybrid_call,
-    match_call,
-    split_call,
-)
+from fairlap.binding.binding import Binding
+from fairlap.binding.op import Op, Run, Tensor, op
+from fairlap.binding.registration import new_matrix
+from fairlap.binding.schema import as_pair, int_or_tensor
+from fairlap.ngram.backends import BACKENDS, LOOKUP_BACKENDS, OP_LIBRARY, Variant, binder_among
+from fairlap.ngram.corpus import CorpusStorage, storage_of
 
-P = ParamSpec("P")
+Occurrence = Literal["first", "last"]
+WRITTEN = ("draft_tokens", "seq_lens_this_time")  # by FastDeploy's ops
 
 
-def _reading(variable: str) -> Callable[[Callable[P, Launch]], Op[P, object]]:
-    return lambda prepare: Op(prepare, environment=(variable,))
+def _fastdeploy_op(name: str, own_parameters: str) -> Binding[Variant]:
+    schema = (
+        f"{own_parameters}, Tensor step_idx, Tensor draft_token_num, Tensor(a!) draft_tokens, "
+        "Tensor(b!) seq_lens_this_time, Tensor seq_lens_decoder, Tensor max_dec_len, "
+        "SymInt max_ngram_size, SymInt max_draft_tokens, SymInt? threshold, bool pad_to_max, "
+        "str? impl"
+    )
+    binder = partial(binder_among, BACKENDS)
+    return Binding(
+        OP_LIBRARY, name, schema, variant=Variant, binder=binder, choices={"impl": BACKENDS}
+    )
 
 
-@_reading(MATCH_THRESHOLD)
+_OWN_TOKENS = "Tensor token_ids_all, Tensor prompt_lens, Tensor seq_lens_encoder"
+_PROMPTS = "Tensor input_ids, Tensor input_ids_len"
+
+
+@op(_fastdeploy_op("ngram_match", _OWN_TOKENS))
 def ngram_match(
+    run: Run[None],
     token_ids_all: Tensor,
     prompt_lens: Tensor,
     step_idx: Tensor,
@@ -43,8 +50,9 @@ def ngram_match(
     max_draft_tokens: int,
     *,
     threshold: int | None = None,
+    pad_to_max: bool = False,
     impl: str | None = None,
-) -> Launch:
+) -> None:
     """FastDeploy's n-gram drafter, for rows that hold the prompt and then the generated tokens.
 
     Finds each row's newest tokens earlier in the row, and drafts the tokens that followed them.
@@ -61,8 +69,10 @@ def ngram_match(
         seq_lens_decoder: int32 [batch]. Zero for an idle row.
         max_dec_len: int64 [batch]. The most tokens that each row may generate.
         max_ngram_size: The longest pattern.
-        max_draft_tokens: Ignored, as in FastDeploy.
+        max_draft_tokens: Used only by `pad_to_max`.
         threshold: The budget. Default: $INFER_WITH_REFERENCE_TOKENUM_THRESHOLD, or 128.
+        pad_to_max: Whether to give every decoding row `max_draft_tokens + 1` tokens, as a CUDA
+            graph needs. Its empty slots repeat its last token.
         impl: Default: "gpu_fused" on CUDA, and "cpu_tuned" on the CPU.
 
     Example:
@@ -77,22 +87,16 @@ def ngram_match(
         >>> drafts.tolist(), lengths.tolist()
         ([[0, 7, 8]], [3])
     """
-    step = Step(
-        step_idx,
-        draft_token_num,
-        draft_tokens,
-        seq_lens_this_time,
-        seq_lens_decoder,
-        max_dec_len,
-        max_ngram_size,
-        max_draft_tokens,
-        threshold,
-    )
-    return bind(match_call(token_ids_all, prompt_lens, seq_lens_encoder, step), impl)
+    return run(
+        token_ids_all, prompt_lens, seq_lens_encoder,
+        step_idx, draft_token_num, draft_tokens, seq_lens_this_time, seq_lens_decoder, max_dec_len,
+        max_ngram_size, max_draft_tokens, threshold, pad_to_max, impl,
+    )  # fmt: skip
 
 
-@_reading(MATCH_THRESHOLD)
+@op(_fastdeploy_op("ngram_match_split", f"{_PROMPTS}, {_OWN_TOKENS}"))
 def ngram_match_split(
+    run: Run[None],
     input_ids: Tensor,
     input_ids_len: Tensor,
     token_ids_all: Tensor,
@@ -108,8 +112,9 @@ def ngram_match_split(
     max_draft_tokens: int,
     *,
     threshold: int | None = None,
+    pad_to_max: bool = False,
     impl: str | None = None,
-) -> Launch:
+) -> None:
     """`ngram_match` for an engine that keeps the prompts in a tensor of their own.
 
     The newest token is the generated token at index `step_idx`, one later than in `ngram_match`.
@@ -135,23 +140,16 @@ def ngram_match_split(
         >>> drafts.tolist(), lengths.tolist()
         ([[0, 7, 8]], [3])
     """
-    step = Step(
-        step_idx,
-        draft_token_num,
-        draft_tokens,
-        seq_lens_this_time,
-        seq_lens_decoder,
-        max_dec_len,
-        max_ngram_size,
-        max_draft_tokens,
-        threshold,
-    )
-    call = split_call(input_ids, input_ids_len, token_ids_all, prompt_lens, seq_lens_encoder, step)
-    return bind(call, impl)
+    return run(
+        input_ids, input_ids_len, token_ids_all, prompt_lens, seq_lens_encoder,
+        step_idx, draft_token_num, draft_tokens, seq_lens_this_time, seq_lens_decoder, max_dec_len,
+        max_ngram_size, max_draft_tokens, threshold, pad_to_max, impl,
+    )  # fmt: skip
 
 
-@_reading(HYBRID_THRESHOLD)
+@op(_fastdeploy_op("hybrid_mtp_ngram", f"{_PROMPTS}, Tensor pre_ids, SymInt min_ngram_size"))
 def hybrid_mtp_ngram(
+    run: Run[None],
     input_ids: Tensor,
     input_ids_len: Tensor,
     pre_ids: Tensor,
@@ -166,8 +164,9 @@ def hybrid_mtp_ngram(
     max_draft_tokens: int,
     *,
     threshold: int | None = None,
+    pad_to_max: bool = False,
     impl: str | None = None,
-) -> Launch:
+) -> None:
     """Appends n-gram drafts to those that a multi-token prediction (MTP) head has already made.
 
     Calling it again appends again. docs/ngram.md gives the exact rule.
@@ -186,6 +185,7 @@ def hybrid_mtp_ngram(
         max_ngram_size, min_ngram_size: The longest and the shortest pattern.
         max_draft_tokens: The most drafts per row, those of the MTP head included.
         threshold: The batch's budget of tokens. Default: $SPEC_TOKENUM_THRESHOLD, or 1024.
+        pad_to_max: As in `ngram_match`.
         impl: Default: "gpu_fused" on CUDA, and "cpu_tuned" on the CPU.
 
     Example:
@@ -200,22 +200,36 @@ def hybrid_mtp_ngram(
         >>> drafts.tolist(), lengths.tolist()
         ([[9, 6, 7, 8]], [4])
     """
-    step = Step(
-        step_idx,
-        draft_token_num,
-        draft_tokens,
-        seq_lens_this_time,
-        seq_lens_decoder,
-        max_dec_len,
-        max_ngram_size,
-        max_draft_tokens,
-        threshold,
-    )
-    return bind(hybrid_call(input_ids, input_ids_len, pre_ids, min_ngram_size, step), impl)
+    return run(
+        input_ids, input_ids_len, pre_ids, min_ngram_size,
+        step_idx, draft_token_num, draft_tokens, seq_lens_this_time, seq_lens_decoder, max_dec_len,
+        max_ngram_size, max_draft_tokens, threshold, pad_to_max, impl,
+    )  # fmt: skip
 
 
-@Op
+def _new_drafts(tokens: Tensor, rows: Tensor | None, k: int, *_: Any) -> tuple[Tensor, Tensor]:
+    items = tokens if rows is None else rows
+    return new_matrix(items, k, tokens.dtype), items.new_empty(items.shape[:1], dtype=torch.int32)
+
+
+_LOOKUP = Binding(
+    OP_LIBRARY,
+    "prompt_lookup",
+    # Inductor fails on a parameter that is named `match`.
+    "Tensor tokens, Tensor? rows, SymInt k, Tensor lengths, SymInt min_n, SymInt max_n, "
+    "str occurrence, SymInt? pad, Tensor? pads, Tensor? max_counts, SymInt[]? stop_tokens, "
+    "SymInt? vocab_size, Tensor? corpus, float? match_factor, Tensor(c!)? out_match_lengths, "
+    "str? impl, Tensor(a!) drafts, Tensor(b!) counts",
+    variant=Variant,
+    binder=partial(binder_among, LOOKUP_BACKENDS),
+    choices={"occurrence": get_args(Occurrence), "impl": LOOKUP_BACKENDS},
+    labels={"occurrence": "match", "pads": "pad", "drafts": "out[0]", "counts": "out[1]"},
+)
+
+
+@op(_LOOKUP, _new_drafts)
 def prompt_lookup(
+    run: Run[tuple[torch.Tensor, torch.Tensor]],
     tokens: Tensor,
     lengths: Tensor,
     *,
@@ -223,7 +237,7 @@ def prompt_lookup(
     max_n: int,
     k: int,
     match: Occurrence = "first",
-    pad: int = -1,
+    pad: int | Tensor = -1,
     rows: Tensor | None = None,
     max_counts: Tensor | None = None,
     stop_tokens: Collection[int] | None = None,
@@ -233,7 +247,7 @@ def prompt_lookup(
     out: tuple[Tensor, Tensor] | None = None,
     out_match_lengths: Tensor | None = None,
     impl: str | None = None,
-) -> Callable[[], tuple[torch.Tensor, torch.Tensor]]:
+) -> tuple[torch.Tensor, torch.Tensor]:
     """Drafts up to `k` tokens per row, by the rule of vLLM and Hugging Face.
 
     Finds an earlier occurrence of the row's last n tokens, for the largest n that has one, and
@@ -245,7 +259,7 @@ def prompt_lookup(
         min_n, max_n: The shortest and the longest pattern.
         k: The most drafts per row.
         match: Whether the "first" occurrence wins (Hugging Face) or the "last" (vLLM V2).
-        pad: What fills the slots past a row's count.
+        pad: What fills the slots past a row's count. An int, or int32 or int64 [batch].
         rows: int32 or int64 [batch]. Item b is row rows[b] of `tokens` and `lengths`, which may
             then have any number of rows. A row out of range drafts nothing.
         max_counts: int32 or int64 [batch]. The most drafts for each item.
@@ -253,12 +267,12 @@ def prompt_lookup(
         vocab_size: A draft ends before the first id outside [0, vocab_size).
         corpus: A `Corpus` to search too. At equal length the item's own history wins.
         match_factor: A match of n tokens drafts at most floor(match_factor * n).
-        out: (drafts, counts) to write into. Default: new tensors.
+        out: (drafts, counts) to write into. `drafts` may be int32 or int64. Default: new tensors.
         out_match_lengths: int32 [batch]. Receives n, or 0 for no match.
         impl: Default: "gpu_fused" on CUDA, and "cpu_tuned" on the CPU.
 
     Returns:
-        drafts: [batch, k], of the dtype of `tokens`.
+        drafts: [batch, k], by default of the dtype of `tokens`.
         counts: int32 [batch]. The drafts in each row.
 
     Example:
@@ -267,25 +281,15 @@ def prompt_lookup(
         >>> drafts.tolist(), counts.tolist()
         ([[8, 9, 1, -1]], [3])
     """
-    options = GivenOptions(
-        rows, max_counts, stop_tokens, vocab_size, corpus, match_factor, out_match_lengths
-    )
-    call = lookup_call(
-        tokens,
-        lengths,
-        min_n=min_n,
-        max_n=max_n,
-        k=k,
-        match=match,
-        pad=pad,
-        out=out,
-        options=options,
-    )
-    return returning(outputs_of(call), bind(call, impl, LOOKUP_BACKENDS))
+    return run(
+        tokens, rows, k, lengths, min_n, max_n, match, *int_or_tensor("pad", pad), max_counts,
+        stop_tokens, vocab_size, None if corpus is None else storage_of(corpus), match_factor,
+        out_match_lengths, impl, *as_pair(out, "drafts, counts"),
+    )  # fmt: skip
 
 
 # FastDeploy's ops, by name.
-OPS: dict[str, Op[..., object]] = {
+OPS: dict[str, Op[..., None]] = {
     "ngram_match": ngram_match,
     "ngram_match_split": ngram_match_split,
     "hybrid_mtp_ngram": hybrid_mtp_ngram,

@@ -12,8 +12,7 @@ from fairlap.benchmarks.ngram.oracle import look_up, solve
 from fairlap.binding.op import Op
 from fairlap.ngram import Corpus, ngram_match, prompt_lookup
 from fairlap.ngram.backends import BACKENDS
-from fairlap.ngram.layout import INT32_MAX
-from fairlap.ngram.problem import UNLIMITED_THRESHOLD
+from fairlap.ngram.limits import INT32_MAX, UNLIMITED_THRESHOLD
 
 _NO_BUDGET = f"2**{UNLIMITED_THRESHOLD.bit_length() - 1}"
 

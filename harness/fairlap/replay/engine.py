@@ -11,7 +11,7 @@ from fairlap.errors import FairlapError, WrongResult
 from fairlap.measure.timing.device import DeviceTimer
 from fairlap.measure.timing.host import Stopwatch
 from fairlap.ngram.backends import BACKENDS
-from fairlap.ngram.layout import MAX_ROW_TOKENS
+from fairlap.ngram.limits import MAX_ROW_TOKENS
 from fairlap.replay.drafters import Setting, drafter_for
 
 MAX_BATCH_TOKENS = 2**28

@@ -20,7 +20,7 @@ from fairlap.measure.timing.device import why_no_gpu
 from fairlap.measure.timing.telemetry import current_gpu_id, describe_gpu
 from fairlap.ngram.backends import BACKENDS, DEFAULTS, LOOKUP_BACKENDS
 from fairlap.ngram.corpus import MAX_CAPACITY
-from fairlap.ngram.lookup import Occurrence
+from fairlap.ngram.ops import Occurrence
 from fairlap.replay.chat import ChatTemplate
 from fairlap.replay.drafters import Setting
 from fairlap.replay.engine import Engine, Tally

@@ -9,7 +9,13 @@ from fairlap.report.blocks import Block, Paragraph, Section, Table
 from fairlap.report.numbers import number, ratio_range
 from fairlap.results.records import CALLS_FAMILY, Run
 
-_ARGUMENTS = {"required": "required only", "padded": "lengths, padding", "out": "all, with out"}
+_ARGUMENTS = {
+    "required": "required only",
+    "padded": "lengths, padding",
+    "out": "with out",
+    "options": "rows, limits",
+    "corpus": "corpus",
+}
 
 
 def call_cost_sections(run: Run, times: pd.DataFrame) -> Iterator[Section]:
@@ -23,7 +29,11 @@ def call_cost_sections(run: Run, times: pd.DataFrame) -> Iterator[Section]:
 
     columns = {
         "op": [str(case.axes["function"]) for case in cases],
-        "arguments": [_ARGUMENTS[str(case.axes["arguments"])] for case in cases],
+        "arguments": [
+            _ARGUMENTS[str(case.axes["arguments"])]
+            + ("; a new width each call" if case.axes.get("shape") == "changing" else "")
+            for case in cases
+        ],
     }
     sentences = []
     for device in devices:

@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 
 from fairlap.benchmarks.catalog import is_built_in
-from fairlap.binding.plans import PLAIN_CALL_LIBRARY
 from fairlap.common.git import commit_of_file
 from fairlap.common.spelling import resolve
 from fairlap.errors import FairlapError
@@ -64,7 +63,6 @@ class Plan:
             for impl in self.runnable(experiment)
             for library in impl.builds(case.axes)
         ]
-        own += [PLAIN_CALL_LIBRARY] * any(impl.call is not None for impl in self.implementations)
         # A peer's library, the only kind with flags, takes longest. So it starts first.
         own.sort(key=lambda library: not library.flags)
         return list(dict.fromkeys([*own, *timer_libraries(self.uses_gpu)]))

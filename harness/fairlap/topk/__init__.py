@@ -1,6 +1,5 @@
 """Batched top-k, with its output padded in the same launch. See docs/topk.md."""
 
-from fairlap.topk import registered as registered  # tells torch about the ops
 from fairlap.topk.drop_in import topk
 from fairlap.topk.ops import (
     batched_topk,

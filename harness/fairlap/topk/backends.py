@@ -1,32 +1,27 @@
 """The top-k backends by name, and the default among them."""
 
 import warnings
+from dataclasses import replace
 
 import torch
 
-from fairlap.common.arguments import refuse_meta
+from fairlap.binding.backend import Backend, Binder, Kernel, choose
 from fairlap.common.paths import KERNELS
 from fairlap.jit import Library
-from fairlap.jit.dispatch import Backend, choose
-from fairlap.launch import Launch, NativeLaunch
-from fairlap.topk.call import MAX_WIDTH, Call
 from fairlap.topk.cub import CUB_BACKENDS
 from fairlap.topk.cub_device import CUB_DEVICE
+from fairlap.topk.limits import MAX_WIDTH
 from fairlap.topk.native import NATIVE
-from fairlap.topk.problem import lay_out
 from fairlap.topk.torch_topk import TORCH_TOPK
 from fairlap.topk.variant import Variant
 
+OP_LIBRARY = Library(KERNELS / "topk/op.cpp", portable=True, binds_python=True)
 CPU_LIBRARY = Library(KERNELS / "topk/cpu.cpp")
 
-
-def _bind_cpu(call: Call) -> Launch:
-    entry = CPU_LIBRARY.entry("fairlap_topk_cpu")
-    return NativeLaunch(entry, lay_out(call), call.keys.device, keep=call)
-
-
-BACKENDS: dict[str, Backend[Call, Variant]] = {
-    "cpu": Backend(("cpu",), _bind_cpu, (CPU_LIBRARY,)),
+BACKENDS: dict[str, Backend[Variant]] = {
+    "cpu": Backend(
+        ("cpu",), lambda _: Kernel(CPU_LIBRARY.entry("fairlap_topk_cpu")), (CPU_LIBRARY,)
+    ),
     "torch_topk": TORCH_TOPK,
     "native": NATIVE,
     **CUB_BACKENDS,
@@ -34,31 +29,25 @@ BACKENDS: dict[str, Backend[Call, Variant]] = {
 }
 
 
-def default_for(call: Call, device: str) -> str:
-    if device == "cpu":
+def default_for(variant: Variant) -> str:
+    if variant.device.type == "cpu":
         return "cpu"
-    variant = Variant.of(call)
     if not NATIVE.why_not(variant):
         return "native"
     if variant.width > MAX_WIDTH:
         return "torch_topk" if CUB_DEVICE.why_not(variant) else "cub_device_topk"
-    return "torch_topk" if call.deterministic and not call.transform else "cub_fused"
+    return "torch_topk" if variant.deterministic and not variant.transform else "cub_fused"
 
 
-def bind(call: Call, impl: str | None) -> Launch:
-    refuse_meta(call.keys.device)
-    if torch.are_deterministic_algorithms_enabled() and not call.deterministic:
-        stricter = call.made_deterministic()
-        if reason := _backend_for(stricter, impl).why_not(Variant.of(stricter)):
-            # The call worked before torch's setting had a meaning here, so it must not raise.
-            warnings.warn(f"this top-k is not deterministic: {reason}", stacklevel=5)
-        else:
-            call = stricter
-    backend = _backend_for(call, impl)
-    backend.refuse_unsupported(Variant.of(call))
-    return backend.bind(call)
+def binder_for(variant: Variant, impl: str | None) -> Binder:
+    def backend_for(variant: Variant) -> Backend[Variant]:
+        return choose(BACKENDS, impl or default_for(variant), variant.device)
 
-
-def _backend_for(call: Call, impl: str | None) -> Backend[Call, Variant]:
-    device = call.keys.device.type
-    return choose(BACKENDS, default_for(call, device) if impl is None else impl, device)
+    if not torch.are_deterministic_algorithms_enabled() or variant.deterministic:
+        return backend_for(variant).binder_for(variant)
+    stricter = replace(variant, deterministic=True, tie_break=variant.tie_break or "smaller_index")
+    if not (reason := backend_for(stricter).why_not(stricter)):
+        return backend_for(stricter).binder(stricter)
+    # The call worked before torch's setting had a meaning here, so it must not raise.
+    warnings.warn(f"this top-k is not deterministic: {reason}", stacklevel=7)
+    return backend_for(variant).bind  # not a Kernel, so that the next such call warns too

@@ -1,11 +1,8 @@
 """The backend that is built on cub::DeviceTopK, which spreads one long row over the whole GPU."""
 
+from fairlap.binding.backend import Backend, Kernel
 from fairlap.common.paths import KERNELS
 from fairlap.jit import Library
-from fairlap.jit.dispatch import Backend
-from fairlap.launch import Launch
-from fairlap.topk.call import Call
-from fairlap.topk.cub import bind_with_scratch
 from fairlap.topk.variant import CUDA_TYPES, Variant
 
 
@@ -17,7 +14,7 @@ def _library(variant: Variant) -> Library:
         "LARGEST": int(variant.largest),
     }
     defines = tuple(f"TOPK_{name}={value}" for name, value in macros.items())
-    return Library(KERNELS / "topk/cub_device.cu", defines)
+    return Library(KERNELS / "baselines/cub_device.cu", defines)
 
 
 def _why_not(variant: Variant) -> str | None:
@@ -28,9 +25,9 @@ def _why_not(variant: Variant) -> str | None:
     return None
 
 
-def _bind(call: Call) -> Launch:
-    entry = _library(Variant.of(call)).entry("fairlap_topk_cub_device", call.keys.device)
-    return bind_with_scratch(entry, call)
+def _kernel(variant: Variant) -> Kernel:
+    entry = _library(variant).entry("fairlap_topk_cub_device", variant.device)
+    return Kernel(entry, uses_scratch=True)
 
 
-CUB_DEVICE = Backend[Call, Variant](("cuda",), _bind, variant_library=_library, why_not=_why_not)
+CUB_DEVICE = Backend(("cuda",), _kernel, variant_library=_library, why_not=_why_not)

@@ -1,33 +1,28 @@
 """`torch.topk`, on fairlap's kernels wherever they are faster."""
 
 import warnings
-from collections.abc import Callable
-from dataclasses import replace
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import torch
-from torch._subclasses import FakeTensor
-from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
-from fairlap.binding.op import Op
 from fairlap.binding.registration import define
-from fairlap.binding.tracing import PLAIN_TYPES, is_deterministic, is_in_torch_func, is_intercepted
+from fairlap.binding.tracing import PLAIN_TYPES, is_in_torch_func, is_intercepted, needs_gradient
+from fairlap.common.torch_private import may_have_tangents
 from fairlap.errors import FairlapError
 from fairlap.jit import Library
-from fairlap.launch import returning
-from fairlap.topk.backends import CPU_LIBRARY, bind
-from fairlap.topk.call import FLOATS, MAX_WIDTH, describe
+from fairlap.topk.backends import CPU_LIBRARY, OP_LIBRARY
+from fairlap.topk.limits import FLOATS, MAX_WIDTH
 from fairlap.topk.native import MAX_K, native_library
+from fairlap.topk.ops import binding
 from fairlap.topk.variant import Variant
 
 Pair = tuple[torch.Tensor, torch.Tensor]
 _Result = torch.return_types.topk
-# Any other subclass, such as DTensor, has rules only for torch's own op.
-_OUR_TYPES = (*PLAIN_TYPES, FakeTensor)
 
-LEAST_CPU_WIDTH = 1 << 12  # below this torch.topk is as fast
+MIN_CPU_WIDTH = 1 << 12  # below this torch.topk is as fast
 
 
 def topk(
@@ -38,12 +33,13 @@ def topk(
     sorted: bool = True,
     *,
     out: Pair | None = None,
+    axis: int | None = None,
 ) -> torch.return_types.topk:
     """A drop-in for `torch.topk`, with its shapes, dtypes, NaN order, errors and gradient.
 
     fairlap's kernels take float32, float16 and bfloat16 along the last dimension, with k up to
     4,096. Every other call goes to `torch.topk`. As there, which of equal keys is selected is not
-    specified.
+    specified. `axis` is another name for `dim`.
 
     Returns:
         values: The shape and dtype of `input`, with `k` in `dim`.
@@ -54,43 +50,44 @@ def topk(
         >>> values.tolist(), indices.tolist()
         ([[9.0, 7.0]], [[2, 3]])
     """
+    if axis is not None:
+        if dim != -1:
+            raise TypeError("topk takes dim or axis, not both")
+        dim = axis
     # Sizes may be symbolic while compiling, so then the registered op looks at them.
-    is_ours = out is None and type(input) in _OUR_TYPES and forward_ad._current_level < 0
-    if is_ours and (is_compiling() or _is_large_enough(input)):
-        if not _torch_must_see(input):
-            if pair := _on_our_kernels(input, k, dim, largest, sorted):
-                return _Result(pair)
-        elif _has_our_form(input, k, dim, largest, sorted) and not is_in_torch_func():
-            return _Result(torch.ops.fairlap.topk(input, k, largest, sorted))
+    may_be_ours = out is None and (is_compiling() or _is_large_enough(input))
+    if may_be_ours and (pair := _on_our_kernels(input, k, dim, largest, sorted)):
+        return _Result(pair)
     return torch.topk(input, k, dim, largest, sorted, out=out)
 
 
-def _torch_must_see(input: torch.Tensor) -> bool:
-    is_traced = is_compiling() or type(input) is FakeTensor or is_intercepted()
-    return is_traced or (input.requires_grad and torch.is_grad_enabled())
-
-
-def _is_large_enough(input: torch.Tensor) -> bool:
-    return input.is_cuda or (input.ndim > 0 and input.size(-1) >= LEAST_CPU_WIDTH)
+def _is_large_enough(input: Any) -> bool:
+    return isinstance(input, torch.Tensor) and (
+        input.is_cuda or (input.ndim > 0 and input.shape[-1] >= MIN_CPU_WIDTH and input.is_cpu)
+    )
 
 
 def _on_our_kernels(
     input: torch.Tensor, k: int, dim: int, largest: bool, sorted: bool
 ) -> Pair | None:
-    if input.is_neg():
+    """Which code serves a call follows from the call alone, as a checkpoint needs."""
+    if not _has_our_form(input, k, dim, largest, sorted):
         return None
-    state, call = is_deterministic(), (input, k, dim, largest, sorted)
-    pair: Pair = _select.plans.run(state, call, {})
-    if pair is not NotImplemented:
-        return pair
-    if not (_has_our_form(*call) and _fits(input, k)):
+    is_plain = type(input) in PLAIN_TYPES
+    if is_plain and not is_compiling() and _fits(input, k):
+        try:
+            pair: Pair = _BINDING.functions.run(input, k, largest, sorted, None)
+        except ValueError:
+            return None
+        if pair is not NotImplemented:
+            return pair
+    is_seen = is_compiling() or is_intercepted()
+    # A subclass that wraps other tensors, such as DTensor, has rules only for torch's own op.
+    is_known = is_plain or (is_seen and not hasattr(input, "__tensor_flatten__"))
+    if not is_known or may_have_tangents() or is_in_torch_func():
         return None
-    # Validating takes longer than torch.topk, so a shape's first call is left to that, unless every
-    # call must give the same result.
-    is_worth_it = _select.plans.has_seen(state, call, {}) or state
-    if not (is_worth_it and _has_kernel(input.device, input.dtype)):
-        return None
-    return _select.validate_and_run(state, call, {})
+    select = _REGISTERED if is_seen or needs_gradient((input,)) else _select
+    return select(input, k, largest, sorted)
 
 
 def _has_our_form(input: torch.Tensor, k: Any, dim: Any, largest: Any, sorted: Any) -> bool:
@@ -107,57 +104,48 @@ def _has_our_form(input: torch.Tensor, k: Any, dim: Any, largest: Any, sorted: A
 
 
 def _fits(input: torch.Tensor, k: int) -> bool:
+    shape = input.shape
     return (
         0 < k <= MAX_K
-        and k <= input.shape[-1] <= MAX_WIDTH
-        and (input.is_contiguous() or (input.ndim == 2 and input.stride(1) == 1))
-        and input.data_ptr() != 0  # as it is for an empty or a meta tensor
-        and input.data_ptr() % input.itemsize == 0
+        and k <= shape[-1] <= MAX_WIDTH
+        and (input.is_contiguous() or (len(shape) == 2 and input.stride(1) == 1))
+        and _has_kernel(input.get_device(), input.dtype)
     )
 
 
-def library_for(device: str, dtype: torch.dtype) -> Library:
-    """One library serves every size, and both directions."""
-    variant = Variant.any_size(dtype, value_bytes=8, negative_nans=_negative_nans(dtype))
-    return native_library(variant) if device == "cuda" else CPU_LIBRARY
+def _select(input: torch.Tensor, k: int, largest: bool, sorted: bool) -> Pair:
+    if _is_large_enough(input) and _fits(input, k):
+        with suppress(ValueError):  # such as a misaligned tensor, or a negated view
+            pair: Pair = _BINDING.run(input, k, largest, sorted, None)
+            return pair
+    return _torch_topk(input, k, largest, sorted)
 
 
-def _negative_nans(dtype: torch.dtype) -> int:
-    """There is one for each mantissa but zero."""
-    return round(1 / torch.finfo(dtype).eps) - 1
+_BINDING = binding(
+    "topk",
+    "Tensor input, SymInt k, bool largest, bool sorted, str? impl, Tensor(a!) values, "
+    "Tensor(b!) indices",
+    has_gradient=True,
+)
+
+
+def libraries_for(device: str, dtype: torch.dtype) -> tuple[Library, Library]:
+    """They serve every size, and both directions."""
+    negative_nans = round(1 / torch.finfo(dtype).eps) - 1  # one for each mantissa but zero
+    variant = Variant(key=dtype, value_bytes=8, negative_nans=negative_nans)
+    return OP_LIBRARY, native_library(variant) if device == "cuda" else CPU_LIBRARY
 
 
 @cache
-def _has_kernel(device: torch.device, dtype: torch.dtype) -> bool:
-    if device.type not in ("cpu", "cuda"):
-        return False
+def _has_kernel(gpu: int, dtype: torch.dtype) -> bool:
+    device = torch.device("cpu") if gpu < 0 else torch.device("cuda", gpu)
     try:
-        library_for(device.type, dtype).load(device)
+        for library in libraries_for(device.type, dtype):
+            library.load(device)
     except FairlapError as error:
-        warnings.warn(f"fairlap's topk uses torch.topk on {device}: {error}", stacklevel=4)
+        warnings.warn(f"fairlap's topk uses torch.topk on {device}: {error}", stacklevel=5)
         return False
     return True
-
-
-@Op
-def _select(
-    input: torch.Tensor, k: int, dim: int, largest: bool, sorted: bool
-) -> Callable[[], Pair]:
-    """`dim` is the last. It is an argument so that a plan is only for the calls that passed."""
-    keys, shape = input.detach().view(-1, input.shape[-1]), (*input.shape[:-1], k)
-    values = keys.new_empty(shape)
-    indices = keys.new_empty(shape, dtype=torch.int64)
-    call = describe(
-        keys, k, None, None, largest, sorted, None, None, values.view(-1, k), keys_only=True
-    )
-    outputs = *call.outputs, indices.view(-1, k)
-    call = replace(call, outputs=outputs, negative_nans=_negative_nans(keys.dtype))
-    return returning((values, indices), bind(call, None))
-
-
-def _kernel(input: torch.Tensor, k: int, largest: bool, sorted: bool) -> Pair:
-    pair = _is_large_enough(input) and _on_our_kernels(input, k, -1, largest, sorted)
-    return pair or _torch_topk(input, k, largest, sorted)
 
 
 def _torch_topk(input: torch.Tensor, k: int, largest: bool, sorted: bool) -> Pair:
@@ -179,9 +167,9 @@ def _backward(ctx: Any, gradient: torch.Tensor, _: torch.Tensor) -> tuple[Any, .
     )
 
 
-define(
+_REGISTERED = define(
     "topk(Tensor input, SymInt k, bool largest, bool sorted) -> (Tensor, Tensor)",
-    _kernel,
+    _select,
     _torch_topk,
 )
-torch.library.register_autograd("fairlap::topk", _backward, setup_context=_save)
+torch.library.register_autograd(_REGISTERED, _backward, setup_context=_save)

@@ -1,17 +1,17 @@
 """Python's side of kernels/topk/native.cu."""
 
 from functools import cache
-from typing import Any
+from pathlib import Path
 
 import torch
 
+from fairlap.binding.backend import Backend, Kernel
 from fairlap.common.paths import KERNELS
 from fairlap.errors import Unsupported
 from fairlap.jit import Library
-from fairlap.jit.dispatch import Backend
-from fairlap.launch import Launch, NativeLaunch
-from fairlap.topk.call import FLOATS, MAX_WIDTH, Call
-from fairlap.topk.problem import lay_out
+from fairlap.jit.cccl import own_tree
+from fairlap.launch import NativeLaunch
+from fairlap.topk.limits import FLOATS, MAX_WIDTH
 from fairlap.topk.variant import Variant
 
 MAX_K = 4096
@@ -37,22 +37,21 @@ def native_library(variant: Variant) -> Library:
         "VALUE_BITS": f"int{8 * (variant.value_bytes or 4)}_t",  # keys alone use the indices' build
         "GATHERS": int(not variant.indices),
         "MAY_HAVE_INT64": int(variant.has_int64),
+        "MAY_DERIVE_LENGTHS": int(variant.derives_lengths),
         "IS_TRANSFORM": int(variant.transform),
     }
     defines = tuple(f"TOPK_{name}={text}" for name, text in macros.items())
     return Library(KERNELS / "topk/native.cu", defines)
 
 
-def bind_native(call: Call) -> Launch:
-    device = call.keys.device
-    entry = _entry(native_library(Variant.of(call)), device)
-    return NativeLaunch(entry, lay_out(call), device, keep=call)
+def _kernel(variant: Variant) -> Kernel:
+    return _set_up(native_library(variant), variant.device, own_tree())
 
 
 @cache
-def _entry(library: Library, device: torch.device) -> Any:
+def _set_up(library: Library, device: torch.device, cccl_tree: Path | None) -> Kernel:
     NativeLaunch(library.entry("fairlap_topk_native_set_up", device), None, device)()
-    return library.entry("fairlap_topk_native", device)
+    return Kernel(library.entry("fairlap_topk_native", device))
 
 
-NATIVE = Backend(("cuda",), bind_native, variant_library=native_library, why_not=why_not_native)
+NATIVE = Backend(("cuda",), _kernel, variant_library=native_library, why_not=why_not_native)

@@ -6,11 +6,12 @@ from typing import Any
 import torch
 
 from fairlap.errors import Unsupported
-from fairlap.topk.call import INT32_MAX, MAX_WIDTH, Call, TieBreak
+from fairlap.topk.limits import INT32_MAX, MAX_WIDTH, TieBreak
 
 # The static bounds on the width at which CUB changes its tile size or, at 8192, its backend.
 WIDTH_BUCKETS = (256, 1024, 2048, 4096, 8191, 8192, 16384, MAX_WIDTH)
 _SMALLEST_SORT = 32
+_CURRENT_GPU = torch.device("cuda")
 # CUB's largest tile of keys or values that fits a block's static shared memory.
 _TILE_BYTES = 32 << 10
 _CLUSTERS_FROM = (9, 0)
@@ -34,52 +35,29 @@ class Variant:
     value_bytes: int = 4  # 0 for keys alone
     indices: bool = True
     transform: bool = False
-    width: int
-    k: int
-    largest: bool
-    sorted: bool
-    tie_break: TieBreak | None
+    width: int = 1
+    k: int = 1
+    largest: bool = True
+    sorted: bool = False
+    tie_break: TieBreak | None = None
     deterministic: bool = False
     padded: bool = True
-    negative_nans: int = 0  # as in Call
+    has_default_pads: bool = False  # the caller gave none, but the outputs are new
+    # The bit patterns of NaN that have the sign set, if they rank highest as in torch.
+    negative_nans: int = 0
     has_int64: bool = False  # among the per-row tensors
+    derives_lengths: bool = False  # from row_ends, next_n or compress_ratio
     has_starts: bool = False
     has_raw_indices: bool = False
     is_one_array: bool = False  # one row, with neither lengths nor k on the device
-    static_bounds: bool = False  # as in Call
-    device: torch.device | None = None  # None for the current GPU
+    static_bounds: bool = False  # CUB is compiled for this very width and k, as in its benchmarks
+    device: torch.device = _CURRENT_GPU
     capability: tuple[int, int] | None = None  # in place of a device, to build without a GPU
 
     @classmethod
-    def of(cls, call: Call) -> "Variant":
-        extra = call.transform
-        return cls(
-            key=call.keys.dtype,
-            value_bytes=sum(
-                output.itemsize for output in call.outputs[0 if call.transform else 1 :]
-            ),
-            indices=call.values is None,
-            transform=call.transform is not None,
-            width=call.keys.shape[1],
-            k=call.k,
-            largest=call.largest,
-            sorted=call.sorted,
-            tie_break=call.tie_break,
-            deterministic=call.deterministic,
-            padded=bool(call.pads),
-            negative_nans=call.negative_nans,
-            has_int64=call.has_int64,
-            has_starts=bool(extra and (extra.starts is not None or extra.value_starts is not None)),
-            has_raw_indices=bool(extra and extra.indices_out is not None),
-            is_one_array=len(call.keys) == 1 and call.lengths is None and call.row_k is None,
-            static_bounds=call.static_bounds,
-            device=call.keys.device,
-        )
-
-    @classmethod
-    def any_size(cls, key: torch.dtype, **fields: Any) -> "Variant":
-        """For a backend whose build does not depend on sizes or on order."""
-        return cls(key=key, width=1, k=1, largest=True, sorted=False, tie_break=None, **fields)
+    def reported(cls, key: str, **fields: Any) -> "Variant":
+        """As op.cpp gives it: with sizes rounded, or left out with all that needs no new build."""
+        return cls(key=getattr(torch, key), **fields)
 
     def target_capability(self) -> tuple[int, int]:
         return self.capability or torch.cuda.get_device_capability(self.device)
@@ -102,6 +80,7 @@ class Variant:
             "VALUE_BYTES": self.value_bytes,
             "INDICES": int(self.indices),
             "MAY_HAVE_INT64": int(self.has_int64),
+            "MAY_DERIVE_LENGTHS": int(self.derives_lengths),
             "HAS_STARTS": int(self.has_starts),
             "HAS_RAW_INDICES": int(self.has_raw_indices),
             "LARGEST": int(self.largest),
@@ -124,7 +103,7 @@ class Variant:
             return "CUB does not fix the order of its output, so it cannot be deterministic"
         limit = f"{self.block_items:,} items of these dtypes"
         if self.sorted and min(self.k, self.width) > self.block_items:
-            return f"k is {self.k:,}, but CUB sorts at most {limit}; use sorted=False"
+            return f"CUB sorts at most {limit}; use a smaller k, or sorted=False"
         if capability < _CLUSTERS_FROM:
             needs = "needs SM90 or later, and this GPU is SM{}{}".format(*capability)
             if self.tie_break:

@@ -100,7 +100,7 @@ template <bool kIsFirst, class P, class Pass>
 __device__ __forceinline__ Progress run_pass(const P& p, Pass& pass, uint32_t block_fraction,
                                              Progress progress) {
   auto [first, budget_left, pass_chunks, parity] = progress;
-  Mailbox& mailbox = static_cast<Mailbox*>(p.scratch)[parity];
+  Mailbox& mailbox = static_cast<Mailbox*>(p.scratch.data)[parity];
   mailbox.clear();
 
   const Plan plan = plan_pass<kIsFirst>(p, pass, first, budget_left, pass_chunks);
@@ -144,12 +144,20 @@ __global__ void __launch_bounds__(kThreads, 1)
   Progress progress =
       run_pass<true>(p, pass, block_fraction, {0, p.threshold, kFirstPassChunks, 0});
   while (progress.first < p.batch) progress = run_pass<false>(p, pass, block_fraction, progress);
+  if constexpr (P::kPadsToMax) {
+    // Any pass and any block may have been the last to write a row.
+    cooperative_groups::this_grid().sync();
+    for (int64_t row = threadIdx.x * gridDim.x + blockIdx.x; row < p.batch;
+         row += kThreads * gridDim.x) {
+      pad_to_max(p, row);
+    }
+  }
 }
 
 constexpr int64_t kScratchBytes = 2 * sizeof(Mailbox);
 
-inline int count_blocks(int64_t most_chunks, int multiprocessors) {
-  const int64_t useful = std::min<int64_t>(most_chunks / kMinChunksPerBlock, multiprocessors);
+inline int count_blocks(int64_t max_chunks, int multiprocessors) {
+  const int64_t useful = std::min<int64_t>(max_chunks / kMinChunksPerBlock, multiprocessors);
   return static_cast<int>(std::clamp<int64_t>(useful, Mailbox::kMinBlocks, Mailbox::kMaxBlocks));
 }
 

@@ -9,7 +9,7 @@
 // which ends most chunks of text, and a near miss at every position, after one comparison.
 #pragma once
 
-#include "../../warp.cuh"
+#include "../../common/warp.cuh"
 #include "../match.h"
 #include "tuning.cuh"
 

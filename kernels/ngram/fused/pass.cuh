@@ -71,7 +71,7 @@ struct Pass {
   int chunk_bounds[kThreads + 1];
   Best best[kThreads];
   int warp_chunks[kWarps];
-  int warp_most_costs[kWarps];
+  int warp_max_costs[kWarps];
   int64_t warp_costs[kWarps];
 
   __device__ Span chunks_of(int row) const { return {chunk_bounds[row], chunk_bounds[row + 1]}; }

@@ -37,7 +37,7 @@ __device__ __forceinline__ Plan plan_pass(const P& p, Pass& pass, int first, int
   RowOf<typename P::Text> row{};
   bool active = false;
   Span chunks{};
-  int most_cost = 0, most_spent = 0;  // if every row drafts its whole cap
+  int max_cost = 0, max_spent = 0;  // if every row drafts its whole cap
   if (warp_is_among(loaded)) {
     if (rank < loaded) {
       if constexpr (P::kHasBudget) active = is_active(p, first + rank);
@@ -54,8 +54,8 @@ __device__ __forceinline__ Plan plan_pass(const P& p, Pass& pass, int first, int
     chunks.end = scan_within_warp(count, pass.warp_chunks);
     chunks.begin = chunks.end - count;
     if constexpr (P::kHasBudget) {
-      most_cost = min(static_cast<unsigned>(row.charge) + row.cap, kCostLimit);
-      most_spent = scan_within_warp(most_cost, pass.warp_most_costs);
+      max_cost = min(static_cast<unsigned>(row.charge) + row.cap, kCostLimit);
+      max_spent = scan_within_warp(max_cost, pass.warp_max_costs);
     }
   }
   if constexpr (kIsFirst) prefetch_row_starts(p);
@@ -74,15 +74,15 @@ __device__ __forceinline__ Plan plan_pass(const P& p, Pass& pass, int first, int
     if (rank >= kWarpSize) {
       const int before = sum_warps(pass.warp_chunks, warp_rank());
       chunks = {chunks.begin + before, chunks.end + before};
-      if constexpr (P::kHasBudget) most_spent += sum_warps(pass.warp_most_costs, warp_rank());
+      if constexpr (P::kHasBudget) max_spent += sum_warps(pass.warp_max_costs, warp_rank());
     }
     if (rank == 0) pass.chunk_bounds[0] = 0;
     pass.chunk_bounds[rank + 1] = chunks.end;
-    const int risked = chunks.begin < pass_chunks ? 0 : most_spent - most_cost;
+    const int risked = chunks.begin < pass_chunks ? 0 : max_spent - max_cost;
     joins = rank < loaded && !is_exhausted(budget_left - risked);
     // Under this limit no cost has been cut short.
     is_funded =
-        rank < loaded && !is_exhausted(smaller<int64_t>(budget_left, kCostLimit) - most_spent);
+        rank < loaded && !is_exhausted(smaller<int64_t>(budget_left, kCostLimit) - max_spent);
     if (!joins) chunks = {INT32_MAX, INT32_MAX};
   }
   const int rows = __syncthreads_count(joins);

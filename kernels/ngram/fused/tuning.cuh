@@ -26,9 +26,9 @@ constexpr int kCopiesInFlight = 12;  // draft tokens
 // prompt_lookup gives each row a block within these limits. Past the first, one long row would hold
 // up a batch of short ones. Past the second, short rows would queue for warps that they do not use.
 // Past the third, sharing a few rows among all multiprocessors repays the exchange.
-constexpr int kMostChunksPerRowWarp = 5;
-constexpr int kMostWarpsPerQueuedRow = 8;
-constexpr int kMostChunksPerLoneRow = 48;
+constexpr int kMaxChunksPerRowWarp = 5;
+constexpr int kMaxWarpsPerQueuedRow = 8;
+constexpr int kMaxChunksPerLoneRow = 48;
 
 // Of the corpus, and of the rows' patterns, what a lane loads before it uses any.
 constexpr int kCorpusTokensPerLane = 8;

@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 
   for (unsigned first = 0; first < p.batch; first += kThreads) {
     // Two mailboxes take turns, because a slow block may still be reading the last pass's.
-    Mailbox& mailbox = static_cast<Mailbox*>(p.scratch)[first / kThreads % 2];
+    Mailbox& mailbox = static_cast<Mailbox*>(p.scratch.data)[first / kThreads % 2];
     mailbox.clear();
     int64_t budget_left = p.threshold;
     const int rows = plan_pass<true>(p, pass, first, budget_left, kFirstPassChunks).rows;

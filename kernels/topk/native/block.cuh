@@ -11,8 +11,6 @@
 
 namespace fairlap::topk::native {
 
-constexpr int kMaxK = 4096;  // mirrored by harness/fairlap/topk/native.py
-
 inline int divide_up(int64_t dividend, int divisor) {
   return (dividend + divisor - 1) / divisor;
 }

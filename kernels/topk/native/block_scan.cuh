@@ -5,7 +5,7 @@
 // is CUB's.
 #pragma once
 
-#include "../../warp.cuh"
+#include "../../common/warp.cuh"
 
 namespace fairlap::topk::native {
 

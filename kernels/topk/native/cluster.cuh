@@ -46,12 +46,12 @@ template <>
 class RowCluster<true> {
   using Cluster = cooperative_groups::cluster_group;
   // Each attempt on a row counts its candidates and then perhaps its ties, and there may be two.
-  static constexpr int kMostSums = 4;
+  static constexpr int kMaxSums = 4;
 
  public:
   struct Storage {
-    uint64_t barriers[kMostSums + 1];  // the last is for entries
-    int addends[kMostSums][kMaxClusterBlocks];
+    uint64_t barriers[kMaxSums + 1];  // the last is for entries
+    int addends[kMaxSums][kMaxClusterBlocks];
   };
 
   __device__ explicit RowCluster(Storage& storage) : storage(storage) {}
@@ -121,21 +121,21 @@ class RowCluster<true> {
   __device__ void send(Entry* slot, Entry entry) {
     const uint32_t words[] = {entry.rank, static_cast<uint32_t>(entry.column)};
     cuda::ptx::st_async(Cluster::map_shared_rank(&slot->rank, 0), words,
-                        Cluster::map_shared_rank(storage.barriers + kMostSums, 0));
+                        Cluster::map_shared_rank(storage.barriers + kMaxSums, 0));
   }
 
   // Lowers the leader's copy of `value` to this block's.
   __device__ void send_least(uint32_t* value) {
     cuda::ptx::red_async(cuda::ptx::op_min, Cluster::map_shared_rank(value, 0), *value,
-                         Cluster::map_shared_rank(storage.barriers + kMostSums, 0));
+                         Cluster::map_shared_rank(storage.barriers + kMaxSums, 0));
   }
 
   // The leader waits until the others have sent this many entries, and one least value each.
   __device__ void receive(int entries) {
     if (threadIdx.x == 0)
-      expect(storage.barriers + kMostSums,
+      expect(storage.barriers + kMaxSums,
              entries * sizeof(Entry) + (size() - 1) * sizeof(uint32_t));
-    wait(storage.barriers + kMostSums);
+    wait(storage.barriers + kMaxSums);
   }
 
  private:

@@ -46,22 +46,22 @@ __device__ __forceinline__ void select_held_row(Block& block, const Row& row) {
                });
 }
 
-// The first `blind_warps` copy their keys without waiting for the row's length.
+// The first `speculative_warps` copy their keys without waiting for the row's length.
 template <class Row, int kItems>
 __global__ void __maxnreg__(tuning::held::kRegisters<kItems>)
     select_held_rows(const __grid_constant__ Arguments<Row> arguments,
-                     const __grid_constant__ SharedLayout layout, const int blind_warps) {
+                     const __grid_constant__ SharedLayout layout, const int speculative_warps) {
   const Problem p = arguments.unpack();
   const Window requested = Row::request_early(p, blockIdx.x);
   Block block(layout);
-  const bool is_blind = block.warp() < blind_warps;
-  if (is_blind) copy_held_row<kItems>(block, Row::widest_span(p, blockIdx.x));
+  const bool is_speculative = block.warp() < speculative_warps;
+  if (is_speculative) copy_held_row<kItems>(block, Row::widest_span(p, blockIdx.x));
   const Row row = Row::receive(p, blockIdx.x, requested);
   if (row.is_a_copy()) {
     row.copy(block.warp());
     return abandon_copies();
   }
-  if (!is_blind) copy_held_row<kItems>(block, row.span);
+  if (!is_speculative) copy_held_row<kItems>(block, row.span);
   select_held_row<kItems>(block, row);
 }
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "../../warp.cuh"
+#include "../../common/warp.cuh"
 
 namespace fairlap::topk::native {
 

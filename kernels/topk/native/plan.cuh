@@ -26,7 +26,7 @@ struct SmallKPlan {
 };
 
 struct HeldPlan {
-  int threads, items, blind_warps;
+  int threads, items, speculative_warps;
   SharedLayout layout;
 };
 
@@ -50,21 +50,21 @@ class Planner {
 
   std::optional<SmallKPlan> small_k() const {
     using namespace tuning::small_k;
-    const int most_width = std::clamp<int64_t>(int64_t{2} * p.rows, kWidthAtAnyRows, kMostWidth);
-    if (k > kMostK || width > most_width) return {};
-    const bool shares_warps =
-        k <= kMostSharedK && width <= kMostSharedWidth && rows_per_sm > kRowsPerSmToShare;
+    const int max_width = std::clamp<int64_t>(int64_t{2} * p.rows, kWidthAtAnyRows, kMaxWidth);
+    if (k > kMaxSmallK || width > max_width) return {};
+    const bool uses_half_warps =
+        k <= kMaxHalfWarpK && width <= kMaxHalfWarpWidth && rows_per_sm > kRowsPerSmForHalfWarps;
     return SmallKPlan{std::min(rows_per_sm, kThreads / kWarpSize) * kWarpSize,
-                      shares_warps ? kWarpSize / 2 : kWarpSize};
+                      uses_half_warps ? kWarpSize / 2 : kWarpSize};
   }
 
   std::optional<HeldPlan> held() const {
     using namespace tuning::held;
-    const bool is_aligned = !has_starts && p.keys.stride * sizeof(Bits) % kVectorBytes == 0 &&
+    const bool is_aligned = !has_starts && p.keys.stride % kVectorBytes == 0 &&
                             reinterpret_cast<uintptr_t>(p.keys.data) % kVectorBytes == 0;
     const int positions = width + (is_aligned ? 0 : kVectorBytes / sizeof(Bits) - 1);
-    const bool needs_many = rows_per_sm > 1 && positions > kMostThreadsWhenSharing * kHeldItems;
-    if (positions > kMaxThreads * kHeldItems || (needs_many && width > k * kMostKeysPerSlot))
+    const bool needs_many = rows_per_sm > 1 && positions > kMaxThreadsWhenSharing * kHeldItems;
+    if (positions > kMaxThreads * kHeldItems || (needs_many && width > k * kMaxKeysPerSlot))
       return {};
 
     // A block also writes k slots, however narrow the row.
@@ -72,10 +72,10 @@ class Planner {
       return round_up(divide_up(std::max(positions, k), items), kWarpSize);
     };
     const int with_few = threads_for(kFewItems);
-    const int most_with_few =
-        std::clamp(kThreadsPerSmWithFewItems / rows_per_sm, kWarpSize, kMostThreadsWithFewItems);
-    const int items = with_few <= most_with_few ? kFewItems : needs_many ? kManyItems : kHeldItems;
-    const int threads = std::max(threads_for(items), rows_per_sm > 1 ? 0 : kLeastThreadsAlone);
+    const int max_with_few =
+        std::clamp(kThreadsPerSmWithFewItems / rows_per_sm, kWarpSize, kMaxThreadsWithFewItems);
+    const int items = with_few <= max_with_few ? kFewItems : needs_many ? kManyItems : kHeldItems;
+    const int threads = std::max(threads_for(items), rows_per_sm > 1 ? 0 : kMinThreadsAlone);
 
     const int counts =
         items == kFewItems ? kHeldCountsPerThread<kFewItems> : kHeldCountsPerThread<kHeldItems>;
@@ -84,27 +84,27 @@ class Planner {
                  rows_per_sm > 1 || sizeof(Bits) == 2 ? kDigitBits : kDigitBitsAlone);
     const SharedLayout layout = layout_of(digit_bits, threads * items * sizeof(Bits), 0);
     if (layout.bytes > gpu.shared_bytes_per_block(1)) return {};
-    return HeldPlan{threads, items, blind_keys(tuning::kBlindHeldBytes) / (items * kWarpSize),
-                    layout};
+    return HeldPlan{threads, items,
+                    speculative_keys(tuning::kSpeculativeHeldBytes) / (items * kWarpSize), layout};
   }
 
   StreamedPlan streamed() const {
     using namespace tuning::streamed;
-    int blocks_per_row = std::clamp(width / kLeastKeysPerBlock, 1, kMaxClusterBlocks);
+    int blocks_per_row = std::clamp(width / kMinKeysPerBlock, 1, kMaxClusterBlocks);
     while (blocks_per_row > 1 && gpu.resident_clusters[blocks_per_row] < p.rows) --blocks_per_row;
 
-    const int* most_threads =
+    const int* max_threads =
         width / blocks_per_row > kLongShareKeys ? kThreadsForLongShares : kThreads;
 
     // If the blocks do not fit an SM together, try a denser sample, which lets fewer keys through.
-    for (int blocks_per_sm = std::min(rows_per_sm, kMostBlocksPerSm);; --blocks_per_sm) {
-      const int least_bits = std::max(sample_stride_bits() - 2, tuning::sample::kLeastStrideBits);
-      for (int stride_bits = sample_stride_bits(); stride_bits >= least_bits; --stride_bits) {
+    for (int blocks_per_sm = std::min(rows_per_sm, kMaxBlocksPerSm);; --blocks_per_sm) {
+      const int min_bits = std::max(sample_stride_bits() - 2, tuning::sample::kMinStrideBits);
+      for (int stride_bits = sample_stride_bits(); stride_bits >= min_bits; --stride_bits) {
         const int needed = capacity_for(stride_bits);
-        for (int threads = most_threads[blocks_per_sm]; threads >= kLeastStreamedThreads;
+        for (int threads = max_threads[blocks_per_sm]; threads >= kMinStreamedThreads;
              threads -= kWarpSize) {
           if (capacity_with(threads, blocks_per_sm) < needed) continue;
-          if (has_a_short_tail(blocks_per_sm)) blocks_per_row = kBlocksPerRowOfTail;
+          if (has_a_small_last_wave(blocks_per_sm)) blocks_per_row = kBlocksPerLastWaveRow;
           return streamed_with(threads, blocks_per_row, blocks_per_sm, stride_bits);
         }
       }
@@ -114,21 +114,21 @@ class Planner {
 
  private:
   // A few long rows that wait for an SM would finish alone. Clusters share out that last wave.
-  bool has_a_short_tail(int blocks_per_sm) const {
+  bool has_a_small_last_wave(int blocks_per_sm) const {
     using namespace tuning::streamed;
     const int waiting = p.rows - blocks_per_sm * gpu.multiprocessors;
-    return 0 < waiting && waiting <= gpu.multiprocessors / kSmsPerRowOfTail &&
-           width * sizeof(Bits) >= kLeastRowBytesOfTail &&
-           gpu.resident_clusters[kBlocksPerRowOfTail] > 0;
+    return 0 < waiting && waiting <= gpu.multiprocessors / kSmsPerLastWaveRow &&
+           width * sizeof(Bits) >= kMinLastWaveRowBytes &&
+           gpu.resident_clusters[kBlocksPerLastWaveRow] > 0;
   }
 
   // With little shared memory and a large k, the list is short. The densest sample that it holds
   // sends the fewest rows to the fallback.
   StreamedPlan last_resort(int blocks_per_row) const {
-    const int list_bytes = capacity_with(kLeastStreamedThreads, 1) * sizeof(Entry);
-    int stride_bits = tuning::sample::kLeastStrideBits;
+    const int list_bytes = capacity_with(kMinStreamedThreads, 1) * sizeof(Entry);
+    int stride_bits = tuning::sample::kMinStrideBits;
     while (sample_bytes(stride_bits) > list_bytes) ++stride_bits;
-    return streamed_with(kLeastStreamedThreads, blocks_per_row, 1, stride_bits);
+    return streamed_with(kMinStreamedThreads, blocks_per_row, 1, stride_bits);
   }
 
   StreamedPlan streamed_with(int threads, int blocks_per_row, int blocks_per_sm,
@@ -140,17 +140,19 @@ class Planner {
     const int wanted = divide_up(aim * kSampledRunKeys, 1 << stride_bits);
     const SampleOptions sample{stride_bits, wanted,
                                wanted + divide_up(wanted, tuning::sample::kSlackDivisor)};
-    const int blind_bytes = std::min(blind_keys(tuning::kBlindStreamedBytes), width) * sizeof(Bits);
-    const StreamedOptions options{sample, blind_bytes / kLineBytes, reciprocal_of(blocks_per_row)};
+    const int speculative_bytes =
+        std::min(speculative_keys(tuning::kSpeculativeStreamedBytes), width) * sizeof(Bits);
+    const StreamedOptions options{sample, speculative_bytes / kLineBytes,
+                                  reciprocal_of(blocks_per_row)};
     return {threads, blocks_per_row, streamed_layout(threads, capacity), options};
   }
 
   static int floor_log2(unsigned value) { return cuda::std::bit_width(value) - 1; }
 
   // How many keys of each row may be read before its length is known.
-  int blind_keys(int bytes) const {
-    const bool is_blind = !has_starts && rows_per_sm <= tuning::kMostBlindRowsPerSm;
-    return is_blind ? bytes / sizeof(Bits) / p.rows : 0;
+  int speculative_keys(int bytes) const {
+    const bool is_speculative = !has_starts && rows_per_sm <= tuning::kMaxSpeculativeRowsPerSm;
+    return is_speculative ? bytes / sizeof(Bits) / p.rows : 0;
   }
 
   // A sort takes both the stages and the list for its buffers.
@@ -169,15 +171,15 @@ class Planner {
   int capacity_with(int threads, int blocks_per_sm) const {
     const int bytes =
         gpu.shared_bytes_per_block(blocks_per_sm) - streamed_layout(threads, 0).entries_offset;
-    return std::min(bytes / int(sizeof(Entry)), threads * kMostCandidateItems);
+    return std::min(bytes / int(sizeof(Entry)), threads * kMaxCandidateItems);
   }
 
   int sample_stride_bits() const {
     using namespace tuning::sample;
     const int64_t bytes = int64_t{p.rows} * width * sizeof(Bits);
     const int for_width = std::min(floor_log2(width) - kRunBits, floor_log2(width) / 2);
-    const int least = kLeastStrideBits + (bytes >= kLargeBytes);
-    return std::min(std::max(for_width, least) + (bytes >= kHugeBytes), kMostStrideBits);
+    const int least = kMinStrideBits + (bytes >= kLargeBytes);
+    return std::min(std::max(for_width, least) + (bytes >= kHugeBytes), kMaxStrideBits);
   }
 
   int sample_bytes(int stride_bits) const {
@@ -187,8 +189,7 @@ class Planner {
   // They assume the worst, that the keys of a run are alike. Independent keys get twice as many.
   float deviations() const {
     using namespace tuning::sample;
-    return std::min(kLeastDeviations + kDeviationsPerDoubling * floor_log2(p.rows),
-                    kMostDeviations);
+    return std::min(kMinDeviations + kDeviationsPerDoubling * floor_log2(p.rows), kMaxDeviations);
   }
 
   int expected_candidates(int stride_bits) const {
@@ -201,8 +202,8 @@ class Planner {
   int capacity_for(int stride_bits) const {
     const int expected = expected_candidates(stride_bits);
     // If rows queue for the SMs, one that overflows hardly delays the others.
-    const bool rows_queue = rows_per_sm > tuning::streamed::kMostBlocksPerSm;
-    const float margin = rows_queue ? tuning::sample::kLeastDeviations : deviations();
+    const bool rows_queue = rows_per_sm > tuning::streamed::kMaxBlocksPerSm;
+    const float margin = rows_queue ? tuning::sample::kMinDeviations : deviations();
     const int spare = (margin + tuning::sample::kSkewDeviations) *
                       std::sqrt(float(expected) * (1 << stride_bits));
     const int other_bytes =

@@ -47,12 +47,12 @@ struct Row {
       : p(p),
         index(index),
         order(kIsTransform || p.largest),
-        window(p.cut<kIsTransform, kHasPages>(requested)),
+        window(p.cut<kIsTransform, kHasPages>(index, requested)),
         keys(p.keys.row<const Bits>(index) + window.start),
         span(Span<Bits>::of(keys, window.length)) {}
 
   // The row at its full width. Memory would idle until its length arrives, so some keys are read
-  // blind from this. That is only possible where windows start at column 0.
+  // speculatively from this. That is only possible where windows start at column 0.
   __device__ static Span<Bits> widest_span(const Problem& p, unsigned index) {
     return Span<Bits>::of(p.keys.row<const Bits>(index), p.lengths.limit);
   }

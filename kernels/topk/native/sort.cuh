@@ -47,8 +47,8 @@ __device__ __forceinline__ const Entry* merge_sort(Entry* from, Entry* to, int c
   return from;
 }
 
-__device__ inline int mantissa_bits(KeyType type) {
-  return type == KeyType::kFloat32 ? 23 : type == KeyType::kFloat16 ? 10 : 7;
+__device__ inline int mantissa_bits(Dtype type) {
+  return type == Dtype::kFloat32 ? 23 : type == Dtype::kFloat16 ? 10 : 7;
 }
 
 // One counting pass spreads the entries over buckets, and each then counts those in its own bucket
@@ -71,7 +71,7 @@ __device__ __forceinline__ bool write_by_buckets(Block& block, Histogram histogr
   __syncthreads();
   for_each_slot(count, [&](int slot) { atomicAdd(bucket_of(entries[slot]), 1); });
   __syncthreads();
-  if (__syncthreads_or(histogram.scan_in_place(block.scan) > tuning::sort::kMostEntriesPerBucket))
+  if (__syncthreads_or(histogram.scan_in_place(block.scan) > tuning::sort::kMaxEntriesPerBucket))
     return false;
   // This moves each bucket's count from its start to its end.
   for_each_slot(count, [&](int slot) {

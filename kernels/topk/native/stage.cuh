@@ -9,7 +9,7 @@
 
 #include <cuda/ptx>
 
-#include "../../warp.cuh"
+#include "../../common/warp.cuh"
 #include "hints.cuh"
 
 namespace fairlap::topk::native {

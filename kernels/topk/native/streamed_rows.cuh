@@ -14,25 +14,25 @@
 
 namespace fairlap::topk::native {
 
-constexpr int kLeastStreamedThreads = (1 << kFallbackDigitBits) / kFallbackCountsPerThread;
+constexpr int kMinStreamedThreads = (1 << kFallbackDigitBits) / kFallbackCountsPerThread;
 static_assert(1 << tuning::streamed::kDigitBits <=
-                  kLeastStreamedThreads * kHeldCountsPerThread<kHeldItems>,
+                  kMinStreamedThreads * kHeldCountsPerThread<kHeldItems>,
               "every count of the histogram needs a thread");
 
 struct StreamedOptions {
   SampleOptions sample;
-  int blind_lines;  // prefetched from the start of the row, before its length is known
+  int speculative_lines;  // prefetched from the start of the row, before its length is known
   uint32_t reciprocal_of_blocks;
 };
 
 // An odd number of entries per thread spreads a warp's reads over the banks.
-constexpr int kLeastCandidateItems = 5, kMostCandidateItems = 25;
+constexpr int kMinCandidateItems = 5, kMaxCandidateItems = 25;
 
 template <class Histogram, class Row>
 __device__ __forceinline__ void choose_candidates(Block& block, Histogram histogram, const Row& row,
                                                   int count, uint32_t limit) {
   constexpr uint32_t kWorst = Row::Order::kWorst;
-  Tile<kLeastCandidateItems, kMostCandidateItems> tile(block.warp(), count);
+  Tile<kMinCandidateItems, kMaxCandidateItems> tile(block.warp(), count);
   const int own = opaque(count - tile.first);
   const Entry* entries = block.entries() + tile.first;
   tile.keys = low_bits(own);
@@ -70,7 +70,7 @@ __global__ void __maxnreg__(tuning::streamed::kRegisters)
   Cluster cluster(cluster_storage);
   // Memory would idle until the row's length arrives.
   const int line = threadIdx.x * cluster.size() + cluster.block_rank();
-  if (line < options.blind_lines)
+  if (line < options.speculative_lines)
     prefetch(Row::widest_span(p, index).origin + line * Row::kLineKeys);
   const Row row = Row::receive(p, index, requested);
   if (row.is_a_copy() || row.span.end <= blockDim.x * kHeldItems) {

@@ -7,23 +7,23 @@
 
 namespace fairlap::topk::native {
 
-// A tile has `kLeastItems` per thread, and then up to `kMostItems` in steps of four. An item with
+// A tile has `kMinItems` per thread, and then up to `kMaxItems` in steps of four. An item with
 // no key is a filler, and has the worst rank.
-template <int kLeastItems, int kMostItems = kLeastItems>
+template <int kMinItems, int kMaxItems = kMinItems>
 struct Tile {
   static constexpr int kStep = 4;
-  static_assert(kMostItems <= 32 && (kMostItems - kLeastItems) % kStep == 0);
+  static_assert(kMaxItems <= 32 && (kMaxItems - kMinItems) % kStep == 0);
 
   int items;
   int first;      // the place of the thread's first item
   bool is_idle;   // the warp has no keys, so its ranks are not set
   uint32_t keys;  // the items that are no fillers. It may have bits past the last item
-  uint32_t ranks[kMostItems];
+  uint32_t ranks[kMaxItems];
 
   // For the places up to `end`, with as few items per thread as will hold them.
-  __device__ Tile(int warp, int end) : items(kLeastItems) {
+  __device__ Tile(int warp, int end) : items(kMinItems) {
 #pragma unroll 1
-    while (items < kMostItems && items * blockDim.x < end) items += kStep;
+    while (items < kMaxItems && items * blockDim.x < end) items += kStep;
     first = threadIdx.x * items;
     is_idle = warp * kWarpSize * items >= end;
   }
@@ -32,8 +32,8 @@ struct Tile {
   __device__ __forceinline__ void for_each_item(Visit visit) const {
     if (is_idle) return;
 #pragma unroll
-    for (int item = 0; item < kMostItems; ++item) {
-      if (item >= kLeastItems && (item - kLeastItems) % kStep == 0 && item >= items) break;
+    for (int item = 0; item < kMaxItems; ++item) {
+      if (item >= kMinItems && (item - kMinItems) % kStep == 0 && item >= items) break;
       visit(item);
     }
   }

@@ -5,18 +5,18 @@
 namespace fairlap::topk::native::tuning {
 
 // Reading a row's length takes 0.7 us, so this much of a batch is read without waiting for it.
-constexpr int kBlindHeldBytes = 2 << 20, kBlindStreamedBytes = 1 << 20;
-constexpr int kMostBlindRowsPerSm = 2;
+constexpr int kSpeculativeHeldBytes = 2 << 20, kSpeculativeStreamedBytes = 1 << 20;
+constexpr int kMaxSpeculativeRowsPerSm = 2;
 
 constexpr int kStoresInFlight = 4;
 
 namespace small_k {
-constexpr int kMostK = 20;
+constexpr int kMaxSmallK = 20;
 // Wider rows also need half as many rows as keys, or the GPU has too few warps.
-constexpr int kWidthAtAnyRows = 512, kMostWidth = 4096;
+constexpr int kWidthAtAnyRows = 512, kMaxWidth = 4096;
 // Two rows share a warp if k and the width are at most these, and an SM has more rows than this.
-constexpr int kMostSharedK = 8, kMostSharedWidth = 128, kRowsPerSmToShare = 8;
-static_assert(kMostK < 32 && kMostSharedK < 16, "a row's lanes must hold k keys and one more");
+constexpr int kMaxHalfWarpK = 8, kMaxHalfWarpWidth = 128, kRowsPerSmForHalfWarps = 8;
+static_assert(kMaxSmallK < 32 && kMaxHalfWarpK < 16, "a row's lanes must hold k keys and one more");
 constexpr int kThreads = 128;
 template <int kItems>
 constexpr int kBlocksPerSm = kItems <= 4   ? 16
@@ -28,12 +28,12 @@ namespace held {
 template <int kItems>
 constexpr int kRegisters = kItems > 16 ? 64 : 40;
 // If an SM has several rows, it must hold at least two blocks.
-constexpr int kMostThreadsWhenSharing = 768;
+constexpr int kMaxThreadsWhenSharing = 768;
 // Wider rows then take more items per thread, if k is too large a part of them to gain by a sample.
-constexpr int kManyItems = 32, kMostKeysPerSlot = 16;
+constexpr int kManyItems = 32, kMaxKeysPerSlot = 16;
 // Threads take fewer items, which is quicker, while that needs at most this many per SM.
-constexpr int kFewItems = 8, kThreadsPerSmWithFewItems = 1024, kMostThreadsWithFewItems = 512;
-constexpr int kLeastThreadsAlone = 64;
+constexpr int kFewItems = 8, kThreadsPerSmWithFewItems = 1024, kMaxThreadsWithFewItems = 512;
+constexpr int kMinThreadsAlone = 64;
 // Wider digits make a third pass rarer. That matters if the call waits for its slowest row.
 constexpr int kDigitBits = 10, kDigitBitsAlone = 11;
 }  // namespace held
@@ -41,27 +41,27 @@ constexpr int kDigitBits = 10, kDigitBitsAlone = 11;
 namespace streamed {
 constexpr int kRegisters = 64;
 // Fewer than three leave memory idle while they start and finish their rows.
-constexpr int kMostBlocksPerSm = 3;
+constexpr int kMaxBlocksPerSm = 3;
 // By the number of blocks on an SM. A share is long if it has more than kLongShareKeys.
 constexpr int kThreads[] = {0, 512, 512, 256};
 constexpr int kThreadsForLongShares[] = {0, 768, 320, 256}, kLongShareKeys = 32768;
-static_assert(sizeof kThreads == (kMostBlocksPerSm + 1) * sizeof(int) &&
+static_assert(sizeof kThreads == (kMaxBlocksPerSm + 1) * sizeof(int) &&
               sizeof kThreads == sizeof kThreadsForLongShares);
 constexpr int kDigitBits = 10;
 // One key that is looked up costs as much as this many predicated stores.
 constexpr int kItemsPerLookup = 4;
-constexpr int kLeastKeysPerBlock = 4096;  // of a cluster
-constexpr int kBlocksPerRowOfTail = 4, kSmsPerRowOfTail = 3, kLeastRowBytesOfTail = 512 << 10;
+constexpr int kMinKeysPerBlock = 4096;  // of a cluster
+constexpr int kBlocksPerLastWaveRow = 4, kSmsPerLastWaveRow = 3, kMinLastWaveRowBytes = 512 << 10;
 }  // namespace streamed
 
 namespace sample {
 // A row has about 2^9 runs, or the square root of its width if that is more.
-constexpr int kRunBits = 9, kLeastStrideBits = 6, kMostStrideBits = 10;
+constexpr int kRunBits = 9, kMinStrideBits = 6, kMaxStrideBits = 10;
 // Each run costs DRAM a 64-byte burst, so strides grow at these sizes of batch.
 constexpr int kLargeBytes = 12 << 20, kHugeBytes = 96 << 20;
 // The threshold lies some standard deviations past k, and then some strides. One failed row delays
 // them all, so the deviations grow with the log of the rows.
-constexpr float kLeastDeviations = 2.5f, kDeviationsPerDoubling = 0.2f, kMostDeviations = 3.5f;
+constexpr float kMinDeviations = 2.5f, kDeviationsPerDoubling = 0.2f, kMaxDeviations = 3.5f;
 constexpr float kExtraStrides = 1.5f;
 // The list has room for as many deviations again, and a little more, since the count is skewed.
 constexpr float kSkewDeviations = 0.25f;
@@ -73,7 +73,7 @@ constexpr int kGuessBits = kRankBits == 32 ? 26 : 11;
 }  // namespace sample
 
 namespace sort {
-constexpr int kMostEntriesPerBucket = 256;
+constexpr int kMaxEntriesPerBucket = 256;
 // Buckets cover 2^3 octaves from each end of the selection. What lies between shares one.
 constexpr int kOctaveBits = 3;
 }  // namespace sort

@@ -155,5 +155,5 @@ def test_a_corpus_changes_no_row_and_adds_matches():
 def test_no_row_of_a_trace_is_in_its_corpus():
     axes = Axes(source="trace", corpus=5000, limits=True, **LOOKUP)
     workload = generate(axes, 0, {"trace": {"distinct": np.arange(1000)}})
-    assert workload.features == set(workloads.FEATURES)
+    assert workload.features == {*workloads.OPTIONS, "out_match_lengths"}
     assert not workload.check.expected["out_match_lengths"].any()

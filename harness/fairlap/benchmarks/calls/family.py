@@ -1,15 +1,17 @@
 """The family that times the ops' Python calls, beside `torch.topk` as a yardstick."""
 
+import operator
 from collections.abc import Iterator
 from functools import partial
+from itertools import cycle
 
 import torch
 
-from fairlap import ngram, topk
 from fairlap.benchmarks.calls.workloads import (
     NGRAM_OPS,
     ROWS,
     WIDTH,
+    WIDTHS,
     Axes,
     K,
     call_of,
@@ -19,22 +21,28 @@ from fairlap.benchmarks.calls.workloads import (
 )
 from fairlap.benchmarks.ngram.family import NGRAM
 from fairlap.benchmarks.topk.family import TOPK
-from fairlap.binding.plans import PLAIN_CALL_LIBRARY
 from fairlap.errors import Skipped
 from fairlap.family import Family, Implementation, Inputs
 from fairlap.jit import Library
 from fairlap.launch import Allocating, DeviceType, Launch
 from fairlap.ngram.backends import DEFAULTS
 from fairlap.results.records import CALLS_FAMILY
-from fairlap.topk.drop_in import library_for
+from fairlap.topk import topk
+from fairlap.topk.drop_in import libraries_for
 
 
 def _prepare(inputs: Inputs, *, prepared: bool) -> Launch:
-    op = getattr(ngram if inputs["op"] in NGRAM_OPS else topk, inputs["op"])
-    arguments, keywords, outputs = call_of(inputs)
-    if prepared and op is topk.topk:
+    op, (first, *others), keywords, outputs = call_of(inputs)
+    if inputs["shape"] == "changing":
+        if prepared:
+            raise Skipped("a prepared launch has one shape")
+        views = (first[:, :width] for width in range(first.shape[1] - WIDTHS, first.shape[1]))
+        calls = cycle([partial(op, view, *others, **keywords) for view in views])
+        call = partial(next, map(operator.call, calls))
+    elif prepared and op is topk:
         raise Skipped("like torch.topk, it has no prepared form")
-    call = op.prepare(*arguments, **keywords) if prepared else partial(op, *arguments, **keywords)
+    else:
+        call = (op.prepare if prepared else partial(partial, op))(first, *others, **keywords)
     return Allocating(call, *outputs) if outputs else call
 
 
@@ -45,12 +53,12 @@ def _yardstick(inputs: Inputs) -> Launch:
 
 def _libraries(device: DeviceType, axes: Axes) -> list[Library]:
     if axes.function == "topk":
-        return [PLAIN_CALL_LIBRARY, library_for(device, torch.float32)]
+        return list(libraries_for(device, torch.float32))
     kernels, name = TOPK.implementations, "native" if device == "cuda" else "cpu"
     if axes.function in NGRAM_OPS:
         kernels, name = NGRAM.implementations, DEFAULTS[device]
     default = next(one for one in kernels if one.name == name)
-    return [PLAIN_CALL_LIBRARY, *default.libraries(own_axes(axes))]
+    return list(default.libraries(own_axes(axes)))
 
 
 def _implementations(device: DeviceType) -> Iterator[Implementation]:

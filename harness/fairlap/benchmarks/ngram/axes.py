@@ -5,9 +5,8 @@ from typing import Annotated, Literal, get_args
 from msgspec import Meta, Struct
 
 from fairlap.ngram.corpus import MAX_CAPACITY
-from fairlap.ngram.layout import INT32_MAX, MAX_ROW_TOKENS
-from fairlap.ngram.lookup import Occurrence
-from fairlap.ngram.problem import UNLIMITED_THRESHOLD
+from fairlap.ngram.limits import INT32_MAX, MAX_ROW_TOKENS, UNLIMITED_THRESHOLD
+from fairlap.ngram.ops import Occurrence
 
 Count = Annotated[int, Meta(ge=1, le=INT32_MAX)]
 Threshold = Annotated[int, Meta(ge=0, le=UNLIMITED_THRESHOLD)]

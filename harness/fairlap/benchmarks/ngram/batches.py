@@ -35,6 +35,7 @@ class Batch:
     min_n: int = 1
     op: Any = "ngram_match"
     width: int | None = None  # of every token matrix. Default: its longest row
+    pad_to_max: bool = False  # only for FastDeploy's ops
     # Only for prompt_lookup.
     dtype: Any = None
     match: Any = None
@@ -42,6 +43,8 @@ class Batch:
     pooled: bool = False  # passes `rows`, out of range for an idle row, and `max_counts`
     corpus: Sequence[Tokens] = ()
     limits: Mapping[str, Any] = field(default_factory=dict)  # the options that are not tensors
+    row_pads: bool = False  # as vLLM has them: each row's newest token
+    other_draft_dtype: bool = False
 
     def lookup_arguments(self) -> dict[str, Any]:
         histories = [row.history for row in self.rows]
@@ -56,6 +59,10 @@ class Batch:
             "pad": -1,
             **self.limits,
         }
+        if self.row_pads:
+            arguments["pad"] = np.array([one[-1] if len(one) else 0 for one in histories], np.int64)
+        if self.other_draft_dtype:
+            arguments["draft_dtype"] = "int64" if np.dtype(self.dtype) == np.int32 else "int32"
         if self.corpus:
             arguments["corpus"] = [
                 np.array(one, np.int64).astype(self.dtype) for one in self.corpus
@@ -82,6 +89,8 @@ class Batch:
         prompt_lens = np.array([len(row.prompt) + row.overstated for row in rows], np.int64)
         most_drafts = max((row.drafts for row in rows), default=0)
         arguments: dict[str, Any] = {"max_ngram_size": self.max_n, "max_draft_tokens": most_drafts}
+        if self.pad_to_max:
+            arguments["pad_to_max"] = True
         if lag:
             arguments["input_ids"] = self._matrix([row.prompt for row in rows])
             arguments["input_ids_len"] = prompt_lens
@@ -94,13 +103,16 @@ class Batch:
             arguments["seq_lens_encoder"] = _int32(
                 [row.own * (row.state == "prefill") for row in rows]
             )
+        drafts = np.full((len(rows), most_drafts + 1), POISON, np.int64)
+        if self.pad_to_max:  # which repeats what a row holds, so that must differ from its room
+            drafts = drafts - np.arange(drafts.size).reshape(drafts.shape)
         return arguments | {
             "step_idx": np.array(steps, np.int64),
             "draft_token_num": _int32([row.drafts for row in rows]),
             "seq_lens_decoder": _int32([row.state == "decoding" for row in rows]),
             "max_dec_len": np.array([row.steps_left for row in rows], np.int64)
             + np.array(steps, np.int64),
-            "draft_tokens": np.full((len(rows), most_drafts + 1), POISON, np.int64),
+            "draft_tokens": drafts,
             "seq_lens_this_time": _int32([row.own * (row.state != "idle") for row in rows]),
         }
 

@@ -13,22 +13,27 @@ from fairlap.family import DataKind, Family, Implementation, Inputs
 from fairlap.floors import EMPTY_LAUNCH, READ_FLOOR
 from fairlap.jit import Library
 from fairlap.launch import Allocating, Launch
-from fairlap.ngram.backends import BACKENDS, COPY_ONLY, LOOKUP_BACKENDS, NgramBackend
-from fairlap.ngram.lookup import describe_lookup, options_in
+from fairlap.ngram.backends import BACKENDS, COPY_ONLY, LOOKUP_BACKENDS, OP_LIBRARY, NgramBackend
+from fairlap.ngram.corpus import CorpusStorage
 from fairlap.ngram.ops import OPS, prompt_lookup
-from fairlap.ngram.problem import describe
 
-_NOT_ARGUMENTS = ("op", "drafts", "counts")
+
+def op_and_arguments(inputs: Inputs) -> tuple[Any, dict[str, Any]]:
+    """All but `out`."""
+    arguments = {key: one for key, one in inputs.items() if key not in ("op", "drafts", "counts")}
+    if "corpus" in arguments:
+        arguments["corpus"] = CorpusStorage(arguments["corpus"])
+    return OPS.get(inputs["op"], prompt_lookup), arguments
 
 
 def _public_call(impl: str, inputs: Inputs) -> Launch:
-    name = inputs["op"]
-    arguments = {key: value for key, value in inputs.items() if key not in _NOT_ARGUMENTS}
-    if name == "prompt_lookup":
-        if "corpus" in arguments:
-            arguments["corpus"] = options_in(arguments).corpus
-        return Allocating(partial(prompt_lookup, **arguments, impl=impl), "drafts", "counts")
-    return partial(OPS[name], **arguments, impl=impl)
+    op, arguments = op_and_arguments(inputs)
+    call = partial(op, **arguments, impl=impl)
+    if op is not prompt_lookup:
+        return call
+    if inputs["drafts"].dtype != inputs["tokens"].dtype:
+        return partial(call, out=(inputs["drafts"], inputs["counts"]))
+    return Allocating(call, "drafts", "counts")
 
 
 def _implementation(
@@ -42,16 +47,16 @@ def _implementation(
     chosen, for_lookup = backend or BACKENDS[name], LOOKUP_BACKENDS.get(name)
 
     def prepare(inputs: Inputs) -> Launch:
-        if inputs["op"] != "prompt_lookup":
-            return chosen.bind(describe(inputs["op"], inputs))
+        op, arguments = op_and_arguments(inputs)
+        if op is not prompt_lookup:
+            return chosen.bind(op.describe(**arguments))
         if not for_lookup:
             raise Skipped("it has only FastDeploy's ops")
-        out = inputs["drafts"], inputs["counts"]
-        return for_lookup.bind(describe_lookup(inputs | {"out": out}))
+        return for_lookup.bind(op.describe(**arguments, out=(inputs["drafts"], inputs["counts"])))
 
     def libraries(axes: Axes) -> list[Library]:
         used = for_lookup if axes.op == "prompt_lookup" else chosen
-        return used.libraries_for(None) if used else []
+        return [OP_LIBRARY, *used.libraries] if used else []
 
     return Implementation(
         name=name,

@@ -31,6 +31,8 @@ def solve(op: str, arguments: Mapping[str, Any], threshold: int) -> Answer:
     drafts = np.array(arguments["draft_tokens"])
     lengths = np.array(arguments["seq_lens_this_time"])
     batch, width = drafts.shape
+    if arguments.get("pad_to_max"):
+        width = arguments["max_draft_tokens"] + 1
 
     def column(name: str) -> list[int]:
         return list(map(int, np.ravel(arguments[name]))) if name in arguments else [0] * batch
@@ -89,6 +91,11 @@ def solve(op: str, arguments: Mapping[str, Any], threshold: int) -> Answer:
             drafts[row, first : first + len(granted)] = granted
             lengths[row] = first + len(granted)
             budget_left -= len(granted)
+    if arguments.get("pad_to_max"):
+        for row, length in enumerate(lengths.ravel().tolist()):
+            is_decoding = decoders[row] > 0 if hybrid else encoders[row] <= 0 and decoders[row] != 0
+            if is_decoding and 0 < length < width:
+                drafts[row, length:width], lengths[row] = drafts[row, length - 1], width
     return Answer(drafts, lengths, hits, needed)
 
 
@@ -112,23 +119,27 @@ def look_up(
     max_n: int,
     k: int,
     match: str = "first",
-    pad: int = -1,
+    pad: int | np.ndarray = -1,
     rows: np.ndarray | None = None,
     max_counts: np.ndarray | None = None,
     stop_tokens: Collection[int] = (),
     vocab_size: int | None = None,
     corpus: Sequence[np.ndarray] = (),
     match_factor: float | None = None,
+    draft_dtype: str | None = None,
 ) -> Drafts:
     """`corpus` is the documents that a Corpus still holds, oldest first."""
+    held = np.iinfo(draft_dtype or tokens.dtype)
 
     def may_be_drafted(token: int) -> bool:
-        return token not in stop_tokens and (vocab_size is None or 0 <= token < vocab_size)
+        is_known = vocab_size is None or 0 <= token < vocab_size
+        return is_known and token not in stop_tokens and held.min <= token <= held.max
 
     items = np.arange(len(tokens)) if rows is None else np.ravel(rows)
     lengths = np.ravel(lengths)
     rooms = np.full(len(items), k) if max_counts is None else np.ravel(max_counts).clip(0, k)
-    drafts, counts = np.full((len(items), k), pad, tokens.dtype), np.zeros(len(items), np.int32)
+    pads = np.reshape(pad, (-1, 1)).astype(np.int64).clip(held.min, held.max)
+    drafts, counts = np.full((len(items), k), pads, held.dtype), np.zeros(len(items), np.int32)
     hits: dict[int, Hit | None] = {}
     documents, needed, needs_corpus = _Documents(corpus, match), 0, False
     for item, row in enumerate(items):

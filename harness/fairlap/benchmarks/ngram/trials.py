@@ -13,10 +13,10 @@ from fairlap.benchmarks.ngram.oracle import look_up, solve
 from fairlap.benchmarks.ngram.workloads import lookup_workload, workload_of
 from fairlap.benchmarks.shrink import cuts
 from fairlap.family import Trial, Workload
-from fairlap.ngram.problem import OP_NAMES
+from fairlap.ngram.ops import OPS
 
 _FORMS: dict[str, dict[str, Any]] = {
-    **{op: {"op": op} for op in OP_NAMES},
+    **{op: {"op": op} for op in OPS},
     **{
         f"prompt_lookup/{dtype}/{match}": {"op": "prompt_lookup", "dtype": dtype, "match": match}
         for dtype in ("int32", "int64")
@@ -114,6 +114,12 @@ def option_batches() -> dict[str, Batch]:
         "match-factor": Batch(
             [drafting, Row([5, 1, 2, 3, 4], [5, 1])], limits={"match_factor": 0.9}
         ),
+        "row-pads": Batch([drafting, newest, Row([], [2**40])], row_pads=True),
+        "other-draft-dtype": Batch(
+            [drafting, Row([1, 2, 2**40, 3], [1]), Row([], [2**40])],
+            row_pads=True,
+            other_draft_dtype=True,
+        ),
         "history-before-corpus": Batch([drafting], corpus=[[1, 8]]),
         "longer-in-corpus": Batch([drafting], corpus=[[5, 1, 8]]),
         "across-documents": Batch([newest], corpus=[[2, 8, 1], [2, 9], [1, 2]]),
@@ -132,13 +138,26 @@ def option_batches() -> dict[str, Batch]:
     }
 
 
+def padded_batches() -> dict[str, Batch]:
+    """For FastDeploy's ops alone."""
+    drafting = Row([1, 2, 3], [9, 1], drafts=4)
+    rows = [
+        *(drafting, Row([5], [6, 7]), replace(drafting, own=3), replace(drafting, steps_left=2)),
+        *(replace(drafting, state="prefill"), replace(drafting, state="idle")),
+    ]
+    return {
+        "pad-to-max": Batch(rows, pad_to_max=True),
+        "pad-to-max-past-the-budget": Batch(rows * 200, 1500, pad_to_max=True),
+    }
+
+
 def edge_cases() -> dict[str, Trial]:
-    batches, with_options = edge_batches(), option_batches()
+    batches, with_options, padded = edge_batches(), option_batches(), padded_batches()
     return {
         f"{form}/{name}": _trial(replace(batch, **fields))
         for form, fields in _FORMS.items()
-        for name, batch in (batches if form in OP_NAMES else batches | with_options).items()
-        if form in OP_NAMES or batch.threshold == PLENTY
+        for name, batch in (batches | (padded if form in OPS else with_options)).items()
+        if form in OPS or batch.threshold == PLENTY
     }
 
 
@@ -159,6 +178,8 @@ def random_case(rng: np.random.Generator) -> Trial:
     )
     if drawn.op == "prompt_lookup" and rng.random() < 0.5:
         drawn = _with_random_options(drawn, token_ids, rng)
+    elif drawn.op in OPS and rng.random() < 0.25:
+        drawn = replace(drawn, pad_to_max=True)
     return _trial(drawn)
 
 
@@ -175,4 +196,6 @@ def _with_random_options(batch: Batch, token_ids: range, rng: np.random.Generato
         pooled=rng.random() < 0.5,
         corpus=[rng.integers(len(token_ids), size=length) for length in lengths],
         limits={name: value for name, value in limits.items() if rng.random() < 0.4},
+        row_pads=rng.random() < 0.3,
+        other_draft_dtype=rng.random() < 0.3,
     )

@@ -17,14 +17,16 @@ from fairlap.benchmarks.ngram.rows import (
     planted_rows,
     trace_text,
 )
+from fairlap.binding.schema import MAX_LIST_ITEMS
 from fairlap.errors import Skipped
 from fairlap.family import Data, Tensors, Workload, equal_to
 from fairlap.ngram.corpus import Corpus
-from fairlap.ngram.options import MAX_STOP_TOKENS, GivenOptions
-from fairlap.ngram.problem import WRITTEN
+from fairlap.ngram.ops import WRITTEN
 
 POISON = -7
-FEATURES = GivenOptions._fields  # a workload that passes one of these options names it
+OPTIONS = "rows", "max_counts", "stop_tokens", "vocab_size", "corpus", "match_factor"
+# A workload that uses one of these names it.
+FEATURES = *OPTIONS, "out_match_lengths", "draft_dtype", "row_pads", "pad_to_max"
 _TOKEN_BYTES = 8
 _MTP_TOKENS = 2  # what a hybrid row holds on entry
 _TOKEN_MATRICES = {"tokens", "token_ids_all", "input_ids", "pre_ids"}
@@ -92,6 +94,7 @@ def workload_of(
         check=equal_to({name: torch.from_numpy(getattr(answer, name)) for name in WRITTEN}),
         valid_bytes=valid_bytes,
         needed_bytes=answer.needed_tokens * _TOKEN_BYTES,
+        features=frozenset(FEATURES).intersection(arguments),
         idempotent=op != "hybrid_mtp_ngram",
         changed=changed,
     )
@@ -106,7 +109,7 @@ def lookup_workload(
         inputs["corpus"] = _corpus_of(arguments["corpus"], inputs["tokens"].dtype).storage
     drafts, counts = torch.from_numpy(answer.drafts), torch.from_numpy(answer.counts)
     right = {"drafts": drafts, "counts": counts}
-    if arguments.keys() & FEATURES:
+    if arguments.keys() & OPTIONS:
         right["out_match_lengths"] = torch.from_numpy(answer.match_lengths)
     is_draft = torch.arange(drafts.shape[1]) < counts[:, None]
 
@@ -117,15 +120,17 @@ def lookup_workload(
         other = (_with_ids_swapped if "corpus" in arguments else _with_other_tokens)(arguments)
         return lookup_workload(other, look_up(**other))
 
+    params = {k: v for k, v in arguments.items() if k not in (*inputs, "draft_dtype")}
+    row_pads = ["row_pads"] if "pad" in inputs else []
     return Workload(
         inputs=inputs,
         outputs={name: torch.full_like(one, POISON) for name, one in right.items()},
-        params={"op": "prompt_lookup"} | {k: v for k, v in arguments.items() if k not in inputs},
+        params={"op": "prompt_lookup"} | params,
         check=equal_to(right),
-        features=frozenset(FEATURES) & {*arguments, *right},
+        features=frozenset(FEATURES) & {*arguments, *right, *row_pads},
         peer_checks={"vllm": check_drafts_alone},
-        valid_bytes=valid_tokens * drafts.itemsize,
-        needed_bytes=answer.needed_tokens * drafts.itemsize,
+        valid_bytes=valid_tokens * inputs["tokens"].itemsize,
+        needed_bytes=answer.needed_tokens * inputs["tokens"].itemsize,
         changed=changed,
     )
 
@@ -175,7 +180,7 @@ def _lookup_arguments(
         options |= {
             "rows": np.arange(axes.batch, dtype=np.int32)[::-1].copy(),
             "max_counts": np.full(axes.batch, axes.drafts, np.int32),
-            "stop_tokens": tuple(range(largest, largest - MAX_STOP_TOKENS, -1)),
+            "stop_tokens": tuple(range(largest, largest - MAX_LIST_ITEMS, -1)),
             "vocab_size": largest + 1,
             "match_factor": 4.0,
         }

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from fairlap.topk.call import INT32_MAX, MAX_LONE_WIDTH, MAX_WIDTH, TieBreak
+from fairlap.topk.limits import INT32_MAX, MAX_LONE_WIDTH, MAX_WIDTH, TieBreak
 
 Count = Annotated[int, Meta(ge=1, le=INT32_MAX)]
 Pattern = Literal[
@@ -50,6 +50,10 @@ class Axes(Struct, kw_only=True, frozen=True):
     # As in a decoding step: a transform's offsets are zero, each row has its own row of the page
     # table, and the lengths are known a step ahead. Engines have kernels for just that.
     decode: bool | None = None
+    # How a transform is told its lengths: by where its windows end, or for each request.
+    row_ends: bool | None = None
+    next_n: Count | None = None
+    compress_ratio: Annotated[int, Meta(ge=1, le=512)] | None = None
     # For the page-table transform.
     page_size: Annotated[int, Meta(ge=1, le=MAX_WIDTH)] | None = None
     raw_indices: bool | None = None  # whether it writes out_raw_indices too
@@ -67,9 +71,13 @@ class Axes(Struct, kw_only=True, frozen=True):
             raise ValueError('entropy needs pattern = "uniform". Set it')
         if self.entropy not in (None, *ANDED_KEYS):
             raise ValueError(f"entropy must be one of {', '.join(map(str, ANDED_KEYS))}")
-        for axis in ("start", "lengths_dtype", "decode"):
+        for axis in ("start", "lengths_dtype", "decode", "row_ends", "next_n", "compress_ratio"):
             if getattr(self, axis) is not None and not self.transform:
                 raise ValueError(f"{axis} applies to a transform. Remove it")
+        if self.row_ends and (self.next_n or self.compress_ratio):
+            raise ValueError("next_n and compress_ratio need lengths. Remove row_ends")
+        if (self.rows or 0) % (self.next_n or 1):
+            raise ValueError("rows must be a multiple of next_n. Change either")
         if self.decode and self.start is not None:
             raise ValueError("a decoding step's windows start at 0. Remove start or decode")
         if (self.page_size or self.raw_indices) and self.transform != "page_table":

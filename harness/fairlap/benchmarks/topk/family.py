@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from fairlap.benchmarks.topk import torch_peer, transforms, workloads
-from fairlap.benchmarks.topk.axes import Axes, TransformName
+from fairlap.benchmarks.topk.axes import Axes
 from fairlap.benchmarks.topk.flashinfer import FLASHINFER, FLASHINFER_BACKEND
 from fairlap.benchmarks.topk.scores import read_scores
 from fairlap.benchmarks.topk.sglang import SGLANG, SGLANG_BACKEND, bind_sglang
@@ -22,11 +22,11 @@ from fairlap.benchmarks.topk.workloads import (
     generate,
     output_names,
 )
+from fairlap.binding.backend import Backend, Call
 from fairlap.errors import Skipped
 from fairlap.family import DataKind, Family, Implementation, Inputs
 from fairlap.floors import EMPTY_LAUNCH, READ_FLOOR
 from fairlap.jit import Library
-from fairlap.jit.dispatch import Backend
 from fairlap.launch import Allocating, Launch
 from fairlap.topk import (
     batched_topk,
@@ -34,70 +34,45 @@ from fairlap.topk import (
     top_k_page_table_transform,
     top_k_ragged_transform,
 )
-from fairlap.topk.backends import BACKENDS
-from fairlap.topk.call import Call, describe, page_table_call, ragged_call
+from fairlap.topk.backends import BACKENDS, OP_LIBRARY
 from fairlap.topk.cub import CUB_BACKENDS, cub_pads
 from fairlap.topk.variant import Variant
 
 FEATURES = (*transforms.FEATURES, *workloads.FEATURES)
 
 
-def _paging(inputs: Inputs) -> dict[str, Any]:
-    names = "page_size", "page_table_row_starts", "out_raw_indices"
-    return {name: inputs[name] for name in names if name in inputs}
+def op_and_arguments(inputs: Inputs) -> tuple[Any, dict[str, Any]]:
+    """All but `out`."""
+    arguments = {name: one for name, one in inputs.items() if name not in output_names(inputs)}
+    if transform := arguments.pop("transform", None):
+        op = top_k_ragged_transform if transform == "ragged" else top_k_page_table_transform
+        arguments["input"] = arguments.pop("keys")
+        return op, {"lengths": None} | arguments
+    if "values_out" in inputs:
+        return batched_topk, arguments
+    del arguments["tie_break"]
+    return batched_topk_keys, arguments
 
 
-def _call(inputs: Inputs, padded: bool) -> Call:
-    keys, lengths, k, out = inputs["keys"], inputs["lengths"], inputs["k"], inputs.get("values_out")
-    transform: TransformName | None = inputs.get("transform")
-    match transform:
-        case "ragged":
-            call = ragged_call(keys, inputs["offsets"], lengths, k, inputs.get("row_starts"), out)
-        case "page_table":
-            table, batches = inputs["src_page_table"], inputs.get("row_to_batch")
-            starts, paging = inputs.get("row_starts"), _paging(inputs)
-            call = page_table_call(keys, table, lengths, k, batches, starts, out, **paging)
-        case None:
-            call = describe(
-                keys,
-                k,
-                lengths,
-                values=None,
-                largest=inputs["largest"],
-                sorted=inputs["sorted"],
-                tie_break=inputs["tie_break"],
-                padding=inputs["padding"] if padded else None,
-                out=inputs["keys_out"] if out is None else (inputs["keys_out"], out),
-                keys_only=out is None,
-            )
-    is_static = STATIC_BOUNDS in inputs.known
-    return replace(call, tie_break=inputs.get("tie_break"), static_bounds=is_static)
+def _call(inputs: Inputs, **changes: Any) -> Call[Variant]:
+    op, arguments = op_and_arguments(inputs)
+    out = [inputs[name] for name in output_names(inputs)]
+    arguments |= {name: one for name, one in changes.items() if name in arguments}
+    # With an impl, the op reports all of the variant. Only the sizes are rounded.
+    call = op.describe(**arguments, out=out if len(out) > 1 else out[0], impl="native")
+    sizes = {"width": inputs["keys"].shape[1], "k": inputs["k"]}
+    variant = replace(call.variant, **sizes, static_bounds=STATIC_BOUNDS in inputs.known)
+    return replace(call, variant=variant)  # type: ignore[no-any-return]
 
 
 def _public_call(impl: str, inputs: Inputs) -> Launch:
     """As a user would write it: with new outputs, and without the arguments that change nothing."""
     if STATIC_BOUNDS in inputs.known and impl in CUB_BACKENDS:
         raise Skipped("the ops compile CUB with dynamic bounds")
-    keys, lengths, k = inputs["keys"], inputs["lengths"], inputs["k"]
-    window: dict[str, Any] = {"row_starts": inputs.get("row_starts"), "impl": impl}
-    window |= _paging(inputs)
-    if inputs.get("tie_break"):
-        window["tie_break"] = inputs["tie_break"]
-    transform: TransformName | None = inputs.get("transform")
-    match transform:
-        case "ragged":
-            call = partial(top_k_ragged_transform, keys, inputs["offsets"], lengths, k, **window)
-        case "page_table":
-            table, batches = inputs["src_page_table"], inputs.get("row_to_batch")
-            call = partial(top_k_page_table_transform, keys, table, lengths, k, batches, **window)
-        case None:
-            has_values = "values_out" in inputs
-            names = ["largest", "sorted", *["tie_break"] * has_values]
-            names += [] if FULL_ROWS in inputs.known else ["lengths", "padding"]
-            options = {name: inputs[name] for name in names}
-            op: Callable[..., Any] = batched_topk if has_values else batched_topk_keys
-            return Allocating(partial(op, keys, k, **options, impl=impl), *output_names(inputs))
-    return Allocating(call, "values_out")
+    op, arguments = op_and_arguments(inputs)
+    if FULL_ROWS in inputs.known:
+        del arguments["lengths"], arguments["padding"]
+    return Allocating(partial(op, **arguments, impl=impl), *output_names(inputs))
 
 
 def variant_of(axes: Axes, padded: bool) -> Variant:
@@ -113,6 +88,7 @@ def variant_of(axes: Axes, padded: bool) -> Variant:
         tie_break=axes.tie_break,
         padded=padded,
         has_int64=axes.lengths_dtype == "int64",
+        derives_lengths=bool(axes.row_ends or max(axes.next_n or 1, axes.compress_ratio or 1) > 1),
         has_starts=axes.start is not None,
         has_raw_indices=bool(axes.raw_indices),
         is_one_array=axes.rows == 1 and axes.has_full_rows,
@@ -123,11 +99,11 @@ def variant_of(axes: Axes, padded: bool) -> Variant:
 def _implementation(
     name: str,
     summary: str,
-    own: Backend[Call, Variant] | None = None,
+    own: Backend[Variant] | None = None,
     *,
     padded: bool = True,
     host_lengths: bool = False,
-    bind: Callable[[Call, Inputs], Launch] | None = None,
+    bind: Callable[[Call[Variant], Inputs], Launch] | None = None,
     **traits: Any,
 ) -> Implementation:
     """`own` is a backend that the ops do not have, and so has no public call.
@@ -138,12 +114,13 @@ def _implementation(
     chosen = own or BACKENDS[name]
 
     def prepare(inputs: Inputs) -> Launch:
-        call = _call(inputs, padded)
+        changes: dict[str, Any] = {} if padded else {"padding": None}
         if host_lengths:
             if FULL_ROWS not in inputs.known:
                 raise Skipped("it is timed only on a full row of at least k keys")
-            call = replace(call, lengths=None)
-        if reason := chosen.why_not(Variant.of(call)):
+            changes["lengths"] = None
+        call = _call(inputs, **changes)
+        if reason := chosen.why_not(call.variant):
             raise Skipped(reason)
         return bind(call, inputs) if bind else chosen.bind(call)
 
@@ -151,7 +128,7 @@ def _implementation(
         if axes.width is None:  # the case lacks its scores file, and will be skipped
             return list(chosen.libraries)
         try:
-            return chosen.libraries_for(variant_of(axes, padded))
+            return [OP_LIBRARY, *chosen.libraries_for(variant_of(axes, padded))]
         except Skipped:  # a peer that is not installed
             return []
 

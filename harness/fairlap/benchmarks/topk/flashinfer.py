@@ -3,13 +3,11 @@
 import torch
 
 from fairlap.benchmarks.peers import Peer
+from fairlap.binding.backend import Backend, Call, Kernel
 from fairlap.common.paths import KERNELS
 from fairlap.errors import Skipped
 from fairlap.jit import Library
-from fairlap.jit.dispatch import Backend
-from fairlap.launch import Launch, NativeLaunch
-from fairlap.topk.call import Call
-from fairlap.topk.problem import lay_out
+from fairlap.launch import Launch
 from fairlap.topk.variant import CUDA_TYPES, Variant
 
 FLASHINFER = Peer(
@@ -25,7 +23,7 @@ _ONLY_TRANSFORMS = "it writes indices alone, so it is compared on the transforms
 
 def flashinfer_library(key: torch.dtype) -> Library:
     return Library(
-        KERNELS / "topk/flashinfer.cu",
+        KERNELS / "peers/flashinfer.cu",
         # The digest makes the cache rebuild when FlashInfer's headers change.
         (f"TOPK_KEY={CUDA_TYPES[key]}", f"FLASHINFER_FILES={FLASHINFER.digest()}"),
         follows_cccl=False,
@@ -33,23 +31,18 @@ def flashinfer_library(key: torch.dtype) -> Library:
     )
 
 
-def bind_flashinfer(call: Call) -> Launch:
+def _bind(call: Call[Variant]) -> Launch:
     """Assumes contiguous tensors, which the harness's are."""
-    if not call.transform or call.lengths is None:
-        raise Skipped(_ONLY_TRANSFORMS)
-    keys, problem = call.keys, lay_out(call)
-    entry = flashinfer_library(keys.dtype).entry("fairlap_topk_flashinfer", keys.device)
-    ends = call.lengths + (0 if call.transform.starts is None else call.transform.starts)
-    if call.lengths.min() < 0 or ends.max() > keys.shape[1]:
+    keys, lengths, starts = (call.arguments[name] for name in ("input", "lengths", "row_starts"))
+    if lengths.min() < 0 or (lengths if starts is None else starts + lengths).max() > keys.shape[1]:
         raise Skipped("it does not clamp lengths to the row")
-    workspace = torch.zeros(_WORKSPACE_BYTES, dtype=torch.uint8, device=keys.device)
-    problem.scratch = workspace.data_ptr()
-    return NativeLaunch(entry, problem, keys.device, keep=call, scratch=workspace)
+    entry = flashinfer_library(keys.dtype).entry("fairlap_topk_flashinfer", keys.device)
+    return Kernel(entry)(call, torch.zeros(_WORKSPACE_BYTES, dtype=torch.uint8, device=keys.device))
 
 
-FLASHINFER_BACKEND = Backend[Call, Variant](
+FLASHINFER_BACKEND = Backend[Variant](
     ("cuda",),
-    bind_flashinfer,
+    lambda variant: _bind,
     variant_library=lambda variant: flashinfer_library(variant.key),
     why_not=lambda variant: None if variant.transform else _ONLY_TRANSFORMS,
 )

@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from fairlap.common.files import refuse_unusable
 from fairlap.common.spelling import respelt
 from fairlap.errors import FairlapError
-from fairlap.topk.call import MAX_WIDTH
+from fairlap.topk.limits import MAX_WIDTH
 
 MAX_BYTES = 4 << 30
 _DTYPES = {name: name for name in ("float32", "float16", "int8", "int16", "int32", "int64")} | {

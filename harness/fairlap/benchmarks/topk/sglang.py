@@ -6,21 +6,21 @@ of those that can run it, in the exact mode that is SGLang's default.
 
 import statistics
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import torch
 from cuda.bindings import driver
 
 from fairlap.benchmarks.peers import Peer
+from fairlap.binding.backend import Backend, Call, Kernel
 from fairlap.common.paths import KERNELS
 from fairlap.errors import Skipped
 from fairlap.jit import Library
-from fairlap.jit.dispatch import Backend
 from fairlap.launch import NativeLaunch
 from fairlap.measure.timing.device import DeviceTimer, why_no_gpu
-from fairlap.topk.call import MAX_PAGE_SIZE, Call
-from fairlap.topk.problem import lay_out
+from fairlap.topk import top_k_page_table_transform
+from fairlap.topk.limits import MAX_PAGE_SIZE
 from fairlap.topk.variant import Variant
 
 SGLANG = Peer("sglang", "sglang", "1.0.1", "kernels/jit/**/*.*h")
@@ -54,7 +54,7 @@ def sglang_library(variant: Variant) -> Library:
     kernels = SGLANG.folder() / "kernels/jit"
     folders = kernels / "include", kernels / "csrc", TVM_FFI.folder() / "include"
     return Library(
-        KERNELS / "topk/sglang.cu",
+        KERNELS / "peers/sglang.cu",
         # The digest makes the cache rebuild when SGLang's headers change.
         (*defines, f"SGLANG_FILES={SGLANG.digest()}"),
         follows_cccl=False,
@@ -62,41 +62,48 @@ def sglang_library(variant: Variant) -> Library:
     )
 
 
-def bind_sglang(call: Call, *, is_decode: bool = False) -> NativeLaunch:
+def bind_sglang(call: Call[Variant], *, is_decode: bool = False) -> NativeLaunch:
     """Assumes contiguous tensors, which the harness's are. Its plan step runs here, untimed."""
-    assert call.lengths is not None
-    if call.lengths.min() < 0 or call.lengths.max() > call.keys.shape[1]:
+    lengths = call.arguments["lengths"]
+    if lengths.min() < 0 or lengths.max() > call.variant.width:
         raise Skipped("it does not clamp lengths to the row")
     launches = list(_launches(call, is_decode))
     return launches[0] if len(launches) == 1 else min(launches, key=_cold_time_us)
 
 
-def _launches(call: Call, is_decode: bool) -> Iterator[NativeLaunch]:
-    assert call.transform and call.lengths is not None
-    (rows, width), device = call.keys.shape, call.keys.device
-    library = sglang_library(Variant.of(call))
+def _launches(call: Call[Variant], is_decode: bool) -> Iterator[NativeLaunch]:
+    given, device, library = call.arguments, call.device, sglang_library(call.variant)
+    rows, width = given["input"].shape
     zeros = torch.zeros(rows, dtype=torch.int32, device=device)
     plan = torch.zeros(rows + 1, 2, dtype=torch.int32, device=device)
 
-    def launch_of(kernel: str, call: Call) -> NativeLaunch:
-        problem = lay_out(call)
-        problem.scratch = plan.data_ptr()
-        entry = library.entry(f"fairlap_topk_sglang_{kernel}", device)
-        return NativeLaunch(entry, problem, device, keep=call, scratch=plan)
+    def launch_of(kernel: str, call: Call[Variant]) -> NativeLaunch:
+        return Kernel(library.entry(f"fairlap_topk_sglang_{kernel}", device))(call, plan)
 
-    yield launch_of("prefill", replace(call, transform=replace(call.transform, starts=zeros)))
+    def paged(table: torch.Tensor, page_size: int, **more: torch.Tensor | None) -> Call[Variant]:
+        required = given["input"], table, given["lengths"], given["k"]
+        options: dict[str, Any] = {"page_size": page_size, "out": given["out"], **more}
+        return top_k_page_table_transform.describe(*required, **options)
+
+    if call.variant.indices:
+        yield launch_of("prefill", call)
+    else:
+        starts = {"row_starts": zeros, "page_table_row_starts": zeros}
+        table, page_size = given["src_page_table"], given["page_size"]
+        yield launch_of(
+            "prefill", paged(table, page_size, row_to_batch=given["row_to_batch"], **starts)
+        )
     if not is_decode:
         return
     # Its clusters overwrite the scores that follow a row, up to the next whole vector.
-    if width <= _UNCLUSTERED_WIDTH or not (call.lengths % _VECTOR_KEYS).any():
+    if width <= _UNCLUSTERED_WIDTH or not (given["lengths"] % _VECTOR_KEYS).any():
         launch_of("plan", call)()
         yield launch_of("decode", call)
     is_small = width <= _MAX_SMALL_WIDTH and width % _SMALL_VECTOR_KEYS == 0
-    if call.keys.dtype == torch.bfloat16 and is_small:
-        if call.values is None:  # it needs a page table, so the whole row becomes page 0
-            one_page = replace(call.transform, page_size=MAX_PAGE_SIZE)
-            call = replace(call, values=zeros[:, None], transform=one_page)
-        yield launch_of("small_bfloat16", call)
+    if call.variant.key == torch.bfloat16 and is_small:
+        # It needs a page table, so without one the whole row becomes page 0.
+        with_table = paged(zeros[:, None], MAX_PAGE_SIZE) if call.variant.indices else call
+        yield launch_of("small_bfloat16", with_table)
 
 
 def _cold_time_us(launch: NativeLaunch) -> float:
@@ -135,6 +142,6 @@ def _resident_clusters(size: int, blocks_per_sm: int) -> int:
     return int(clusters or 0)
 
 
-SGLANG_BACKEND = Backend[Call, Variant](
-    ("cuda",), bind_sglang, variant_library=sglang_library, why_not=_why_not
+SGLANG_BACKEND = Backend[Variant](
+    ("cuda",), lambda variant: bind_sglang, variant_library=sglang_library, why_not=_why_not
 )

@@ -14,7 +14,10 @@ POISON = -7777  # no index, no pad, and no likely key
 _PAD = -1
 # A page is its place in the table times an odd number, so that pages are scattered and distinct.
 _SCATTER, _PLACES = 0x9E3779B1 % 2**31, 2**31
-FEATURES = ("page_size", "out_raw_indices", "int64_lengths", "transform_tie_break")
+FEATURES = (
+    *("page_size", "out_raw_indices", "int64_lengths", "transform_tie_break"),
+    *("row_ends", "next_n", "compress_ratio"),
+)
 DECODE = "decode"  # in Workload.known: see Axes.decode
 
 
@@ -22,13 +25,18 @@ def transform_workload(
     axes: Axes, keys: torch.Tensor, lengths: np.ndarray, starts: np.ndarray | None = None
 ) -> Workload:
     rows, width = keys.shape
-    arrays = {"lengths": lengths} | ({} if starts is None else {"row_starts": starts})
+    arrays = {} if starts is None else {"row_starts": starts}
     windows, firsts = keys, np.zeros(rows, np.int64) if starts is None else starts
     if starts is not None:
         windows = torch.stack(
             [row.roll(-int(start)) for row, start in zip(keys, starts, strict=True)]
         )
-    sizes = lengths.clip(0, width - firsts)
+    next_n, ratio = axes.next_n or 1, axes.compress_ratio or 1
+    # A request takes its last row's length, in tokens, with some that do not fill a score.
+    tokens = lengths[next_n - 1 :: next_n] * ratio + np.arange(rows // next_n) % ratio
+    seen = tokens[:, None] - np.arange(next_n)[::-1]
+    sizes = (seen.ravel() // ratio).clip(0, width - firsts)
+    arrays |= {"row_ends": firsts + lengths} if axes.row_ends else {"lengths": tokens}
     page_size = axes.page_size or 1
     pages = _PLACES // page_size
     if axes.transform == "ragged":
@@ -41,7 +49,7 @@ def transform_workload(
             if starts is not None:  # unlike anything that follows from row_starts
                 first_entries = arrays["page_table_row_starts"] = first_entries + 1
         # The rows of a causal batch are one request's queries, and share its table.
-        batches = np.arange(rows)
+        batches = np.arange(rows) // next_n
         if not axes.decode:
             batches = arrays["row_to_batch"] = batches[::-1] * (axes.lengths != "causal")
         places = np.arange((batches.max() + 1) * entries, dtype=np.uint32)
@@ -101,7 +109,11 @@ def transform_workload(
         return torch.from_numpy(array.astype(np.int64 if is_wide else np.int32))
 
     outputs = ["values_out", "out_raw_indices"][: 2 if axes.raw_indices else 1]
-    used = page_size > 1, axes.raw_indices, axes.lengths_dtype == "int64", axes.tie_break
+    used = (
+        *(page_size > 1, axes.raw_indices, axes.lengths_dtype == "int64", axes.tie_break),
+        *(axes.row_ends, next_n > 1, ratio > 1),
+    )
+    counts = {"page_size": page_size, "next_n": next_n, "compress_ratio": ratio}
     valid_bytes = int(sizes.sum()) * keys.itemsize + lengths.nbytes
     return Workload(
         inputs={"keys": keys} | {name: tensor(array) for name, array in arrays.items()},
@@ -109,7 +121,7 @@ def transform_workload(
             outputs, torch.tensor(POISON, dtype=torch.int32).expand(rows, axes.k)
         ),
         params={"k": axes.k, "transform": axes.transform}
-        | ({"page_size": page_size} if page_size > 1 else {})
+        | {name: count for name, count in counts.items() if count > 1}
         | ({"tie_break": axes.tie_break} if axes.tie_break else {}),
         known=frozenset([DECODE] if axes.decode else []),
         features=frozenset(compress(FEATURES, used)),

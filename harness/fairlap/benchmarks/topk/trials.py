@@ -31,6 +31,8 @@ _PAGING: dict[str, dict[str, Any]] = {
     "raw-indices": {"transform": "page_table", "page_size": 4, "raw_indices": True},
     "ragged-ties": {"transform": "ragged", "pattern": "relu", "tie_break": "larger_index"},
     **{f"{one}-int64": {"transform": one, "lengths_dtype": "int64"} for one in _TRANSFORMS},
+    "row-ends": {"transform": "ragged", "row_ends": True},
+    "next-n": {"transform": "page_table", "next_n": 4, "compress_ratio": 4},
 }
 
 
@@ -51,7 +53,8 @@ def _smaller(
 ) -> Iterator[Trial]:
     for cut in cuts(len(keys)):
         kept = np.delete(np.arange(len(keys)), cut)
-        yield _trial(axes, keys[kept], lengths[kept], None if starts is None else starts[kept])
+        if len(kept) % (axes.next_n or 1) == 0:
+            yield _trial(axes, keys[kept], lengths[kept], None if starts is None else starts[kept])
     for k in sorted({1, axes.k // 2, axes.k * 7 // 8} - {0, axes.k}):
         yield _trial(replace(axes, k=k), keys, lengths, starts)
     for cut in cuts(keys.shape[1]):
@@ -120,6 +123,9 @@ def edge_cases() -> dict[str, Trial]:
     for width, (name, options) in product((_NARROW, _WIDE), _PAGING.items()):
         shape = {"rows": 20, "width": width, "k": 256, "lengths": "ragged", **options}
         trials[f"{name}-{width}"] = _windowed(Axes(**shape), rng)
+    trials["next-n-decode"] = drawn(
+        rows=30, width=_NARROW, k=8, lengths="ragged", transform="page_table", decode=True, next_n=3
+    )
     return trials
 
 

@@ -17,7 +17,7 @@ from fairlap.benchmarks.topk.rows import make_rows, other_rows
 from fairlap.benchmarks.topk.transforms import POISON, transform_workload
 from fairlap.errors import Skipped
 from fairlap.family import Case, Data, Inputs, Tensors, Workload
-from fairlap.topk.call import FLOATS, MAX_WIDTH
+from fairlap.topk.limits import FLOATS, MAX_WIDTH
 from fairlap.topk.padding import OutputPadding
 
 _SET_BY_FILE = "pattern=normal", "dtype=float32", f"scores={EVERY_FILE}"

@@ -10,10 +10,11 @@ import torch
 from cuda.bindings import driver
 
 from fairlap.common.paths import KERNELS
+from fairlap.common.torch_private import current_stream
 from fairlap.errors import FairlapError
 from fairlap.jit import Library
 from fairlap.jit.driver import why_driver_is_too_old
-from fairlap.launch import Launch, NativeLaunch, current_stream, raise_for
+from fairlap.launch import Launch, NativeLaunch, raise_for
 
 DEVICE_LIBRARY = Library(KERNELS / "timing/device.cu", follows_cccl=False)
 FLUSH_L2_MULTIPLE = 5

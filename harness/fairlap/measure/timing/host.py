@@ -8,8 +8,9 @@ from contextlib import contextmanager
 import torch
 
 from fairlap.common.paths import KERNELS
+from fairlap.common.torch_private import current_stream
 from fairlap.jit import Library
-from fairlap.launch import Launch, NativeLaunch, current_stream, raise_for
+from fairlap.launch import Launch, NativeLaunch, raise_for
 from fairlap.measure.timing.device import DEVICE_LIBRARY
 
 CLOCK_LIBRARY = Library(KERNELS / "timing/host_clock.cpp")

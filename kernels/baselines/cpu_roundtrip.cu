@@ -6,14 +6,14 @@
 #include <utility>
 #include <vector>
 
-#include "../cuda_status.cuh"
-#include "problem.h"
+#include "../common/cuda_status.cuh"
+#include "../ngram/problem.h"
 
 namespace fairlap::ngram {
 
-// Mirrored by harness/fairlap/ngram/problem.py.
+// Mirrored by harness/fairlap/ngram/backends.py.
 struct RoundTrip {
-  Problem problem;                           // device pointers
+  const Problem* problem;                    // device pointers
   const char* (*op)(const Problem*, void*);  // null copies only
   // Pinned memory with room for every tensor, each rounded up to 64 bytes. If null, each call
   // allocates pageable memory, as `tensor.cpu()` does.
@@ -97,7 +97,7 @@ double lap_us(Clock::time_point& start) {
 }  // namespace
 
 extern "C" const char* fairlap_ngram_cpu_roundtrip(RoundTrip* trip, cudaStream_t stream) {
-  const Problem& device = trip->problem;
+  const Problem& device = *trip->problem;
   if (device.batch == 0) return nullptr;
   Clock::time_point start = Clock::now();
 

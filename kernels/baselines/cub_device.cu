@@ -8,9 +8,9 @@
 #include <cuda/iterator>
 #include <cuda/stream>
 
-#include "../cuda_status.cuh"
+#include "../common/cuda_status.cuh"
+#include "../topk/problem.h"
 #include "fill.cuh"
-#include "problem.h"
 
 #ifndef TOPK_KEY
 #define TOPK_KEY float
@@ -32,8 +32,8 @@ cudaError_t select(Problem& p, cudaStream_t stream, Values... values) {
       exec::require(exec::determinism::not_guaranteed, exec::output_ordering::unsorted),
       cuda::stream_ref{stream}};
   const auto with = [&](auto algorithm) {
-    return algorithm(p.scratch, p.scratch_bytes, p.keys.row<const Key>(0), p.keys_out.row<Key>(0),
-                     values..., p.lengths.limit, p.k.limit, env);
+    return algorithm(p.scratch.data, p.scratch.bytes, p.keys.row<const Key>(0),
+                     p.keys_out.row<Key>(0), values..., p.lengths.limit, p.k.limit, env);
   };
   using TopK = cub::DeviceTopK;
   if constexpr (sizeof...(values) == 0 && TOPK_LARGEST) {
@@ -49,11 +49,13 @@ cudaError_t select(Problem& p, cudaStream_t stream, Values... values) {
 
 }  // namespace
 
-// With no scratch, this only sets `scratch_bytes`.
 extern "C" const char* fairlap_topk_cub_device(Problem* p, cudaStream_t stream) {
   // This launches only if k is over the length.
-  if (p->scratch) FAIRLAP_TRY((launch_fill<false, SizedInt<sizeof(Key)>, Value>(*p, stream)));
-  if (p->lengths.limit == 0 || p->k.limit == 0) return nullptr;
+  if (p->scratch.data) FAIRLAP_TRY((launch_fill<false, SizedInt<sizeof(Key)>, Value>(*p, stream)));
+  if (p->lengths.limit == 0 || p->k.limit == 0) {
+    p->scratch.ask_for(1);  // to be called again, for the pads
+    return nullptr;
+  }
 #if TOPK_VALUE_BYTES == 0
   FAIRLAP_TRY(select(*p, stream));
 #elif TOPK_INDICES

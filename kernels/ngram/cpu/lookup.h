@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "corpus_search.h"
+#include "../corpus_search.h"
 
 namespace fairlap::ngram {
 

@@ -3,7 +3,7 @@
 #include <deepseek_v4/topk_v2.cuh>
 #include <string>
 
-#include "problem.h"
+#include "../topk/problem.h"
 
 namespace {
 thread_local cudaStream_t current_stream;
@@ -37,7 +37,7 @@ const char* run(const Problem* p, cudaStream_t stream, Launch launch) {
 }
 
 template <class T>
-T* data_of(const Rows& rows) {
+T* data_of(const AnyMatrix& rows) {
   return static_cast<T*>(rows.data);
 }
 
@@ -50,8 +50,9 @@ const char* fairlap_topk_sglang_plan(const Problem* p, cudaStream_t stream) {
   return run(p, stream, [&](DLDevice device, uint32_t rows, uint32_t) {
 #if SUPPORT_CLUSTER
     host::LaunchKernel(1, kBlockSize, device)(
-        topk_plan_cluster, reinterpret_cast<const uint32_t*>(p->lengths.per_row.data),
-        static_cast<PlanItem*>(p->scratch), rows, -1);
+        topk_plan_cluster,
+        reinterpret_cast<const uint32_t*>(p->lengths.per_row.row<const int32_t>(0)),
+        static_cast<PlanItem*>(p->scratch.data), rows, -1);
 #endif
   });
 }
@@ -59,12 +60,13 @@ const char* fairlap_topk_sglang_plan(const Problem* p, cudaStream_t stream) {
 const char* fairlap_topk_sglang_decode(const Problem* p, cudaStream_t stream) {
   return run(p, stream, [&](DLDevice device, uint32_t rows, uint32_t k) {
     TopKPagedParams params{};
-    params.scores = data_of<score_t>(p->keys), params.score_stride = p->keys.stride;
-    params.seq_lens = p->lengths.per_row.data;
-    params.page_table = data_of<int32_t>(p->values), params.page_table_stride = p->values.stride;
+    params.scores = data_of<score_t>(p->keys), params.score_stride = p->keys.stride_in_items();
+    params.seq_lens = p->lengths.per_row.row<const int32_t>(0);
+    params.page_table = data_of<int32_t>(p->values),
+    params.page_table_stride = p->values.stride_in_items();
     params.page_bits = p->transform.page_bits;
     params.page_indices = data_of<int32_t>(p->values_out);
-    params.metadata = static_cast<const PlanItem*>(p->scratch);
+    params.metadata = static_cast<const PlanItem*>(p->scratch.data);
     params.out_stride = params.out_cols = params.topk = k;
     params.batch_size = rows;
     params.static_cluster_floor = Dispatch::get_static_cluster_floor(rows);
@@ -82,13 +84,14 @@ const char* fairlap_topk_sglang_prefill(const Problem* p, cudaStream_t stream) {
     int32_t* out = data_of<int32_t>(p->values_out);
     if (p->values.item_bytes) {
       launch(topk_packed_kernel<kUsesPdl>,
-             TopKPackedParams{scores, p->lengths.per_row.data, t.starts.data, t.value_rows.data,
-                              data_of<int32_t>(p->values), out, p->keys.stride, p->values.stride, k,
-                              static_cast<uint32_t>(t.page_bits)});
+             TopKPackedParams{scores, p->lengths.per_row.row<const int32_t>(0),
+                              t.starts.row<const int32_t>(0), t.value_rows.row<const int32_t>(0),
+                              data_of<int32_t>(p->values), out, p->keys.stride_in_items(),
+                              p->values.stride_in_items(), k, static_cast<uint32_t>(t.page_bits)});
     } else {
       launch(topk_ragged_kernel<kUsesPdl>,
-             TopKRaggedParams{scores, p->lengths.per_row.data, nullptr, t.offsets.data, out,
-                              p->keys.stride, k});
+             TopKRaggedParams{scores, p->lengths.per_row.row<const int32_t>(0), nullptr,
+                              t.offsets.row<const int32_t>(0), out, p->keys.stride_in_items(), k});
     }
   });
 }
@@ -96,12 +99,12 @@ const char* fairlap_topk_sglang_prefill(const Problem* p, cudaStream_t stream) {
 const char* fairlap_topk_sglang_small_bfloat16(const Problem* p, cudaStream_t stream) {
   return run(p, stream, [&](DLDevice device, uint32_t rows, uint32_t k) {
     const TopKBF16Params params{data_of<bf16_t>(p->keys),
-                                p->lengths.per_row.data,
+                                p->lengths.per_row.row<const int32_t>(0),
                                 data_of<int32_t>(p->values),
                                 data_of<int32_t>(p->values_out),
-                                p->keys.stride,
-                                p->values.stride,
-                                p->values_out.stride,
+                                p->keys.stride_in_items(),
+                                p->values.stride_in_items(),
+                                p->values_out.stride_in_items(),
                                 k,
                                 static_cast<uint32_t>(p->transform.page_bits)};
     host::LaunchKernel(rows, TopKBF16Config::kBlockSize, device)

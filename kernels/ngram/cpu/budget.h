@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "problem.h"
+#include "../problem.h"
 
 namespace fairlap::ngram {
 
@@ -23,6 +23,7 @@ void draft_in_row_order(const Problem& p, Search&& search) {
     }
     finish_row(p, index, row.base, granted);
   }
+  for (int index = 0; p.pads_to_max && index < p.batch; ++index) pad_to_max(p, index);
 }
 
 }  // namespace fairlap::ngram

@@ -5,8 +5,8 @@
 #include <cuda/cmath>
 #include <nv/target>
 
-#include "../cuda_status.cuh"
-#include "problem.h"
+#include "../common/cuda_status.cuh"
+#include "../topk/problem.h"
 
 namespace fairlap::topk {
 
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kFillThreads) fill_rows(const Problem p) {
   const int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
   if (row < p.rows) {
     const int first = kTailOnly ? p.lengths(row) : 0, last = p.k(row);
-    const auto fill = [&](const Rows& output, auto pad) {
+    const auto fill = [&](const AnyMatrix& output, auto pad) {
       auto* slots = output.row<decltype(pad)>(row);
       fill_slots(slots + first, slots + last, pad, threadIdx.x, blockDim.x);
     };

@@ -5,8 +5,8 @@
 #include <cub/block/block_scan.cuh>
 #include <cuda/atomic>
 
-#include "../cuda_status.cuh"
-#include "problem.h"
+#include "../common/cuda_status.cuh"
+#include "../ngram/problem.h"
 
 namespace fairlap::ngram {
 namespace {
@@ -90,9 +90,10 @@ template <bool kSpecialise, bool kEarlyExit>
 __global__ void __launch_bounds__(kThreads, 2) search_rows(const Problem p) {
   const Row row = load_row(p, blockIdx.x);
   const Match match = row.cap > 0 ? search<kSpecialise, kEarlyExit>(p, row.text) : Match{};
-  if (threadIdx.x == 0) static_cast<Match*>(p.scratch)[blockIdx.x] = match;
+  if (threadIdx.x == 0) static_cast<Match*>(p.scratch.data)[blockIdx.x] = match;
 }
 
+template <bool kPadsToMax>
 __global__ void __launch_bounds__(kThreads) apply_budget(const Problem p) {
   using BlockScan = cub::BlockScan<int64_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ BlockScan::TempStorage scan_storage;
@@ -104,7 +105,7 @@ __global__ void __launch_bounds__(kThreads) apply_budget(const Problem p) {
     Draft<Token> draft{};
     if (index < p.batch) {
       row = load_row(p, index);
-      draft = draft_after(p, row, static_cast<const Match*>(p.scratch)[index]);
+      draft = draft_after(p, row, static_cast<const Match*>(p.scratch.data)[index]);
     }
     // The first tile counts the whole batch's active rows, with its own loads already in flight.
 #pragma unroll 1
@@ -121,6 +122,7 @@ __global__ void __launch_bounds__(kThreads) apply_budget(const Problem p) {
       Token* drafts = p.draft_tokens[index] + row.base;
       for (int i = 0; i < granted; ++i) drafts[i] = __ldg(draft.tokens + i);
       p.seq_lens_this_time[index] = row.base + granted;
+      if (kPadsToMax) pad_to_max(p, index);
     }
     budget_left -= spent;
     __syncthreads();
@@ -128,10 +130,10 @@ __global__ void __launch_bounds__(kThreads) apply_budget(const Problem p) {
 }
 
 template <bool kSpecialise, bool kEarlyExit>
-const char* launch(const Problem& p, cudaStream_t stream) {
-  if (p.batch == 0) return nullptr;
+const char* launch(Problem& p, cudaStream_t stream) {
+  if (p.scratch.ask_for(p.batch * sizeof(Match)) || p.batch == 0) return nullptr;
   search_rows<kSpecialise, kEarlyExit><<<p.batch, kThreads, 0, stream>>>(p);
-  apply_budget<<<1, kThreads, 0, stream>>>(p);
+  (p.pads_to_max ? apply_budget<true> : apply_budget<false>)<<<1, kThreads, 0, stream>>>(p);
   FAIRLAP_TRY(cudaGetLastError());
   return nullptr;
 }
@@ -140,23 +142,19 @@ const char* launch(const Problem& p, cudaStream_t stream) {
 
 extern "C" {
 
-int64_t fairlap_ngram_scratch_bytes(const Problem* p) {
-  return p->batch * sizeof(Match);
-}
-
-const char* fairlap_ngram_gpu_two_phase(const Problem* p, cudaStream_t stream) {
+const char* fairlap_ngram_gpu_two_phase(Problem* p, cudaStream_t stream) {
   return launch<true, true>(*p, stream);
 }
 
-const char* fairlap_ngram_gpu_two_phase_generic(const Problem* p, cudaStream_t stream) {
+const char* fairlap_ngram_gpu_two_phase_generic(Problem* p, cudaStream_t stream) {
   return launch<false, true>(*p, stream);
 }
 
-const char* fairlap_ngram_gpu_two_phase_no_exit(const Problem* p, cudaStream_t stream) {
+const char* fairlap_ngram_gpu_two_phase_no_exit(Problem* p, cudaStream_t stream) {
   return launch<true, false>(*p, stream);
 }
 
-const char* fairlap_ngram_gpu_two_phase_plain(const Problem* p, cudaStream_t stream) {
+const char* fairlap_ngram_gpu_two_phase_plain(Problem* p, cudaStream_t stream) {
   return launch<false, false>(*p, stream);
 }
 

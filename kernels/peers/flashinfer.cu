@@ -5,8 +5,8 @@
 // That must come first.
 #include <flashinfer/topk.cuh>
 
-#include "../cuda_status.cuh"
-#include "problem.h"
+#include "../common/cuda_status.cuh"
+#include "../topk/problem.h"
 
 namespace fairlap::topk {
 
@@ -15,18 +15,18 @@ extern "C" const char* fairlap_topk_flashinfer(const Problem* p, cudaStream_t st
   namespace theirs = flashinfer::sampling;
   auto* keys = static_cast<TOPK_KEY*>(p->keys.data);
   auto* out = static_cast<int32_t*>(p->values_out.data);
-  auto* lengths = const_cast<int32_t*>(p->lengths.per_row.data);
-  auto* states = static_cast<theirs::RadixRowState*>(p->scratch);
+  auto* lengths = const_cast<int32_t*>(p->lengths.per_row.row<const int32_t>(0));
+  auto* states = static_cast<theirs::RadixRowState*>(p->scratch.data);
   const Transform& t = p->transform;
   if (p->values.item_bytes) {
     FAIRLAP_TRY(theirs::TopKPageTableTransformDispatch(
-        keys, out, static_cast<const int32_t*>(p->values.data), p->values.stride, lengths,
-        t.starts.data, t.value_rows.data, p->rows, p->k.limit, p->lengths.limit, states, false,
-        theirs::TopKTieBreak::None, stream));
+        keys, out, static_cast<const int32_t*>(p->values.data), p->values.stride_in_items(),
+        lengths, t.starts.row<const int32_t>(0), t.value_rows.row<const int32_t>(0), p->rows,
+        p->k.limit, p->lengths.limit, states, false, theirs::TopKTieBreak::None, stream));
   } else {
     FAIRLAP_TRY(theirs::TopKRaggedTransformDispatch(
-        keys, out, t.offsets.data, lengths, t.starts.data, p->rows, p->k.limit, p->lengths.limit,
-        states, false, theirs::TopKTieBreak::None, stream));
+        keys, out, t.offsets.row<const int32_t>(0), lengths, t.starts.row<const int32_t>(0),
+        p->rows, p->k.limit, p->lengths.limit, states, false, theirs::TopKTieBreak::None, stream));
   }
   return nullptr;
 }

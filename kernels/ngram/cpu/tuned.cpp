@@ -10,9 +10,9 @@
 #include <new>
 #include <vector>
 
-#include "cpu_budget.h"
-#include "cpu_candidates.h"
-#include "cpu_lookup.h"
+#include "budget.h"
+#include "candidates.h"
+#include "lookup.h"
 
 namespace fairlap::ngram {
 namespace {

@@ -3,8 +3,8 @@
 // thread.
 #include <new>
 
-#include "cpu_budget.h"
-#include "cpu_lookup.h"
+#include "../ngram/cpu/budget.h"
+#include "../ngram/cpu/lookup.h"
 
 namespace fairlap::ngram {
 namespace {

@@ -1,5 +1,5 @@
 // cub::DeviceBatchedTopK with its own OutputPadding. This builds only on a CCCL that has one.
-#include "cub_variant.cuh"
+#include "../topk/cub_variant.cuh"
 
 namespace fairlap::topk {
 
