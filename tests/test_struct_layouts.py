@@ -30,7 +30,7 @@ STRUCTS = {
 CONSTANTS = {
     **{
         f"offsetof({problem}, scratch)": 0
-        for problem in ("ngram::Problem", "ngram::Lookup<int64_t>", "topk::Problem")
+        for problem in ("ngram::Problem", "ngram::LookupCall<int64_t>", "topk::Problem")
     },
     "sizeof(ngram::LookupCall<int32_t>) - sizeof(ngram::LookupCall<int64_t>)": 0,
     "topk::kMaxNativeK": native.MAX_K,

@@ -42,7 +42,7 @@ const char* draft(const Problem& p) {
 
 template <class T>
 const char* draft(const LookupCall<T>& call) try {
-  const WithOptions<T> p{call.lookup, call.options};
+  const Converting<T> p{{call.lookup, call.options}, call.conversion};
   look_up(p, [&p](int, const auto& row, int64_t) { return search(p, row.text); }, 1);
   return nullptr;
 } catch (const std::bad_alloc&) {

@@ -51,6 +51,7 @@ class Arguments {
 
   const Value* begin() const { return values_; }
   const Value* end() const { return values_ + parameters_.size(); }
+  const Torch& torch() const { return torch_; }
   DLDevice device() const { return values_[0].tensor.device; }
 
   bool has(std::string_view name) const { return find(name); }
@@ -92,7 +93,8 @@ class Arguments {
     while (parameters_[place].label != name) --place;
     Object& tensor = allocated_[parameters_.size() - 1 - place];
     tensor = torch_.empty(shape.sizes, shape.count, dtype, device());
-    values_[place].read(torch_, parameters_[place], tensor.get());
+    values_[place].object = tensor.get();
+    if (!values_[place].view(torch_)) throw PythonError{};
   }
   void allocate(std::string_view name, std::initializer_list<int64_t> shape, Dtype dtype) {
     allocate(name, Shape{shape.begin(), static_cast<int>(shape.size())}, dtype);

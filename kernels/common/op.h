@@ -71,7 +71,7 @@ class Binding {
   Problem check(Arguments& a, Variant& variant) const {
     const Problem problem = kOp(a, variant);
     a.refuse_overlap();
-    variant.finish(a, torch_.is_deterministic().is_true());
+    variant.finish(a);
     return problem;
   }
 
@@ -82,8 +82,7 @@ class Binding {
     const DLDevice device = a.device();
     void* stream = nullptr;
     if (device.device_type == kDLCUDA) {
-      if (!torch_.is_current_gpu(Object(PyLong_FromLong(device.device_id)).get()).is_true())
-        return declined();
+      if (!torch_.is_current(device)) return declined();
       if (torch_.dlpack->current_work_stream(kDLCUDA, device.device_id, &stream))
         throw PythonError{};
     }
@@ -117,7 +116,9 @@ class Binding {
     auto& scratch = reinterpret_cast<Scratch&>(problem);
     if (const int64_t bytes = scratch.bytes) {
       const Object memory = torch_.empty(&bytes, 1, Dtype::kInt8, device);
-      scratch.data = address_of(memory.get());
+      DLTensor view;
+      if (torch_.dlpack->dltensor_from_py_object_no_sync(memory.get(), &view)) throw PythonError{};
+      scratch.data = static_cast<char*>(view.data) + view.byte_offset;
       call();
     }
   }
@@ -136,17 +137,12 @@ class Binding {
 
   Object relaunch(PyObject* const* given, int count) const {
     for (int i = 2; i < count; i += 2) {
-      if (address_of(given[i]) != PyLong_AsVoidPtr(given[i + 1])) return declined();
+      const Object address(PyObject_CallNoArgs(given[i]));
+      if (address.integer() != PyLong_AsLongLong(given[i + 1])) return declined();
     }
     auto* problem = static_cast<Problem*>(PyLong_AsVoidPtr(given[1]));
     launch(reinterpret_cast<Entry>(PyLong_AsVoidPtr(given[0])), *problem, {kDLCPU}, nullptr);
     return Object(Py_NewRef(Py_None));
-  }
-
-  void* address_of(PyObject* tensor) const {
-    DLTensor view;
-    if (torch_.dlpack->dltensor_from_py_object_no_sync(tensor, &view)) throw PythonError{};
-    return static_cast<char*>(view.data) + view.byte_offset;
   }
 
   static PyObject* object_of(const Value& value) {

@@ -26,6 +26,10 @@ struct Torch {
     return PyLong_AsUnsignedLongLong(keys.get()) & ~usual_keys;
   }
 
+  bool is_current(DLDevice gpu) const {
+    return !has_several_gpus().is_true() || current_gpu().integer() == gpu.device_id;
+  }
+
   bool requires_gradient(PyObject* object) const {
     return Object(PyObject_GetAttr(object, requires_grad.get())).is_true();
   }
@@ -50,7 +54,8 @@ struct Torch {
   const Object is_deterministic = module.attribute("are_deterministic_algorithms_enabled");
   const Object increment_version = given.attribute("increment_version");
   const Object numpy_integer = given.attribute("numpy_integer");
-  const Object is_current_gpu = given.attribute("is_current_gpu");
+  const Object has_several_gpus = given.attribute("has_several_gpus");
+  const Object current_gpu = module.attribute("cuda").attribute("current_device");
   const Object may_have_tangents = given.attribute("may_have_tangents");
   const Object included_keys = given.attribute("included_keys");
   const uint64_t usual_keys = given.attribute("usual_keys").integer();

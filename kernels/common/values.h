@@ -51,14 +51,18 @@ struct Value {
     return read_integer(torch);
   }
 
-  bool read_tensor(const Torch& torch) {
-    const auto type = reinterpret_cast<PyTypeObject*>(torch.tensor.get());
-    if (!PyObject_TypeCheck(object, type) || torch.is_negated(object).is_true()) return false;
-    if (torch.dlpack->dltensor_from_py_object_no_sync(object, &tensor) == 0) return true;
-    return PyErr_Clear(), false;  // such as a meta or a sparse tensor
+  bool view(const Torch& torch) {
+    return is_tensor = torch.dlpack->dltensor_from_py_object_no_sync(object, &tensor) == 0;
   }
 
  private:
+  bool read_tensor(const Torch& torch) {
+    const auto type = reinterpret_cast<PyTypeObject*>(torch.tensor.get());
+    if (!PyObject_TypeCheck(object, type) || torch.is_negated(object).is_true()) return false;
+    if (!view(torch)) PyErr_Clear();  // such as a meta or a sparse tensor
+    return is_tensor;
+  }
+
   bool read_integer(const Torch& torch) {
     const auto numpy_integer = reinterpret_cast<PyTypeObject*>(torch.numpy_integer.get());
     if (!PyLong_CheckExact(object) && !PyObject_TypeCheck(object, numpy_integer)) return false;

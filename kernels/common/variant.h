@@ -16,13 +16,12 @@ class Variant {
   }
 
   // Adds what Python's choice depends on besides the op's own fields.
-  void finish(const Arguments& a, bool is_torch_deterministic) {
+  void finish(const Arguments& a) {
     const bool is_on_gpu = a.device().device_type == kDLCUDA;
     const char* cccl = is_on_gpu ? std::getenv("FAIRLAP_CCCL") : nullptr;
     values_[count_] = is_on_gpu ? a.device().device_id : -1;
     values_[count_ + 1] = a.has("impl") ? a.integer("impl") : -1;
-    values_[count_ + 2] = is_torch_deterministic;
-    values_[count_ + 3] = cccl ? std::hash<std::string_view>{}(cccl) : 0;
+    values_[count_ + 2] = cccl ? std::hash<std::string_view>{}(cccl) : 0;
   }
 
   Object key() const {
@@ -43,7 +42,7 @@ class Variant {
 
  private:
   enum Kind { kBool, kInt, kWord };
-  static constexpr int kMaxFields = 32, kFinishing = 4;
+  static constexpr int kMaxFields = 32, kFinishing = 3;
 
   void add(const char* field, Kind kind, intptr_t value) {
     names_[count_] = field, kinds_[count_] = kind, values_[count_++] = value;

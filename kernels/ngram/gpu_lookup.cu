@@ -44,14 +44,17 @@ template <class T>
 const char* launch(LookupCall<T>& call, cudaStream_t stream) {
   const bool is_by_row =
       !call.options.corpus && max_chunks_in_row(call.lookup) <= kChunksAlwaysByRow;
-  if (call.lookup.scratch.ask_for(is_by_row ? 0 : kScratchBytes)) return nullptr;
+  if (call.scratch.ask_for(is_by_row ? 0 : kScratchBytes)) return nullptr;
+  call.lookup.scratch.data = call.scratch.data;
   if (call.lookup.batch == 0) return nullptr;
   int multiprocessors;
   FAIRLAP_TRY(count_multiprocessors(&multiprocessors));
   const auto launch_as = [&](const auto& p) { return launch_for(p, multiprocessors, stream); };
-  FAIRLAP_TRY(call.options.any_given
-                  ? with_pattern_type(WithOptions<T>{call.lookup, call.options}, launch_as)
-                  : with_pattern_type(call.lookup, launch_as));
+  const WithOptions<T> with_options{call.lookup, call.options};
+  const Converting<T> converting{with_options, call.conversion};
+  FAIRLAP_TRY(call.conversion.is_needed ? with_pattern_type(converting, launch_as)
+              : call.options.any_given  ? with_pattern_type(with_options, launch_as)
+                                        : with_pattern_type(call.lookup, launch_as));
   return nullptr;
 }
 

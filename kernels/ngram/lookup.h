@@ -25,12 +25,14 @@ struct Lookup {
   static constexpr bool kPadsToMax = false;
   static constexpr int64_t threshold = INT64_MAX;
 
-  Scratch scratch;
   Matrix<const T> prompts;
   Column<const int32_t> lengths;
   Matrix<T> draft_tokens;  // its width is k
   Column<int32_t> counts;
   int64_t pad;
+  struct {
+    void* data;
+  } scratch;  // without its size, which would push the kernels' parameters into another cache line
   int32_t batch;
   int32_t max_ngram_size;
   int32_t min_ngram_size;

@@ -13,7 +13,6 @@ constexpr int kMaxStopTokens = 16;
 struct Options {
   IntColumn rows;
   IntColumn max_counts;
-  IntColumn pads;
   Column<int32_t> match_lengths;  // may be null
   const void* corpus;             // may be null
   int64_t vocab_size;             // 0 allows every id
@@ -21,21 +20,37 @@ struct Options {
   int64_t stop_tokens[kMaxStopTokens];
   int32_t stop_count;
   int32_t corpus_slots;
-  int32_t pool_rows;      // of `prompts` and `lengths`
-  bool has_int64_drafts;  // whatever the tokens are
+  int32_t pool_rows;  // of `prompts` and `lengths`
   bool any_given;
+};
+
+// A pad for each item, or drafts of another dtype than the tokens.
+struct Conversion {
+  IntColumn pads;
+  bool has_int64_drafts;
+  bool is_needed;
 };
 
 template <class T>
 struct LookupCall {
+  Scratch scratch;
   Lookup<T> lookup;
   Options options;
+  Conversion conversion;
 };
 
 template <class T>
 struct WithOptions : Lookup<T> {
   static constexpr bool kHasOptions = true;
+  static constexpr bool kConverts = false;
   Options options;
+};
+
+// This has its own kernels too, because the other options would pay 0.3 us for it.
+template <class T>
+struct Converting : WithOptions<T> {
+  static constexpr bool kConverts = true;
+  Conversion conversion;
 };
 
 template <class T>
@@ -78,37 +93,52 @@ FAIRLAP_INLINE bool ends_draft(const Options& options, int64_t token) {
   return ends;
 }
 
-// Writes all of an item's outputs. `match` is in its `history`, or else in `corpus`.
 template <class T>
-FAIRLAP_INLINE void write_item(const WithOptions<T>& p, uint32_t index, const History<T>& history,
-                               Match match, const Corpus<T>* corpus = nullptr) {
+FAIRLAP_INLINE int64_t pad_of(const WithOptions<T>& p, uint32_t) {
+  return p.pad;
+}
+
+template <class T>
+FAIRLAP_INLINE int64_t pad_of(const Converting<T>& p, uint32_t index) {
+  return p.conversion.pads.value_or(index, p.pad);
+}
+
+// Returns whether the drafts' dtype holds the token. If not, it stores the nearest.
+template <class P>
+FAIRLAP_INLINE bool store_draft(const P& p, uint32_t index, int slot, int64_t token) {
+  if constexpr (!P::kConverts) {
+    p.draft_tokens[index][slot] = token;
+  } else if (p.conversion.has_int64_drafts) {
+    p.draft_tokens.template row<int64_t>(index)[slot] = token;
+  } else {
+    return token == (p.draft_tokens.template row<int32_t>(index)[slot] = nearest_int32(token));
+  }
+  return true;
+}
+
+// Writes all of an item's outputs. `match` is in its `history`, or else in `corpus`.
+template <class P, class T = typename P::Token>
+FAIRLAP_INLINE void write_item(const P& p, uint32_t index, const History<T>& history, Match match,
+                               const Corpus<T>* corpus = nullptr) {
   const bool in_corpus = corpus && match.region() == kCorpus;
   const int length = in_corpus ? corpus->length : history.length;
   const int first = flip(p, length - 1, match.place()) + 1;
+  const int64_t pad = pad_of(p, index);
   int most = 0;
   if (match.key != 0) {
     const int room = smaller(max_drafts(p, index), length - first);
     most = static_cast<int>(smaller<double>(p.options.match_factor * match.length(), room));
   }
-  const int64_t pad = p.options.pads.value_or(index, p.pad);
-  const auto store = [&](int slot, int64_t token) {
-    if (p.options.has_int64_drafts) {
-      p.draft_tokens.template row<int64_t>(index)[slot] = token;
-    } else {
-      p.draft_tokens.template row<int32_t>(index)[slot] = nearest_int32(token);
-    }
-  };
   int count = 0;
   FAIRLAP_NO_UNROLL
   for (; count < most; ++count) {
     const T token =
         read_only(in_corpus ? corpus->address(first + count) : history.data + first + count);
     if ((in_corpus && token < 0) || ends_draft(p.options, token)) break;
-    if (!p.options.has_int64_drafts && token != static_cast<int32_t>(token)) break;
-    store(count, token);
+    if (!store_draft(p, index, count, token)) break;
   }
   FAIRLAP_NO_UNROLL
-  for (int slot = count; slot < p.draft_tokens.width; ++slot) store(slot, pad);
+  for (int slot = count; slot < p.draft_tokens.width; ++slot) store_draft(p, index, slot, pad);
   p.counts[index] = count;
   if (p.options.match_lengths.data) p.options.match_lengths[index] = match.length();
 }

@@ -111,7 +111,7 @@ void add_corpus(Arguments& a, Dtype token_type, Options& options) {
 // Both token types have one layout.
 LookupCall<int64_t> prompt_lookup(Arguments& a, Variant& variant) {
   LookupCall<int64_t> call{};
-  auto& [p, options] = call;
+  auto& [scratch, p, options, conversion] = call;
 
   // The pool of histories.
   const Tensor tokens = token_rows(a, "tokens", kIntegers);
@@ -141,8 +141,9 @@ LookupCall<int64_t> prompt_lookup(Arguments& a, Variant& variant) {
   p.counts = column("out[1]", kInt32);
   options.rows = rows;
   options.match_lengths = column("out_match_lengths", kInt32);
-  options.has_int64_drafts = drafts.dtype == Dtype::kInt64;
-  options.pads = column("pad", kIntegers);
+  conversion.has_int64_drafts = drafts.dtype == Dtype::kInt64;
+  conversion.pads = column("pad", kIntegers);
+  conversion.is_needed = a.has_tensor("pad") || drafts.dtype != tokens.dtype;
   if (!a.has_tensor("pad")) p.pad = a.item("pad", drafts.dtype);
 
   // The limits on a draft.
@@ -154,9 +155,8 @@ LookupCall<int64_t> prompt_lookup(Arguments& a, Variant& variant) {
     refuse("match_factor must be at least 0, not ", options.match_factor);
 
   options.any_given = options.rows.data || options.max_counts.data || options.match_lengths.data ||
-                      options.pads.data || options.corpus || options.stop_count ||
-                      options.vocab_size || options.match_factor != INFINITY ||
-                      drafts.dtype != tokens.dtype;
+                      options.corpus || options.stop_count || options.vocab_size ||
+                      options.match_factor != INFINITY;
   return call;
 }
 

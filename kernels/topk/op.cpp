@@ -63,6 +63,7 @@ Problem finish(Problem p, const Arguments& a, Variant& variant) {
   variant.set("sorted", p.sorted);
   variant.set("tie_break", kTieBreaks[static_cast<int>(p.tie_break)]);
   variant.set("deterministic", is_deterministic);
+  variant.set("is_torch_deterministic", a.torch().is_deterministic().is_true());
   variant.set("padded", p.padded);
   variant.set("has_default_pads", p.padded && p.keys_out.item_bytes && !a.has("padding.key"));
   variant.set("has_starts", a.has("row_starts") || a.has("page_table_row_starts"));

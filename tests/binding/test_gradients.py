@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -102,10 +103,14 @@ def test_a_tangent_follows_the_selection(device):
             batched_topk_keys(dual, 2, out=torch.zeros(3, 2, device=device))
 
 
-@pytest.mark.parametrize("is_reentrant", [False, True])
 @pytest.mark.parametrize(
-    ("select", "k"),
-    [(lambda *call: topk(*call, sorted=False), 50), (batched_topk, 50), (batched_topk, 4500)],
+    ("select", "k", "is_reentrant"),
+    [
+        *((partial(topk, sorted=False), 50, is_reentrant) for is_reentrant in (False, True)),
+        *((batched_topk, 50, is_reentrant) for is_reentrant in (False, True)),
+        (batched_topk, 4500, False),  # which on CUDA is CUB's, unless it needs a gradient
+        (partial(batched_topk, deterministic=True), 4500, True),
+    ],
 )
 def test_a_checkpoint_selects_the_same_slots_again(device, is_reentrant, select, k):
     for rows in (4, 5, 4):

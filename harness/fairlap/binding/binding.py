@@ -23,7 +23,7 @@ _TORCH = SimpleNamespace(
     **vars(torch_private),
     increment_version=increment_version,
     numpy_integer=np.integer,
-    is_current_gpu=lambda index: not has_several_gpus() or index == torch.cuda.current_device(),
+    has_several_gpus=has_several_gpus,
     usual_keys=USUAL_KEYS,
 )
 
@@ -39,8 +39,8 @@ class Functions(NamedTuple):
     run_unseen: Callable[..., Any]
     # The problem, the arguments with the results, the variant's fields, and its key in `entries`.
     describe: Callable[..., tuple[bytes, Arguments, dict[str, Any], bytes]]
-    # Takes a CPU kernel and its problem, and then tensors and their addresses. It returns
-    # NotImplemented, and launches nothing, if one has moved.
+    # Takes a CPU kernel and its problem, and then each storage's `data_ptr` and what it gave. It
+    # returns NotImplemented, and launches nothing, if one has moved.
     relaunch: Callable[..., Any]
 
 
@@ -122,8 +122,8 @@ class _HostLaunch(NativeLaunch):
 
     def __init__(self, launch: NativeLaunch, binding: Binding[Any], args: Arguments) -> None:
         vars(self).update(vars(launch))
-        tensors = [one for one in args if isinstance(one, torch.Tensor) and one.numel()]
-        pairs = [each for one in tensors for each in (one, one.data_ptr())]
+        storages = {one.untyped_storage() for one in args if isinstance(one, torch.Tensor)}
+        pairs = [each for one in storages for each in (one.data_ptr, one.data_ptr())]
         entry = _address_of(launch.entry)
         self._relaunch = partial(binding.functions.relaunch, entry, launch.address, *pairs)
         self._run = partial(binding.run, *args)

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
+from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 Tensor = Any  # a torch tensor, or anything with DLPack
 Run = Callable[..., R]  # takes the arguments of a binding's schema, and returns its results
+SET_BY_OP: Any = None
 
 
 class Op(Protocol[P, R]):
@@ -36,37 +37,30 @@ def op(
     binding: Binding[Any],
     new_results: Run[Sequence[torch.Tensor]] = lambda *args: (),
     with_gradient: Run[Any] | None = None,
-) -> Callable[[Callable[Concatenate[Run[R], P], R]], Op[P, R]]:
-    """Decorates a function that passes its arguments to its first, in the order of the schema.
+) -> Callable[[Callable[P, R]], Op[P, R]]:
+    """Decorates a function that passes its arguments to its last, `_run`, in the schema's order.
 
     The other two take those arguments without the results. `new_results` allocates them where a
     tracer sees it, and `with_gradient` is the whole op for a call that needs one.
     """
     routes = _Routes(binding, new_results, with_gradient)
 
+    # It sets the function's default, because a wrapper would add a tenth to the cost of a call.
     def decorate(function: Callable[..., Any]) -> Op[P, R]:
-        @functools.wraps(function)
-        def public(*args: Any, **kwargs: Any) -> Any:
-            if is_dynamo_compiling():
-                if _is_beyond_dynamo([*args, *kwargs.values()]):
-                    return torch.compiler.disable(function)(routes.run, *args, **kwargs)
-                return function(routes.trace, *args, **kwargs)
-            results = function(binding.functions.run, *args, **kwargs)
-            return function(routes.run, *args, **kwargs) if results is NotImplemented else results
-
         signature = inspect.signature(function)
-        vars(public).update(
-            __signature__=signature.replace(parameters=[*signature.parameters.values()][1:]),
-            prepare=functools.partial(function, routes.prepare),
-            describe=functools.partial(function, routes.describe),
+        function.__kwdefaults__ = {**(function.__kwdefaults__ or {}), "_run": routes.run}
+        vars(function).update(
+            __signature__=signature.replace(parameters=[*signature.parameters.values()][:-1]),
+            prepare=functools.partial(function, _run=routes.prepare),
+            describe=functools.partial(function, _run=routes.describe),
         )
-        return cast(Op[P, R], public)
+        return cast(Op[P, R], function)
 
     return decorate
 
 
 class _Routes:
-    """The ways to the binding, for all but a plain call."""
+    """A call goes straight to the binding, unless torch must see it on the way there."""
 
     def __init__(
         self,
@@ -81,7 +75,15 @@ class _Routes:
             lambda *args: check_shapes(binding, args),
         )
 
-    def run(self, *given: Any) -> Any:
+    def run(self, *args: Any) -> Any:
+        if not is_dynamo_compiling():
+            results = self._binding.functions.run(*args)
+            return self._convert_and_run(*args) if results is NotImplemented else results
+        if _is_beyond_dynamo(args):
+            return torch.compiler.disable(self._convert_and_run)(*args)
+        return self.trace(*args)
+
+    def _convert_and_run(self, *given: Any) -> Any:
         args = self._binding.convert(given)
         if not (must_torch_see(args) or (self._with_gradient and needs_gradient(args))):
             return self._binding.run(*args)

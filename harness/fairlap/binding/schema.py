@@ -95,7 +95,9 @@ def int_or_tensor(name: str, value: Any) -> tuple[Any, Any]:
         return value, None
     if value is None:
         raise TypeError(f"{name} must be an int or a tensor, not None")
-    return (None, value) if hasattr(value, "__dlpack__") else (value, None)
+    # To Dynamo, a NumPy int is an array of no dimensions.
+    is_tensor = hasattr(value, "__dlpack__") and getattr(value, "ndim", 1) > 0
+    return (None, value) if is_tensor else (value, None)
 
 
 def as_pair(out: Any, names: str) -> Arguments:

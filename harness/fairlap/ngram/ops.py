@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 import torch
 
 from fairlap.binding.binding import Binding
-from fairlap.binding.op import Op, Run, Tensor, op
+from fairlap.binding.op import SET_BY_OP, Op, Run, Tensor, op
 from fairlap.binding.registration import new_matrix
 from fairlap.binding.schema import as_pair, int_or_tensor
 from fairlap.ngram.backends import BACKENDS, LOOKUP_BACKENDS, OP_LIBRARY, Variant, binder_among
@@ -36,7 +36,6 @@ _PROMPTS = "Tensor input_ids, Tensor input_ids_len"
 
 @op(_fastdeploy_op("ngram_match", _OWN_TOKENS))
 def ngram_match(
-    run: Run[None],
     token_ids_all: Tensor,
     prompt_lens: Tensor,
     step_idx: Tensor,
@@ -52,6 +51,7 @@ def ngram_match(
     threshold: int | None = None,
     pad_to_max: bool = False,
     impl: str | None = None,
+    _run: Run[None] = SET_BY_OP,
 ) -> None:
     """FastDeploy's n-gram drafter, for rows that hold the prompt and then the generated tokens.
 
@@ -87,7 +87,7 @@ def ngram_match(
         >>> drafts.tolist(), lengths.tolist()
         ([[0, 7, 8]], [3])
     """
-    return run(
+    return _run(
         token_ids_all, prompt_lens, seq_lens_encoder,
         step_idx, draft_token_num, draft_tokens, seq_lens_this_time, seq_lens_decoder, max_dec_len,
         max_ngram_size, max_draft_tokens, threshold, pad_to_max, impl,
@@ -96,7 +96,6 @@ def ngram_match(
 
 @op(_fastdeploy_op("ngram_match_split", f"{_PROMPTS}, {_OWN_TOKENS}"))
 def ngram_match_split(
-    run: Run[None],
     input_ids: Tensor,
     input_ids_len: Tensor,
     token_ids_all: Tensor,
@@ -114,6 +113,7 @@ def ngram_match_split(
     threshold: int | None = None,
     pad_to_max: bool = False,
     impl: str | None = None,
+    _run: Run[None] = SET_BY_OP,
 ) -> None:
     """`ngram_match` for an engine that keeps the prompts in a tensor of their own.
 
@@ -140,7 +140,7 @@ def ngram_match_split(
         >>> drafts.tolist(), lengths.tolist()
         ([[0, 7, 8]], [3])
     """
-    return run(
+    return _run(
         input_ids, input_ids_len, token_ids_all, prompt_lens, seq_lens_encoder,
         step_idx, draft_token_num, draft_tokens, seq_lens_this_time, seq_lens_decoder, max_dec_len,
         max_ngram_size, max_draft_tokens, threshold, pad_to_max, impl,
@@ -149,7 +149,6 @@ def ngram_match_split(
 
 @op(_fastdeploy_op("hybrid_mtp_ngram", f"{_PROMPTS}, Tensor pre_ids, SymInt min_ngram_size"))
 def hybrid_mtp_ngram(
-    run: Run[None],
     input_ids: Tensor,
     input_ids_len: Tensor,
     pre_ids: Tensor,
@@ -166,6 +165,7 @@ def hybrid_mtp_ngram(
     threshold: int | None = None,
     pad_to_max: bool = False,
     impl: str | None = None,
+    _run: Run[None] = SET_BY_OP,
 ) -> None:
     """Appends n-gram drafts to those that a multi-token prediction (MTP) head has already made.
 
@@ -200,7 +200,7 @@ def hybrid_mtp_ngram(
         >>> drafts.tolist(), lengths.tolist()
         ([[9, 6, 7, 8]], [4])
     """
-    return run(
+    return _run(
         input_ids, input_ids_len, pre_ids, min_ngram_size,
         step_idx, draft_token_num, draft_tokens, seq_lens_this_time, seq_lens_decoder, max_dec_len,
         max_ngram_size, max_draft_tokens, threshold, pad_to_max, impl,
@@ -229,7 +229,6 @@ _LOOKUP = Binding(
 
 @op(_LOOKUP, _new_drafts)
 def prompt_lookup(
-    run: Run[tuple[torch.Tensor, torch.Tensor]],
     tokens: Tensor,
     lengths: Tensor,
     *,
@@ -247,6 +246,7 @@ def prompt_lookup(
     out: tuple[Tensor, Tensor] | None = None,
     out_match_lengths: Tensor | None = None,
     impl: str | None = None,
+    _run: Run[tuple[torch.Tensor, torch.Tensor]] = SET_BY_OP,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Drafts up to `k` tokens per row, by the rule of vLLM and Hugging Face.
 
@@ -281,7 +281,7 @@ def prompt_lookup(
         >>> drafts.tolist(), counts.tolist()
         ([[8, 9, 1, -1]], [3])
     """
-    return run(
+    return _run(
         tokens, rows, k, lengths, min_n, max_n, match, *int_or_tensor("pad", pad), max_counts,
         stop_tokens, vocab_size, None if corpus is None else storage_of(corpus), match_factor,
         out_match_lengths, impl, *as_pair(out, "drafts, counts"),

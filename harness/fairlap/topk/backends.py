@@ -3,8 +3,6 @@
 import warnings
 from dataclasses import replace
 
-import torch
-
 from fairlap.binding.backend import Backend, Binder, Kernel, choose
 from fairlap.common.paths import KERNELS
 from fairlap.jit import Library
@@ -43,11 +41,11 @@ def binder_for(variant: Variant, impl: str | None) -> Binder:
     def backend_for(variant: Variant) -> Backend[Variant]:
         return choose(BACKENDS, impl or default_for(variant), variant.device)
 
-    if not torch.are_deterministic_algorithms_enabled() or variant.deterministic:
+    if not variant.is_torch_deterministic or variant.deterministic:
         return backend_for(variant).binder_for(variant)
     stricter = replace(variant, deterministic=True, tie_break=variant.tie_break or "smaller_index")
     if not (reason := backend_for(stricter).why_not(stricter)):
         return backend_for(stricter).binder(stricter)
     # The call worked before torch's setting had a meaning here, so it must not raise.
-    warnings.warn(f"this top-k is not deterministic: {reason}", stacklevel=7)
+    warnings.warn(f"this top-k is not deterministic: {reason}", stacklevel=6)
     return backend_for(variant).bind  # not a Kernel, so that the next such call warns too

@@ -5,7 +5,7 @@ from typing import Any, get_args
 import torch
 
 from fairlap.binding.binding import Binding
-from fairlap.binding.op import Run, Tensor, op
+from fairlap.binding.op import SET_BY_OP, Run, Tensor, op
 from fairlap.binding.registration import new_matrix
 from fairlap.binding.schema import as_pair, int_or_tensor
 from fairlap.topk.backends import BACKENDS, OP_LIBRARY, binder_for
@@ -65,7 +65,6 @@ def _keys_with_gradient(*args: Any) -> Any:
 
 @op(_PAIRS, _new_pairs, _pairs_with_gradient)
 def batched_topk(
-    run: Run[tuple[torch.Tensor, torch.Tensor]],
     keys: Tensor,
     k: int | Tensor,
     *,
@@ -78,6 +77,7 @@ def batched_topk(
     padding: OutputPadding | None = None,
     out: tuple[Tensor, Tensor] | None = None,
     impl: str | None = None,
+    _run: Run[tuple[torch.Tensor, torch.Tensor]] = SET_BY_OP,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The best `k` keys of each row, with their column indices or values.
 
@@ -114,7 +114,7 @@ def batched_topk(
         >>> top.tolist(), indices.tolist()
         ([[9.0, 7.0, 5.0], [8.0, 2.0, -inf]], [[2, 3, 0], [1, 0, -1]])
     """
-    return run(
+    return _run(
         keys, *int_or_tensor("k", k), lengths, values, largest, sorted, tie_break, deterministic,
         *pads_of(padding), out is None, impl, *as_pair(out, "keys_out, values_out"),
     )  # fmt: skip
@@ -122,7 +122,6 @@ def batched_topk(
 
 @op(_KEYS, _new_keys, _keys_with_gradient)
 def batched_topk_keys(
-    run: Run[torch.Tensor],
     keys: Tensor,
     k: int | Tensor,
     *,
@@ -133,6 +132,7 @@ def batched_topk_keys(
     padding: OutputPadding | None = None,
     out: Tensor | None = None,
     impl: str | None = None,
+    _run: Run[torch.Tensor] = SET_BY_OP,
 ) -> torch.Tensor:
     """The best `k` keys of each row, without indices.
 
@@ -151,7 +151,7 @@ def batched_topk_keys(
         >>> batched_topk_keys(torch.tensor([[5, 1, 9, 7]]), 2, largest=False, sorted=True).tolist()
         [[1, 5]]
     """
-    return run(
+    return _run(
         keys, *int_or_tensor("k", k), lengths, None, largest, sorted, None, deterministic,
         *pads_of(padding), out is None, impl, *() if out is None else (out,),
     )  # fmt: skip
@@ -173,7 +173,6 @@ _PAGED = binding(
 
 @op(_RAGGED, _new_indices)
 def top_k_ragged_transform(
-    run: Run[torch.Tensor],
     input: Tensor,
     offsets: Tensor | None,
     lengths: Tensor | None,
@@ -187,6 +186,7 @@ def top_k_ragged_transform(
     deterministic: bool = False,
     out: Tensor | None = None,
     impl: str | None = None,
+    _run: Run[torch.Tensor] = SET_BY_OP,
 ) -> torch.Tensor:
     """Sparse attention's top-k over a ragged KV cache: the best indices, plus each row's offset.
 
@@ -216,7 +216,7 @@ def top_k_ragged_transform(
         >>> top_k_ragged_transform(scores, offsets, lengths, 1).tolist()
         [[101]]
     """
-    return run(
+    return _run(
         input, k, lengths, row_starts, row_ends, next_n, compress_ratio, tie_break, deterministic,
         offsets, impl, *() if out is None else (out,),
     )  # fmt: skip
@@ -224,7 +224,6 @@ def top_k_ragged_transform(
 
 @op(_PAGED, _new_indices)
 def top_k_page_table_transform(
-    run: Run[torch.Tensor],
     input: Tensor,
     src_page_table: Tensor,
     lengths: Tensor | None,
@@ -242,6 +241,7 @@ def top_k_page_table_transform(
     out: Tensor | None = None,
     out_raw_indices: Tensor | None = None,
     impl: str | None = None,
+    _run: Run[torch.Tensor] = SET_BY_OP,
 ) -> torch.Tensor:
     """Sparse attention's top-k over a paged KV cache: where the best scores' tokens are stored.
 
@@ -270,7 +270,7 @@ def top_k_page_table_transform(
         >>> top_k_page_table_transform(scores, pages, lengths, 1, page_size=64).tolist()
         [[639]]
     """
-    return run(
+    return _run(
         input, k, lengths, row_starts, row_ends, next_n, compress_ratio, tie_break, deterministic,
         src_page_table, row_to_batch, page_size, page_table_row_starts, out_raw_indices,
         impl, *() if out is None else (out,),

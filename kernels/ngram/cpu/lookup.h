@@ -95,7 +95,7 @@ void search_corpus(const WithOptions<T>& p, const Corpus<T>& corpus,
 
 // `search(index, row, budget_left)` returns the best Match in the row's own history.
 template <class T, class Search>
-void look_up(const WithOptions<T>& p, Search&& search, int corpus_threads) {
+void look_up(const Converting<T>& p, Search&& search, int corpus_threads) {
   std::vector<History<T>> histories;
   std::vector<HostBest> best;
   for (int index = 0; index < p.batch; ++index) {

@@ -156,7 +156,7 @@ void search_and_write(const Problem& p) {
 
 template <class T>
 void search_and_write(const LookupCall<T>& call) {
-  const WithOptions<T> p{call.lookup, call.options};
+  const Converting<T> p{{call.lookup, call.options}, call.conversion};
   const int pieces = p.options.corpus ? corpus_of(p).length / kPieceTokens : 0;
   look_up(p, Lookahead(p), pieces > 1 ? std::min(pieces, omp_get_max_threads()) : 1);
 }
