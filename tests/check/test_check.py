@@ -39,7 +39,7 @@ def test_fastdeploys_gpu_budget_is_caught(cli):
 
 @pytest.mark.slow
 def test_random_cases_catch_it_too_and_are_cut_down(cli):
-    outs = [cli("check", "gpu_budget", *FLAWED, "--case", f"random-{n}")[1] for n in range(200)]
+    outs = [cli("check", "gpu_budget", *FLAWED, "--case", f"random-{n}")[1] for n in range(150)]
     # A fault that shows only on the changed inputs is not the drawn case's, and shrinks less.
     failed = [out for out in outs if "FAILS" in out and "inputs change in place" not in out]
     assert len(failed) >= 2

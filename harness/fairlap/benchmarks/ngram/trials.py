@@ -178,7 +178,7 @@ def random_case(rng: np.random.Generator) -> Trial:
     )
     if drawn.op == "prompt_lookup" and rng.random() < 0.5:
         drawn = _with_random_options(drawn, token_ids, rng)
-    elif drawn.op in OPS and rng.random() < 0.25:
+    elif drawn.op in OPS and rng.random() < 0.1:  # seldom, since most plug-ins lack it
         drawn = replace(drawn, pad_to_max=True)
     return _trial(drawn)
 
