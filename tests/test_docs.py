@@ -10,7 +10,7 @@ from fairlap.benchmarks.catalog import FAMILIES
 from fairlap.common.paths import CHECKOUT, KERNELS
 from fairlap.measure.provenance import compiled_sha256
 from fairlap.results.folder import read_run
-from fairlap.run.experiment import load_experiment
+from fairlap.run.experiment import load_experiments
 
 PAGES = [*sorted(CHECKOUT.glob("*.md")), *sorted((CHECKOUT / "docs").glob("*.md"))]
 
@@ -46,7 +46,7 @@ def test_an_ops_docstring_has_an_example_that_works(op):
 @pytest.mark.parametrize("text", examples("toml"))
 def test_an_example_experiment_loads(text, tmp_path):
     (tmp_path / "example.toml").write_text(text)
-    assert load_experiment(tmp_path / "example.toml", FAMILIES).cases
+    assert load_experiments([str(tmp_path / "example.toml")], FAMILIES)[0].cases
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

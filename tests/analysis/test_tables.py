@@ -7,6 +7,7 @@ from fairlap.analysis.tables import fair_pairs, summarise
 from fairlap.benchmarks.catalog import FAMILIES
 from fairlap.run.experiment import load_experiments
 from fairlap.run.plan import make_plan
+from fairlap.run.request import RunRequest
 
 
 def test_an_interval_is_never_narrower_than_the_timer():
@@ -36,7 +37,8 @@ def test_drift_that_both_sides_share_cancels_in_a_speedup():
 
 
 def test_only_implementations_that_do_one_job_are_compared(no_gpu):
-    (family,) = make_plan(load_experiments(["ngram_latency"], FAMILIES)).header().families
+    plan = make_plan(load_experiments(["ngram_latency"], FAMILIES), RunRequest())
+    (family,) = plan.header().families
     pairs = list(fair_pairs(family))
     assert [base for impl, base in pairs if impl == "gpu_fused"] == family.baselines
     assert [base for impl, base in pairs if impl == "cpu_tuned"] == ["cpu_serial"]

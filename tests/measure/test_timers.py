@@ -12,8 +12,9 @@ from fairlap.measure.timing.device import NEEDLE, DeviceTimer, streaming_read
 from fairlap.measure.timing.host import Stopwatch
 from fairlap.measure.timing.timers import WarmTimer
 from fairlap.report.tables import TIMERS
-from fairlap.run.experiment import load_experiment
+from fairlap.run.experiment import load_experiments
 from fairlap.run.plan import make_plan
+from fairlap.run.request import RunRequest
 from fairlap.run.runner import execute
 
 
@@ -23,7 +24,7 @@ def measure(tmp_path, **options):
         'family = "ngram"\n[axes]\nbatch = 3\nseq_len = 999\nhit = "low_input"\n'
         'op = ["ngram_match", "ngram_match_split", "hybrid_mtp_ngram"]'
     )
-    plan = make_plan([load_experiment(path, FAMILIES)], quick=True, **options)
+    plan = make_plan(load_experiments([str(path)], FAMILIES), RunRequest(quick=True, **options))
     return execute(plan, tmp_path / "run")
 
 

@@ -15,6 +15,7 @@ from fairlap.report.sections import write_report
 from fairlap.results.folder import read_run
 from fairlap.results.records import Telemetry
 from fairlap.run.plan import make_plan
+from fairlap.run.request import RunRequest
 from fairlap.run.runner import execute
 from fakes import doubler, doubling_experiment
 from processes import run_script
@@ -29,7 +30,7 @@ def measure(tmp_path, fake_timer):
         experiment = doubling_experiment(
             doubler("new", 5), doubler("old", 20), baselines=("old",), sizes=(4, 8)
         )
-        return execute(make_plan([replace(experiment, **changes)]), tmp_path / "run")
+        return execute(make_plan([replace(experiment, **changes)], RunRequest()), tmp_path / "run")
 
     return run
 

@@ -2,7 +2,7 @@ import pytest
 
 from fairlap.benchmarks.catalog import FAMILIES
 from fairlap.errors import FairlapError
-from fairlap.run.experiment import load_experiment, load_experiments
+from fairlap.run.experiment import load_experiments
 
 GOOD = 'family = "ngram"\n[axes]\nbatch = [1, 2]\nseq_len = [64, 128]\nhit = "none"\n'
 
@@ -11,7 +11,7 @@ GOOD = 'family = "ngram"\n[axes]\nbatch = [1, 2]\nseq_len = [64, 128]\nhit = "no
 def load(tmp_path):
     def load(text):
         (tmp_path / "study.toml").write_bytes(text.encode())
-        return load_experiment(tmp_path / "study.toml", FAMILIES)
+        return load_experiments([str(tmp_path / "study.toml")], FAMILIES)[0]
 
     return load
 

@@ -19,6 +19,7 @@ from fairlap.report.findings import findings_section
 from fairlap.report.render import to_comment
 from fairlap.results.folder import read_run
 from fairlap.run.plan import make_plan
+from fairlap.run.request import RunRequest
 from fairlap.run.runner import execute
 from fakes import Size, doubling_experiment, doubling_workload
 from processes import PLUGINS
@@ -72,10 +73,13 @@ def saves_its_answer(inputs):
 def test_a_family_of_ones_own_is_verified_on_the_next_seed(tmp_path, fake_timer, capsys):
     impl = Implementation(name="saved", summary="", prepare=saves_its_answer, device="cpu")
     experiment = doubling_experiment(impl)
-    assert STALE in gaps(execute(make_plan([experiment]), tmp_path / "a"))[0]
+    assert STALE in gaps(execute(make_plan([experiment], RunRequest()), tmp_path / "a"))[0]
 
     unseeded = replace(experiment.family, generate=lambda axes, *_: doubling_workload(axes, 0, {}))
-    execute(make_plan([replace(experiment, name="unseeded", family=unseeded)]), tmp_path / "b")
+    execute(
+        make_plan([replace(experiment, name="unseeded", family=unseeded)], RunRequest()),
+        tmp_path / "b",
+    )
     assert "in unseeded, the next seed gives no other inputs" in capsys.readouterr().err
 
 

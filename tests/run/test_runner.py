@@ -10,6 +10,7 @@ from fairlap.errors import FairlapError
 from fairlap.measure.timing.sampling import FULL
 from fairlap.results.folder import read_run
 from fairlap.run.plan import make_plan
+from fairlap.run.request import RunRequest
 from fairlap.run.runner import execute
 from fakes import doubler, doubling_experiment
 
@@ -19,7 +20,10 @@ pytestmark = pytest.mark.usefixtures("fake_timer")
 @pytest.fixture
 def measure(tmp_path):
     def run(*implementations, **shape):
-        execute(make_plan([doubling_experiment(*implementations, **shape)]), tmp_path / "run")
+        execute(
+            make_plan([doubling_experiment(*implementations, **shape)], RunRequest()),
+            tmp_path / "run",
+        )
         return read_run(tmp_path / "run")
 
     return run

@@ -10,14 +10,18 @@ import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 # A line means that the programs have finished. Otherwise, stop the group, and let it exit.
 _SCRIPT = 'trap "" TERM; read -r _ || { kill 0; command -p sleep 0.3; }; command -p rm -rf "$0"'
 _PR_SET_PDEATHSIG = 1
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class Watchdog:
@@ -72,10 +76,17 @@ def watched(parent: Path | None = None) -> Iterator[Watchdog]:
         watchdog.finish(cleanly=finished)
 
 
-def stop_compilers() -> None:
-    """Stops those that other threads are waiting for."""
-    for watchdog in list(_WATCHING):
-        watchdog.stop()
+def on_every_core(function: Callable[[K], V], jobs: Iterable[K]) -> dict[K, V]:
+    """Does each distinct job. If one fails, the programs that the others wait for are stopped."""
+    distinct = list(dict.fromkeys(jobs))
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        try:
+            return dict(zip(distinct, pool.map(function, distinct), strict=True))
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
+            for watchdog in list(_WATCHING):
+                watchdog.stop()
+            raise
 
 
 def die_with_parent() -> None:

@@ -3,18 +3,16 @@
 import ctypes
 import platform
 import sysconfig
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 
 from fairlap.common.paths import KERNELS
-from fairlap.common.watchdog import stop_compilers
+from fairlap.common.watchdog import on_every_core
 from fairlap.errors import FairlapError
 from fairlap.jit.architectures import MIN_CAPABILITY
 from fairlap.jit.cache import BuildError, build, recall, record
@@ -182,7 +180,7 @@ def build_all(libraries: Iterable[Library]) -> dict[Library, str]:
     return build_for([(library, library.target()) for library in libraries])
 
 
-def build_for(jobs: Iterable[tuple[Library, str]]) -> dict[Library, str]:
+def build_for(jobs: Sequence[tuple[Library, str]]) -> dict[Library, str]:
     """As `build_all`, for each library and its target."""
 
     def first_error(library: Library, target: str) -> str | None:
@@ -194,14 +192,7 @@ def build_for(jobs: Iterable[tuple[Library, str]]) -> dict[Library, str]:
             return error.first_error
         return None
 
-    distinct = list(dict.fromkeys(jobs))
-    for library, target in distinct:
+    for library, target in jobs:
         library.compiler_for(target)  # here, or every thread would examine the toolchain at once
-    with ThreadPoolExecutor(len(psutil.Process().cpu_affinity())) as pool:
-        try:
-            errors = list(pool.map(lambda job: first_error(*job), distinct))
-        except BaseException:
-            pool.shutdown(wait=False, cancel_futures=True)
-            stop_compilers()
-            raise
-    return {job[0]: error for job, error in zip(distinct, errors, strict=True) if error}
+    errors = on_every_core(lambda job: first_error(*job), jobs)
+    return {library: error for (library, _), error in errors.items() if error}

@@ -13,7 +13,6 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
@@ -54,53 +53,30 @@ class Isolated:
     """
 
     def __init__(self, make: Callable[[Any, Guard], object], request: object) -> None:
-        self._start = partial(_Child, make, request)
-        self._child: _Child | None = self._start()
+        self._make, self._request = make, request
+        self._start()
 
     def call(self, method: str, *arguments: object, limit_s: float | None = None) -> Any:
         """`limit_s` is how long one guarded step may take."""
-        self._child = self._child or self._start()
-        try:
-            return self._child.call(method, arguments, limit_s)
-        except Lost:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        if self._child:
-            self._child.close()
-            self._child = None
-
-
-class _Child:
-    def __init__(self, make: Callable[[Any, Guard], object], request: object) -> None:
-        # Spawned, because neither CUDA nor OpenMP survives a fork.
-        context = multiprocessing.get_context("spawn")
-        self._heartbeat = context.RawValue(_Heartbeat)
-        self._pipe, far_end = context.Pipe()
-        self._process = context.Process(
-            target=_serve, args=(far_end, self._heartbeat, make, request)
-        )
-        self._process.start()
-        far_end.close()
-
-    def call(self, method: str, arguments: tuple[object, ...], limit_s: float | None) -> Any:
+        if self._pipe.closed:
+            self._start()
         with suppress(ConnectionError):  # a dead child is noticed below
             self._pipe.send((method, arguments))
         try:
-            self._wait(limit_s)
-            succeeded, result = self._pipe.recv()
+            succeeded, result = self._receive(limit_s)
         except (EOFError, ConnectionError):
             self._process.join(_POLL_S * 10)
-            succeeded, result = (
-                False,
-                Lost(self._culprit(), _cause_of_death(self._process.exitcode)),
-            )
+            cause = _cause_of_death(self._process.exitcode)
+            succeeded, result = False, Lost(self._culprit(), cause)
         if succeeded:
             return result
+        if isinstance(result, Lost):
+            self.close()
         raise result
 
     def close(self) -> None:
+        if self._pipe.closed:
+            return
         assert self._process.pid
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)  # its compilers too
@@ -108,7 +84,19 @@ class _Child:
         self._process.join()
         self._pipe.close()
 
-    def _wait(self, limit_s: float | None) -> None:
+    def _start(self) -> None:
+        # Spawned, because neither CUDA nor OpenMP survives a fork.
+        context = multiprocessing.get_context("spawn")
+        heartbeat, (pipe, far_end) = context.RawValue(_Heartbeat), context.Pipe()
+        process = context.Process(
+            target=_serve, args=(far_end, heartbeat, self._make, self._request)
+        )
+        process.start()
+        far_end.close()
+        self._heartbeat, self._pipe, self._process = heartbeat, pipe, process
+
+    def _receive(self, limit_s: float | None) -> Any:
+        """Whether the call succeeded, and its result or its error."""
         # Count polls and not clock time, so that a suspended job does not look like a hang.
         beats, still_s = self._heartbeat.beats, 0.0
         while not self._pipe.poll(_POLL_S):
@@ -116,10 +104,10 @@ class _Child:
                 raise EOFError  # the child died, but a process that it forked keeps the pipe open
             still_s = still_s + _POLL_S if self._heartbeat.beats == beats else 0.0
             beats, culprit = self._heartbeat.beats, self._culprit()
-            if limit_s and still_s >= (
-                allowed := limit_s * (1 if culprit else _UNGUARDED_PATIENCE)
-            ):
-                raise Lost(culprit, f"it hung for {allowed:g} s (see --timeout)", hung=True)
+            allowed = limit_s and limit_s * (1 if culprit else _UNGUARDED_PATIENCE)
+            if allowed and still_s >= allowed:
+                return False, Lost(culprit, f"it hung for {allowed:g} s (see --timeout)", hung=True)
+        return self._pipe.recv()
 
     def _culprit(self) -> str:
         return str(self._heartbeat.culprit.decode(errors="replace"))

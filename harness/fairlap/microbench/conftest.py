@@ -10,6 +10,7 @@ from fairlap.jit import build_all
 from fairlap.measure.timing.timers import Timer, make_timers
 from fairlap.run.experiment import load_experiments
 from fairlap.run.plan import Plan, make_plan
+from fairlap.run.request import RunRequest
 
 _PLAN = pytest.StashKey[Plan]()
 
@@ -35,7 +36,7 @@ def pytest_configure(config: pytest.Config) -> None:
     }
     try:
         experiments = load_experiments(config.getoption("--experiment"), FAMILIES)
-        config.stash[_PLAN] = make_plan(experiments, files=files)
+        config.stash[_PLAN] = make_plan(experiments, RunRequest(files=files))
         config.stash[_PLAN].refuse_oversized()
     except FairlapError as error:
         raise pytest.UsageError(str(error)) from None

@@ -13,7 +13,7 @@ import msgspec
 
 from fairlap.common.output import staging_path, write_whole
 from fairlap.errors import FairlapError
-from fairlap.results.migration import migrate
+from fairlap.results.migration import migrate_from_version_1
 from fairlap.results.records import FORMAT_VERSION, CaseRecord, Header, Place, Run
 
 HEADER = "run.json"
@@ -23,19 +23,16 @@ _REPLACED = "replaced.jsonl"
 T = TypeVar("T")
 
 
-def default_folder() -> Path:
-    stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
-    names = (f"{stamp}-{number}" if number > 1 else stamp for number in itertools.count(1))
-    return next(folder for name in names if not (folder := Path("results", name)).exists())
-
-
 def claim_default_folder() -> Path:
+    stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
+    folder, numbers = Path("results", stamp), itertools.count(2)
     while True:
         with suppress(FileExistsError):  # another run began in the same second
-            (folder := default_folder()).mkdir(parents=True)
+            folder.mkdir(parents=True)
             return folder
         if not folder.parent.is_dir():
             raise FairlapError(f"{folder.parent} is not a folder. Give an --out.")
+        folder = folder.with_name(f"{stamp}-{next(numbers)}")
 
 
 def refuse_used(folder: Path) -> None:
@@ -154,7 +151,8 @@ def read_run(folder: Path) -> Run:
             if cases.setdefault(case.place, case) is not case:
                 raise _damaged(place, "it repeats an earlier case")
     run = Run(header, list(cases.values()))
-    migrate(run)
+    if header.format_version < 2:
+        migrate_from_version_1(run)
     return run
 
 

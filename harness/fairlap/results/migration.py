@@ -11,12 +11,7 @@ _V1_CUB_PADDING = ("cub_fused", "cub_tail_kernel", "cub_prefill", "cub_upstream"
 _FLOORS_SHARE_OF_PEAK = 0.8
 
 
-def migrate(run: Run) -> None:
-    if run.header.format_version < 2:
-        _from_version_1(run)
-
-
-def _from_version_1(run: Run) -> None:
+def migrate_from_version_1(run: Run) -> None:
     if gpu := run.header.provenance.gpu:
         rates = [
             case.valid_bytes / one.median_us

@@ -104,10 +104,6 @@ def load_experiments(
     return experiments
 
 
-def load_experiment(path: Path, families: Families) -> Experiment:
-    return _load(path.stem, path, families, {})
-
-
 def cases_of(family: Family[Any], overrides: Sequence[str], **defaults: Any) -> list[Any]:
     """The axes of every combination of the overrides' values."""
     grid = _grid(family, defaults | _parse_overrides(overrides))

@@ -16,10 +16,8 @@ class Failure:
     missing: str = ""  # if skipped
 
     @classmethod
-    def of(cls, cause: "Failure | Exception | str") -> "Failure":
+    def of(cls, cause: Exception | str) -> "Failure":
         match cause:
-            case Failure():
-                return cause
             case Skipped():
                 return cls("skipped", without_folders(str(cause)), cause.missing)
             case WrongResult():

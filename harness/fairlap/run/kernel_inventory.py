@@ -2,11 +2,9 @@
 
 import sys
 from collections.abc import Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import psutil
-
+from fairlap.common.watchdog import on_every_core
 from fairlap.family import Implementation
 from fairlap.jit import Library
 from fairlap.measure.machine_code import NoDisassembler, kernels_of, sha256_of
@@ -22,14 +20,14 @@ class KernelInventory:
     def read(self, plan: Plan, unbuilt: Collection[Library]) -> None:
         """Call it once the plan's libraries are built."""
         uses = [(impl, case.axes) for one, case in plan.cases for impl in plan.runnable(one)]
-        libraries = list({one for use in uses for one in _libraries(*use)}.difference(unbuilt))
+        libraries = {one for use in uses for one in _libraries(*use)}.difference(unbuilt)
+        files = {library: library.file() for library in libraries}
         try:
-            with ThreadPoolExecutor(len(psutil.Process().cpu_affinity())) as pool:
-                found = list(pool.map(kernels_of, [one.file() for one in libraries]))
+            found = on_every_core(kernels_of, files.values())
         except NoDisassembler as error:
             print(f"fairlap: this run stores no machine code, because {error}", file=sys.stderr)
             return
-        self._kernels = dict(zip(libraries, found, strict=True))
+        self._kernels = {library: found[file] for library, file in files.items()}
         for use in uses:
             if kernels := self._kernels_of(*use):
                 self.by_hash[sha256_of(kernels)] = kernels

@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -107,44 +107,23 @@ def plan_for(request: RunRequest) -> Plan:
     families = catalog.families
     for kind in request.files:
         resolve("kind of data", kind, (one for f in families.values() for one in f.data_kinds))
-    plan = make_plan(
-        load_experiments(request.experiments, families, request.overrides),
-        named=request.experiments,
-        only=request.only,
-        files=request.files,
-        quick=request.quick,
-        require_gpu=request.require_gpu,
-        seed=request.seed,
-        note=request.note,
-    )
+    plan = make_plan(load_experiments(request.experiments, families, request.overrides), request)
     for kind, paths in request.files.items():
         if paths and kind not in plan.data:
             print(f"fairlap: --{kind} is ignored, because no case here reads it.", file=sys.stderr)
     if request.plugins and all(map(is_built_in, plan.implementations)):
         print("fairlap: --plugin adds nothing to these experiments.", file=sys.stderr)
-    plan.settings.overrides = request.overrides
     plan.settings.plugins = catalog.plugins
-    plan.settings.shard = request.shard
     commits = {path.name: one for path in request.plugins if (one := commit_of_file(path))}
     return replace(plan, plugin_commits=commits)
 
 
-def make_plan(
-    experiments: Sequence[Experiment],
-    *,
-    named: Sequence[str] = (),
-    only: Sequence[str] = (),
-    files: Mapping[str, Sequence[Path]] | None = None,
-    quick: bool = False,
-    require_gpu: bool = False,
-    seed: int = 0,
-    note: str = "",
-) -> Plan:
+def make_plan(experiments: Sequence[Experiment], request: RunRequest) -> Plan:
     families = _families(experiments)
     known = dict.fromkeys(impl.name for family in families for impl in family.implementations)
-    only = [resolve("implementation for --only", name, known) for name in only]
+    only = [resolve("implementation for --only", name, known) for name in request.only]
     no_gpu = why_no_gpu()
-    if no_gpu and require_gpu:
+    if no_gpu and request.require_gpu:
         raise FairlapError(f"--require-gpu: {no_gpu}. Use a GPU machine, or drop the flag.")
 
     experiments = [experiment for experiment in experiments if _chosen(experiment, only)]
@@ -154,19 +133,21 @@ def make_plan(
         for name, kind in experiment.family.data_kinds.items()
         if any(kind.is_used_by(case.axes) for case in experiment.cases)
     }
-    used = {kind: paths for kind, paths in (files or {}).items() if paths and kind in readers}
+    used = {kind: paths for kind, paths in request.files.items() if paths and kind in readers}
     data = {kind: _read_files(paths, readers[kind]) for kind, paths in used.items()}
     plan = Plan(
         experiments=[experiment.with_data(data) for experiment in experiments],
         data=data,
         settings=records.Settings(
-            seed=seed,
-            quick=quick,
-            sampling=QUICK if quick else FULL,
-            experiments=[Path(name).name for name in named],
-            only=list(only),
+            seed=request.seed,
+            quick=request.quick,
+            sampling=QUICK if request.quick else FULL,
+            experiments=[Path(name).name for name in request.experiments],
+            only=only,
             data=[_describe_file(kind, path) for kind, paths in used.items() for path in paths],
-            note=note,
+            note=request.note,
+            overrides=request.overrides,
+            shard=request.shard,
             cccl=tree.name if (tree := own_tree()) else None,
         ),
         no_gpu=no_gpu,
@@ -175,7 +156,7 @@ def make_plan(
         raise FairlapError(f"nothing to measure: {no_gpu}. Choose a CPU implementation too.")
     if plan.uses_gpu:
         refuse_blocking_launches()
-    refuse_too_many(len(plan.cases))
+    refuse_too_many(sum(len(experiment.cases) for experiment in plan.experiments))
     return plan
 
 

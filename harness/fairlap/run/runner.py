@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 from typing import get_args
@@ -22,33 +21,26 @@ from fairlap.measure.timing.telemetry import observe
 from fairlap.measure.timing.timers import Sample, Sampler, Timer, make_timers
 from fairlap.measure.verify import Originals, Subject
 from fairlap.results.records import CaseRecord, Header, Measurement, Run, Telemetry, TimerName
-from fairlap.run.experiment import Experiment
 from fairlap.run.failure import Failure
 from fairlap.run.kernel_inventory import KernelInventory
 from fairlap.run.plan import Plan
 from fairlap.run.recording import record_run
 
-# Called with what is about to start, and the number of cases done.
-Announce = Callable[[str, int], None]
 
-
-def execute(plan: Plan, folder: Path, announce: Announce = lambda step, done: None) -> Run:
+def execute(plan: Plan, folder: Path) -> Run:
     """Measures without a child process, for a debugger. A crash ends the run."""
-    return record_run(Bench(plan), folder, lambda step, done, _: announce(step, done))[0]
+    return record_run(Bench(plan), folder, lambda step, done, cases: None)[0]
 
 
-@dataclass
 class Bench:
     """Measures the cases of a plan. `fairlap run` keeps it in a child process."""
 
-    plan: Plan
-    guard: Guard = unguarded
-    _timers: Mapping[str, Timer] = field(default_factory=dict)
-    _unbuilt: Mapping[Library, str] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self._cases = {(one.name, case.name): (one, case) for one, case in self.plan.cases}
+    def __init__(self, plan: Plan, guard: Guard = unguarded) -> None:
+        self.plan, self._guard = plan, guard
+        self._cases = {(one.name, case.name): (one, case) for one, case in plan.cases}
         self._inventory = KernelInventory()
+        self._timers: Mapping[str, Timer] = {}
+        self._unbuilt: Mapping[Library, str] = {}
 
     def header(self) -> Header:
         return msgspec.structs.replace(self.plan.header(), kernels=self._inventory.by_hash)
@@ -64,58 +56,80 @@ class Bench:
     ) -> CaseRecord:
         """`lost` says which implementations not to try, and why. NO_CULPRIT stands for all."""
         study, point = self._cases[experiment, case]
-        lost, excused = lost or {}, {}
-        for impl in self.plan.runnable(study):
-            if errors := [e for one in impl.builds(point.axes) if (e := self._unbuilt.get(one))]:
-                excused[impl.name] = Failure.of(Skipped(errors[0], missing="build"))
-            elif failure := lost.get(impl.name) or lost.get(NO_CULPRIT):
-                excused[impl.name] = failure
-        record = measure_case(self.plan, study, point, self._timers, excused, self.guard)
-        record.machine_code = self._inventory.hashes(self.plan.runnable(study), point.axes)
+        kinds = study.family.data_kinds
+        record = CaseRecord(
+            family=study.family.name,
+            experiment=experiment,
+            case=case,
+            axes=msgspec.structs.asdict(point.axes),
+            seed=self.plan.settings.seed,
+            data=[name for name, kind in kinds.items() if kind.is_used_by(point.axes)],
+            machine_code=self._inventory.hashes(self.plan.runnable(study), point.axes),
+            measurements=[],
+        )
+        attempts = [
+            _Attempt(impl, self._guard, self._excuse(impl, point, lost or {}))
+            for impl in self.plan.chosen(study)
+        ]
+        if live := [attempt for attempt in attempts if not attempt.failure]:
+            try:
+                workload = study.family.workload(point.axes, record.seed, self.plan.data)
+                originals = Originals(workload)
+            except Exception as error:
+                fault = f"in making the workload, {one_line(error)}"
+                for attempt in live:
+                    attempt.fail(error if isinstance(error, Skipped) else fault)
+            else:
+                self._time_together(live, originals, record)
+        record.measurements = [one for attempt in attempts for one in attempt.measurements()]
+        for one in record.measurements:
+            if one.missing not in ("", *get_args(Missing), *kinds):
+                _explain_own_word(one.impl, one.missing)
         return record
 
     def peak_host_bytes(self) -> int:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
+    def _excuse(
+        self, impl: Implementation, case: Case, lost: Mapping[str, Failure]
+    ) -> Failure | None:
+        """Why the implementation is not tried at all, if it is not."""
+        if self.plan.no_gpu and impl.device == "cuda":
+            return Failure.of(Skipped(self.plan.no_gpu, missing="gpu"))
+        for library in impl.builds(case.axes):
+            if error := self._unbuilt.get(library):
+                return Failure.of(Skipped(error, missing="build"))
+        return lost.get(impl.name) or lost.get(NO_CULPRIT)
 
-def measure_case(
-    plan: Plan,
-    experiment: Experiment,
-    case: Case,
-    timers: Mapping[str, Timer],
-    excused: Mapping[str, Failure] | None = None,
-    guard: Guard = unguarded,
-) -> CaseRecord:
-    kinds = experiment.family.data_kinds
-    record = CaseRecord(
-        family=experiment.family.name,
-        experiment=experiment.name,
-        case=case.name,
-        axes=msgspec.structs.asdict(case.axes),
-        seed=plan.settings.seed,
-        data=[name for name, kind in kinds.items() if kind.is_used_by(case.axes)],
-        measurements=[],
-    )
-    attempts = [_Attempt(impl, guard) for impl in plan.chosen(experiment)]
-    for attempt in attempts:
-        if plan.no_gpu and attempt.impl.device == "cuda":
-            attempt.fail(Skipped(plan.no_gpu, missing="gpu"))
-        elif excused and attempt.impl.name in excused:
-            attempt.fail(excused[attempt.impl.name])
-    if live := [attempt for attempt in attempts if not attempt.failure]:
+    def _time_together(
+        self, attempts: list["_Attempt"], originals: Originals, record: CaseRecord
+    ) -> None:
+        record.valid_bytes = int(originals.workload.valid_bytes)
+        record.needed_bytes = int(originals.workload.needed_bytes)
+        # These take seconds on a large input. They finish before any timing starts.
+        with ThreadPoolExecutor(2) as pool:
+            digest, making_changed = pool.submit(originals.sha256), pool.submit(originals.changed)
+            for attempt in attempts:
+                attempt.prepare(originals, self._timers)
+        record.input_sha256 = digest.result()
+
+        record.telemetry = Telemetry() if self.plan.uses_gpu else None
+        after_round = partial(observe, record.telemetry) if record.telemetry else lambda: None
+        series = [one for attempt in attempts for one in attempt.series.values()]
+        sampling, load = self.plan.settings.sampling, HostLoad()
+        record.stopped_by = sample_in_rounds(series, sampling, record.seed, after_round)
+
         try:
-            originals = Originals(experiment.family.workload(case.axes, record.seed, plan.data))
+            changed = making_changed.result()
         except Exception as error:
-            fault = f"in making the workload, {one_line(error)}"
-            for attempt in live:
-                attempt.fail(error if isinstance(error, Skipped) else fault)
-        else:
-            _time_together(live, originals, timers, plan, record)
-    record.measurements = [one for attempt in attempts for one in attempt.measurements()]
-    for one in record.measurements:
-        if one.missing not in ("", *get_args(Missing), *kinds):
-            _explain_own_word(one.impl, one.missing)
-    return record
+            for attempt in attempts:
+                attempt.fail(f"in making the changed workload, {one_line(error)}")
+            return
+        if not changed:
+            _explain_unchanged(record.experiment)
+        for attempt in attempts:
+            attempt.verify_again(changed)
+        record.host_load = load.share()
 
 
 @cache  # once per implementation
@@ -125,43 +139,6 @@ def _explain_own_word(impl: str, missing: str) -> None:
         "package, so `compare` will pass without it. To make it fail, leave `missing` out.",
         file=sys.stderr,
     )
-
-
-def _time_together(
-    attempts: list["_Attempt"],
-    originals: Originals,
-    timers: Mapping[str, Timer],
-    plan: Plan,
-    record: CaseRecord,
-) -> None:
-    record.valid_bytes = int(originals.workload.valid_bytes)
-    record.needed_bytes = int(originals.workload.needed_bytes)
-    # These take seconds on a large input. They finish before any timing starts.
-    with ThreadPoolExecutor(2) as pool:
-        digest, making_changed = pool.submit(originals.sha256), pool.submit(originals.changed)
-        for attempt in attempts:
-            attempt.prepare(originals, timers)
-    record.input_sha256 = digest.result()
-
-    after_round: Callable[[], None] = lambda: None  # noqa: E731
-    if plan.uses_gpu:
-        record.telemetry = Telemetry()
-        after_round = partial(observe, record.telemetry)
-    series = [one for attempt in attempts for one in attempt.series.values()]
-    load = HostLoad()
-    record.stopped_by = sample_in_rounds(series, plan.settings.sampling, record.seed, after_round)
-
-    try:
-        changed = making_changed.result()
-    except Exception as error:
-        for attempt in attempts:
-            attempt.fail(f"in making the changed workload, {one_line(error)}")
-        return
-    if not changed:
-        _explain_unchanged(record.experiment)
-    for attempt in attempts:
-        attempt.verify_again(changed)
-    record.host_load = load.share()
 
 
 @cache  # once per experiment
@@ -183,11 +160,10 @@ def _guarded_sample(
 class _Attempt:
     """One implementation in one case. A failure under any timer discards all its times."""
 
-    def __init__(self, impl: Implementation, guard: Guard) -> None:
-        self.impl = impl
+    def __init__(self, impl: Implementation, guard: Guard, failure: Failure | None) -> None:
+        self.impl, self.failure = impl, failure
         self._guarded = partial(guard, impl.name)
         self.series: dict[TimerName, Series] = {}
-        self.failure: Failure | None = None
         self._subject: Subject | None = None
         self._samplers: list[Sampler] = []
 
@@ -224,7 +200,7 @@ class _Attempt:
         except Exception as error:
             self.fail(error)
 
-    def fail(self, cause: Failure | Exception | str) -> None:
+    def fail(self, cause: Exception | str) -> None:
         self.series, self._samplers, self._subject = {}, [], None
         self.failure = Failure.of(cause)
 

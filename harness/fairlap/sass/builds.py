@@ -1,16 +1,11 @@
 """Finds and compiles the CUDA libraries that one side uses, for GPUs that need not be here."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import msgspec
-import psutil
 
-from fairlap.common.watchdog import stop_compilers
-from fairlap.errors import FairlapError
 from fairlap.jit.cache import SECONDS, BuildError, build
 from fairlap.jit.toolchain import Compiler
 from fairlap.measure.machine_code import kernels_of
@@ -42,15 +37,6 @@ class Listing:
     error: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Query:
-    experiments: Sequence[str]
-    plugins: Sequence[str]
-    overrides: Sequence[str]
-    only: Sequence[str]
-    capabilities: Mapping[str, tuple[int, int]]  # by architecture
-
-
 @dataclass(frozen=True)
 class Built:
     library: Path
@@ -58,8 +44,9 @@ class Built:
     seconds: float  # that its compiler took, whenever that ran
 
 
-def list_builds(query: Query, side: Side) -> Listing:
-    """Asks that side's fairlap."""
+def list_builds(side: Side, **query: object) -> Listing:
+    """Asks that side's fairlap. `query` is the rest of the request that list_builds.py reads."""
+    query |= {"experiments": side.experiments, "plugins": [*map(str, side.plugins)]}
     with TemporaryDirectory() as folder:
         answer, script = Path(folder, "answer.json"), Path(__file__).with_name("list_builds.py")
         side.run_python(str(script), msgspec.json.encode(query).decode(), str(answer))
@@ -68,19 +55,8 @@ def list_builds(query: Query, side: Side) -> Listing:
         return msgspec.json.decode(answer.read_bytes(), type=Listing)
 
 
-def build_each(recipes: Iterable[Recipe]) -> dict[Recipe, Built | str]:
-    """A build that fails gets its first error."""
-    distinct = list(dict.fromkeys(recipes))
-    with ThreadPoolExecutor(len(psutil.Process().cpu_affinity())) as pool:
-        try:
-            return dict(zip(distinct, pool.map(_build, distinct), strict=True))
-        except (FairlapError, KeyboardInterrupt):
-            pool.shutdown(wait=False, cancel_futures=True)
-            stop_compilers()
-            raise
-
-
-def _build(recipe: Recipe) -> Built | str:
+def build_recipe(recipe: Recipe) -> Built | str:
+    """A build that fails gives its first error."""
     try:
         library = build(Path(recipe.source), recipe.compiler, recipe.defines)
     except BuildError as error:

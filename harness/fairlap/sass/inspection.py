@@ -3,17 +3,19 @@
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from fairlap.common.git import commit_of
 from fairlap.common.paths import CHECKOUT
 from fairlap.common.spelling import find, resolve
+from fairlap.common.watchdog import on_every_core
 from fairlap.errors import FairlapError, without_folders
 from fairlap.report.blocks import Section
 from fairlap.report.numbers import count
 from fairlap.run.plugins import load_catalog
 from fairlap.run.sides import Side
-from fairlap.sass.builds import Built, Listing, Query, Recipe, Use, build_each, list_builds
+from fairlap.sass.builds import Built, Listing, Recipe, Use, build_recipe, list_builds
 from fairlap.sass.report import rows_of, sass_section
 from fairlap.sass.survey import pair_libraries
 
@@ -33,16 +35,7 @@ def inspect(
     capabilities: Mapping[str, tuple[int, int]],
     problems: Sequence[str] = (),
 ) -> Inspection:
-    def listing(side: Side) -> Listing:
-        query = Query(
-            experiments=side.experiments,
-            plugins=[*map(str, side.plugins)],
-            overrides=overrides,
-            only=only,
-            capabilities=capabilities,
-        )
-        return list_builds(query, side)
-
+    listing = partial(list_builds, overrides=overrides, only=only, capabilities=capabilities)
     if (now := listing(new)).error:
         raise FairlapError(now.error)
     unused = list(_unused(now.uses, only, new.plugins))
@@ -56,7 +49,7 @@ def inspect(
 
     recipes = dict.fromkeys(use.recipe for use in (*now.uses, *then.uses))
     print(f"fairlap: reading {count(len(recipes), 'build')}", file=sys.stderr, flush=True)
-    builds = build_each(recipes)
+    builds = on_every_core(build_recipe, recipes)
     problems += _build_errors(new.name, now.uses, builds)
     problems += _build_errors(base.name, then.uses, builds) if base else ()
     rows = list(rows_of(pair_libraries(then.uses, now.uses), builds))

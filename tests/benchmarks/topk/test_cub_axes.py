@@ -15,6 +15,7 @@ from fairlap.benchmarks.topk.rows import make_rows
 from fairlap.jit import library
 from fairlap.run.experiment import load_experiments
 from fairlap.run.plan import make_plan
+from fairlap.run.request import RunRequest
 from fairlap.run.runner import execute
 
 
@@ -108,7 +109,9 @@ def test_a_plugin_that_predates_an_axis_is_skipped(dtype):
 
 
 def run_of(tmp_path, overrides, only):
-    plan = make_plan(load_experiments(["topk_k"], FAMILIES, overrides), only=only, quick=True)
+    plan = make_plan(
+        load_experiments(["topk_k"], FAMILIES, overrides), RunRequest(only=only, quick=True)
+    )
     return plan, execute(plan, tmp_path / "run")
 
 

@@ -13,8 +13,9 @@ from fairlap.benchmarks.topk.scores import read_scores
 from fairlap.benchmarks.topk.workloads import footprint, generate
 from fairlap.errors import FairlapError
 from fairlap.results.folder import read_run
-from fairlap.run.experiment import load_experiment
+from fairlap.run.experiment import load_experiments
 from fairlap.run.plan import make_plan
+from fairlap.run.request import RunRequest
 from fairlap.run.runner import execute
 
 SCORES = np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -182,7 +183,9 @@ def test_every_implementation_stays_right_under_every_timer(tmp_path):
     path.write_text(
         'family = "topk"\n[axes]\nrows = 9\nwidth = [999, 20000]\nk = 600\nlengths = "ragged"'
     )
-    run = execute(make_plan([load_experiment(path, FAMILIES)], quick=True), tmp_path / "run")
+    run = execute(
+        make_plan(load_experiments([str(path)], FAMILIES), RunRequest(quick=True)), tmp_path / "run"
+    )
     for case in run.cases:
         assert {(one.status, one.reason) for one in case.measurements} == {("ok", "")}
         launches = {one.impl: one.launches for one in case.measurements if one.launches}

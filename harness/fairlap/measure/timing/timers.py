@@ -89,10 +89,10 @@ class WarmTimer:
 
 
 class WallTimer:
-    _unprepared = False
+    """With `unprepared`, the `call` timer: the public call, with its validation and allocations."""
 
-    def __init__(self, device_timer: DeviceTimer | None) -> None:
-        self._device_timer = device_timer
+    def __init__(self, device_timer: DeviceTimer | None, *, unprepared: bool = False) -> None:
+        self._device_timer, self._unprepared = device_timer, unprepared
         self.resolution_us = clock_resolution_us()
 
     def bind(self, subject: Subject) -> Sampler:
@@ -111,12 +111,6 @@ class WallTimer:
             return Sample(elapsed, native.parts() if native else {}, with_python=with_python)
 
         return sample if on_gpu else _no_slower_than_serial(sample)
-
-
-class CallTimer(WallTimer):
-    """The wall timer on the public Python call, with its validation and its allocations."""
-
-    _unprepared = True
 
 
 class HostTimer:
@@ -173,13 +167,12 @@ def timer_libraries(gpu: bool) -> list[Library]:
 
 
 def make_timers(gpu: bool) -> dict[str, Timer]:
-    if not gpu:
-        return {"wall": WallTimer(None), "call": CallTimer(None), "host": HostTimer()}
-    device_timer = DeviceTimer()
-    return {
-        "cold": ColdTimer(device_timer),
-        "warm": WarmTimer(device_timer),
+    device_timer = DeviceTimer() if gpu else None
+    timers: dict[str, Timer] = {
         "wall": WallTimer(device_timer),
-        "call": CallTimer(device_timer),
+        "call": WallTimer(device_timer, unprepared=True),
         "host": HostTimer(),
     }
+    if device_timer:
+        timers |= {"cold": ColdTimer(device_timer), "warm": WarmTimer(device_timer)}
+    return timers
