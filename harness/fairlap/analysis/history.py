@@ -43,20 +43,19 @@ class History:
     standing: list[Shift]  # everything in which the last run is slower than the pinned one
     broken: int  # the last run's measurements that are wrong or in error
     unmatched: int  # its gated times that no earlier run has on the same input
-    comparison: Comparison | None = None  # the gate's verdict on the last run
-    folders: Sequence[str] = ()  # each run's name, or "" if it is not stored
+    held_to_later: int  # its gated times whose base is later than the pinned run
+    comparison: Comparison  # the gate's verdict on it
+    folders: list[str]  # each run's name, or "" if it is not stored
     retired: bool = False
-    held_to_later: int = 0  # the last run's gated times whose base is later than the pinned run
 
     @property
     def failed(self) -> bool:
-        gate_failed = self.comparison is not None and self.comparison.failed
-        return not self.retired and bool(gate_failed or self.drifts or self.broken)
+        return not self.retired and bool(self.comparison.failed or self.drifts or self.broken)
 
     @property
     def obstacles(self) -> Sequence[str]:
         """Why the last run has no verdict."""
-        return self.comparison.obstacles if self.comparison and not self.retired else ()
+        return () if self.retired else self.comparison.obstacles
 
 
 def histories(runs: Sequence[AnyRun], pinned: AnyRun | None) -> list[History]:
@@ -112,7 +111,7 @@ def _follow(runs: Sequence[AnyRun], pinned: int) -> History:
             track.key.timer, peer=track.peer, same_card=same_card, near_l2=track.near_l2
         )
         base = track.timings[start]
-        base = base if less == 1 else replace(base, us=base.us * less)
+        base = replace(base, us=base.us * less)
         return time_change(base, track.timings[stop], allowance, comparisons)
 
     steps, drifts = [], []

@@ -14,22 +14,13 @@ def screened(run: Run) -> Run:
     gpu = run.header.provenance.gpu
     if not (gpu and gpu.peak_bytes_per_us):
         return run
-    references = {
-        (family.name, impl.name)
-        for family in run.header.families
-        for impl in family.implementations
-        if impl.reference
-    }
     times = list(map(_cold_times, run.cases))
     launch_us = min((cold[EMPTY_LAUNCH] for cold in times if EMPTY_LAUNCH in cold), default=0)
     cases = []
     for case, cold in zip(run.cases, times, strict=True):
         least_us = _SHARE_OF_A_LAUNCH * launch_us + case.needed_bytes / gpu.peak_bytes_per_us
-        too_fast = {
-            impl
-            for impl, us in cold.items()
-            if case.needed_bytes and us < least_us and (case.family, impl) not in references
-        }
+        too_fast = {impl for impl, us in cold.items() if case.needed_bytes and us < least_us}
+        too_fast -= run.header.family(case.family).references
         measurements = [
             replace(one, status="impossible", reason=REASON, rounds=[], parts={})
             if one.impl in too_fast

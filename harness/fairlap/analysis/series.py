@@ -27,7 +27,7 @@ class Series:
     case: CaseRecord
     impl: ImplementationInfo
     measurement: Measurement
-    header: Header | None = None  # of its run
+    header: Header  # of its run
 
     @property
     def timing(self) -> Timing:
@@ -56,8 +56,8 @@ def model(header: Header) -> str:
     return header.provenance.gpu.name if header.provenance.gpu else header.provenance.cpu.model
 
 
-def on_same_card(a: Header | None, b: Header | None) -> bool:
-    first, second = (one and one.provenance.gpu and one.provenance.gpu.card for one in (a, b))
+def on_same_card(a: Header, b: Header) -> bool:
+    first, second = (one.provenance.gpu and one.provenance.gpu.card for one in (a, b))
     return first is not None and first == second
 
 

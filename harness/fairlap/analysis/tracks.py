@@ -10,7 +10,7 @@ from fairlap.analysis.doubts import clock_mhz, is_same_clock
 from fairlap.analysis.matching import renamed_like
 from fairlap.analysis.series import Key, Series, index, is_near_l2
 from fairlap.results.archive import AnyRun, whole
-from fairlap.results.records import Header, Run
+from fairlap.results.records import Run
 
 
 @dataclass
@@ -23,9 +23,9 @@ class Track:
     gated: bool
     has_work: bool
     near_l2: bool
+    with_python: bool
     timings: dict[int, Timing] = field(default_factory=dict)
     steps: dict[int, Change] = field(default_factory=dict)
-    with_python: bool = False
     clocks_mhz: dict[int, int] = field(default_factory=dict)
 
     def anchor(self, pinned: int) -> int:
@@ -49,7 +49,7 @@ def gather(runs: Sequence[AnyRun], pinned: int, latest: Run) -> tuple[Tracks, di
         # The latest run is held to itself only if it is the pinned one.
         may_be_base = run.header is not latest.header or number == pinned
         for key, series in index(Run(run.header, cases)).items():
-            _extend(tracks, key, series, run.header, number)
+            _extend(tracks, key, series, number)
             if may_be_base and number >= pinned:
                 faults = (
                     series.measurement.status != "ok",
@@ -65,8 +65,8 @@ def gather(runs: Sequence[AnyRun], pinned: int, latest: Run) -> tuple[Tracks, di
     return tracks, {key: series for key, (_, series) in best.items()}
 
 
-def _extend(tracks: Tracks, key: Key, series: Series, header: Header, number: int) -> None:
-    case, gated = series.case, series.is_gated(header.provenance.gpu is not None)
+def _extend(tracks: Tracks, key: Key, series: Series, number: int) -> None:
+    case, gated = series.case, series.is_gated(series.header.provenance.gpu is not None)
     if series.measurement.status != "ok" or is_disturbed(case):
         return
     if series.impl.reference and not gated:
@@ -78,8 +78,8 @@ def _extend(tracks: Tracks, key: Key, series: Series, header: Header, number: in
             series.impl.peer,
             gated,
             case.needed_bytes > 0,
-            is_near_l2(case, header),
-            with_python=series.measurement.with_python,
+            is_near_l2(case, series.header),
+            series.measurement.with_python,
         )
     track = tracks[key, case.input_sha256]
     track.timings[number], track.clocks_mhz[number] = series.timing, clock_mhz(case)

@@ -35,12 +35,12 @@ def table_command(
     """Print times or speedups as Markdown, to paste into a pull request."""
     from fairlap.report.excerpt import excerpt_tables
     from fairlap.report.render import to_markdown
-    from fairlap.report.selection import Filters, select
+    from fairlap.report.selection import select
     from fairlap.results.folder import read_run
 
-    run, names, impls = read_run(folder), experiments or [], split_names(only)
-    filters = Filters(experiments=names, only=impls, where=where or [], timer=timer, over=over)
-    sys.stdout.write(to_markdown(excerpt_tables(run, select(run, filters))))
+    run = read_run(folder)
+    selection = select(run, experiments or [], split_names(only), where or [], timer, over)
+    sys.stdout.write(to_markdown(excerpt_tables(run, selection)))
 
 
 def figure_command(
@@ -57,11 +57,10 @@ def figure_command(
     if suffix not in (".png", ".svg", ".pdf"):
         raise FairlapError(f"--out {out}: end the name in .png, .svg or .pdf.")
     from fairlap.report.excerpt import excerpt_figure
-    from fairlap.report.selection import Filters, select
+    from fairlap.report.selection import select
     from fairlap.results.folder import read_run
 
-    names, impls = [experiment], split_names(only)
-    filters = Filters(experiments=names, only=impls, where=where or [], timer=timer, over=over)
-    figure = excerpt_figure(select(read_run(folder), filters))
+    selection = select(read_run(folder), [experiment], split_names(only), where or [], timer, over)
+    figure = excerpt_figure(selection)
     write_whole({out: {".png": figure.png, ".svg": figure.svg}.get(suffix) or figure.pdf()})
     print(f"Figure: {out}")

@@ -11,11 +11,11 @@ from fairlap.errors import FairlapError
 from fairlap.report.blocks import Block, Figure, Paragraph, Table
 from fairlap.report.experiment import experiment_figure
 from fairlap.report.figures.strips import speedup_figure
-from fairlap.report.numbers import count, number
+from fairlap.report.numbers import axis_text, count, number
 from fairlap.report.selection import FASTEST, Selection
 from fairlap.report.study import Study, origin
 from fairlap.report.tables import ABSENT, WITH_PYTHON, labels_of, median_cell, speedup_cell
-from fairlap.results.records import AxisValue, Run
+from fairlap.results.records import Run
 
 
 def excerpt_tables(run: Run, selection: Selection) -> Iterator[Block]:
@@ -29,7 +29,7 @@ def excerpt_tables(run: Run, selection: Selection) -> Iterator[Block]:
 def excerpt_figure(selection: Selection) -> Figure:
     (study,) = selection.studies
     if selection.over:
-        if _is_reference(study, selection.over):
+        if selection.over in study.family.references:
             raise FairlapError(
                 f"{selection.over} does not do the whole job, so there is no speedup over it. "
                 "Drop --over to draw it beside the times."
@@ -55,7 +55,7 @@ def _table(study: Study, selection: Selection) -> Table:
     for impl, rows in study.speedups.groupby("impl", sort=False):
         name = labels[str(impl)]
         heading = f"{name} over {_named(study, str(over))}"
-        if _is_reference(study, over):  # a cost, and not a speedup
+        if over in study.family.references:  # a cost, and not a speedup
             heading, rows = f"{name} ÷ {over}", _inverted(rows)
         columns[heading] = {row["case"]: speedup_cell(row) for row in rows.to_dict("records")}
         if over == FASTEST:
@@ -72,7 +72,7 @@ def _table(study: Study, selection: Selection) -> Table:
     axes = study.info.swept
     lines = [
         [
-            *([_text(case.axes.get(axis)) for axis in axes] or [case.case]),
+            *([axis_text(case.axes.get(axis)) for axis in axes] or [case.case]),
             *(cells.get(case.case, ABSENT) for cells in columns.values()),
         ]
         for case in study.cases
@@ -103,15 +103,5 @@ def _inverted(rows: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _is_reference(study: Study, name: str | None) -> bool:
-    return any(impl.reference and impl.name == name for impl in study.family.implementations)
-
-
 def _named(study: Study, over: str) -> str:
     return "the fastest peer" if over == FASTEST else labels_of(study.family)[over]
-
-
-def _text(value: AxisValue) -> str:
-    if isinstance(value, int) and not isinstance(value, bool):
-        return f"{value:,}"
-    return "" if value is None else str(value)

@@ -66,7 +66,7 @@ def experiment_figure(study: Study, featured: str | None) -> Figure:
     is_grid = numeric and len(swept) == 2 and sides[0] * sides[1] == len(study.cases) > 4
     if featured and is_grid and max(sides) <= LARGEST_SIDE:
         return heat_map(study, featured)
-    study = study.under(study.timers[0])
+    timer = study.timers[0]
     if numeric and len(swept) == 1 and sides[0] > 2 and min(swept[0].values()) > 0:
-        return sweep_figure(study, study.info.swept[0])
-    return bar_figure(study)
+        return sweep_figure(study, timer, study.info.swept[0])
+    return bar_figure(study, timer)

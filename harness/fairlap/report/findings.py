@@ -150,7 +150,7 @@ def bandwidth_sections(run: Run, times: pd.DataFrame) -> Iterator[Section]:
         featured, reads = featured_impl(family, own), whole_reads(own)
         reads = reads[reads["valid_bytes"] >= _LEAST_BANDWIDTH_BYTES]
         if featured in reads and READ_FLOOR in reads and len(reads) > 1:
-            figures.append(bandwidth_figure(family, reads, [str(featured)], origin(run)))
+            figures.append(bandwidth_figure(family, reads, str(featured), origin(run)))
     if figures:
         text = (
             "A point is an input's size over a kernel's time, launch included. Writing the output "

@@ -3,7 +3,6 @@
 import statistics
 from collections import Counter
 from collections.abc import Iterator
-from itertools import zip_longest
 from textwrap import shorten
 
 from fairlap.analysis.history import History, Shift
@@ -40,12 +39,11 @@ def _names(history: History) -> list[str]:
     """Each run's commit, with its folder and note where the commit does not tell it apart."""
     names = [describe_run(run) for run in history.runs]
     uses = Counter(run.provenance.commit for run in history.runs)
-    for number, (run, folder) in enumerate(zip_longest(history.runs, history.folders)):
+    for number, (run, folder) in enumerate(zip(history.runs, history.folders, strict=True)):
         if uses[run.provenance.commit] > 1:
             note = run.settings.note and shorten(run.settings.note, _NOTE_LETTERS)
-            names[number] += (
-                f" ({', '.join(filter(None, [folder or run.provenance.started, note]))})"
-            )
+            details = filter(None, [folder or run.provenance.started, note])
+            names[number] += f" ({', '.join(details)})"
     return names
 
 
@@ -69,7 +67,7 @@ def _sentences(history: History) -> Iterator[str]:
         times = count(history.held_to_later, "gated time")
         yield f"Held to a later run, because the pinned one lacks the case or its input: {times}."
     gate = history.comparison
-    if gate and gate.failed and gate.failing_gaps:
+    if gate.failed and gate.failing_gaps:
         latest = describe_run(gate.new.header)
         yield f"At {latest}, {describe_failure(gate)}. The first: {gate.failing_gaps[0].reason}."
     for why in history.obstacles:

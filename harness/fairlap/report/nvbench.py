@@ -22,10 +22,9 @@ def to_nvbench(run: Run) -> str:
             cold.setdefault((key.experiment, key.impl), []).append(series)
     if not cold or not (gpu := run.header.provenance.gpu):
         raise FairlapError("NVBench's format holds GPU times, and this run has none. Try csv.")
-    defaults = {family.name: family.defaults for family in run.header.families}
     benchmarks = [
         {"name": "/".join(name), "index": number, "devices": [0]}
-        | _axes_and_states(found, defaults[found[0].case.family])
+        | _axes_and_states(found, run.header.family(found[0].case.family).defaults)
         for number, (name, found) in enumerate(cold.items())
     ]
     document = {"meta": {"version": {"json": _FORMAT}}, "devices": [_device(gpu)]}

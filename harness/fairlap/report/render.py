@@ -47,7 +47,7 @@ def to_comment(section: Section) -> str:
 
 def to_markdown(blocks: Iterable[Block]) -> str:
     """Markdown to paste into another page."""
-    return _TEMPLATES.get_template("excerpt.md").render(section=Section("", list(blocks))).lstrip()
+    return _TEMPLATES.get_template("blocks.md").render(section=Section("", list(blocks))).lstrip()
 
 
 def write_pages(title: str, sections: Iterable[Section], folder: Path) -> list[Path]:

@@ -15,18 +15,9 @@ from fairlap.errors import FairlapError
 from fairlap.report.order import in_reading_order
 from fairlap.report.study import Study, studies
 from fairlap.report.tables import TIMERS
-from fairlap.results.records import CaseRecord, FamilyInfo, Run
+from fairlap.results.records import CaseRecord, Run
 
 FASTEST = "fastest"  # for --over: the fastest peer of each case
-
-
-@dataclass(frozen=True, kw_only=True)
-class Filters:
-    experiments: Sequence[str] = ()
-    only: Sequence[str] = ()
-    where: Sequence[str] = ()  # each like "rows=1,32" or "rows=1,k=8"
-    timer: str | None = None
-    over: str | None = None
 
 
 @dataclass(frozen=True)
@@ -36,20 +27,27 @@ class Selection:
     over: str | None
 
 
-def select(run: Run, filters: Filters) -> Selection:
+def select(
+    run: Run,
+    experiments: Sequence[str],
+    only: Sequence[str],
+    conditions: Sequence[str],
+    timer: str | None,
+    over: str | None,
+) -> Selection:
     run = screened(run)
     known = in_reading_order({case.experiment: None for case in run.cases})
     if not known:
         raise FairlapError("the run holds no case. Finish it with --resume.")
-    names = [resolve("experiment", name, known) for name in filters.experiments] or known
+    names = [resolve("experiment", name, known) for name in experiments] or known
     named = [case for case in run.cases if case.experiment in names]
-    cases = where(named, filters.where, lambda case: case.axes)
+    cases = where(named, conditions, lambda case: case.axes)
 
     ran = [one for case in cases for one in case.measurements if one.status != "skipped"]
     impls = list(dict.fromkeys(one.impl for one in ran))
-    only = [resolve("implementation", name, impls) for name in filters.only]
-    over = filters.over and resolve("implementation for --over", filters.over, [*impls, FASTEST])
-    timer = _timer(filters.timer, only or impls, over, {(one.impl, one.timer) for one in ran})
+    only = [resolve("implementation", name, impls) for name in only]
+    over = over and resolve("implementation for --over", over, [*impls, FASTEST])
+    timer = _timer(timer, only or impls, over, {(one.impl, one.timer) for one in ran})
 
     whole = Run(run.header, cases)
     found = [
@@ -86,7 +84,8 @@ def _narrowed(study: Study, run: Run, only: list[str], timer: str, over: str | N
     times = times[(times["timer"] == timer) & (times["status"] != "skipped")]
     baselines = gpu_peers(family) if over == FASTEST else [over] if over else []
     shown = only or list(times["impl"].unique())
-    pairs = [(impl, one) for impl in _doing_the_job(family, shown, baselines) for one in baselines]
+    contenders = [impl for impl in shown if impl not in (*family.references, *baselines)]
+    pairs = [(impl, baseline) for impl in contenders for baseline in baselines]
     speedups = ratio_table(Run(run.header, study.cases), {family.name: pairs})
     speedups = speedups[speedups["timer"] == timer]
     if over == FASTEST:
@@ -102,11 +101,6 @@ def _narrowed(study: Study, run: Run, only: list[str], timer: str, over: str | N
         times=times.assign(case=times["case"].map(names)),
         speedups=speedups.assign(case=speedups["case"].map(names)),
     )
-
-
-def _doing_the_job(family: FamilyInfo, shown: list[str], baselines: list[str]) -> list[str]:
-    references = {impl.name for impl in family.implementations if impl.reference}
-    return [name for name in shown if name not in references and name not in baselines]
 
 
 def _name(case: CaseRecord, axes: Sequence[str]) -> str:

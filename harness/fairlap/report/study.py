@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
@@ -69,10 +69,6 @@ class Study:
         """What a figure must say to stand alone."""
         return f"{self.hardware}\n{self.info.family}: {self.fixed}" if self.fixed else self.hardware
 
-    def under(self, timer: str) -> "Study":
-        times, speedups = (frame[frame["timer"] == timer] for frame in (self.times, self.speedups))
-        return replace(self, times=times, speedups=speedups)
-
     def values(self, axis: str) -> dict[str, float]:
         """By case, for the cases in which the axis is a number."""
         found = ((case.case, case.axes.get(axis)) for case in self.cases)
@@ -84,7 +80,6 @@ class Study:
 
 
 def studies(run: Run, times: pd.DataFrame, speedups: pd.DataFrame) -> Iterator[Study]:
-    families = {family.name: family for family in run.header.families}
     cases = defaultdict(list)
     for case in run.cases:
         cases[case.experiment].append(case)
@@ -93,4 +88,4 @@ def studies(run: Run, times: pd.DataFrame, speedups: pd.DataFrame) -> Iterator[S
     ]
     for info in run.header.experiments:
         own = (frame.iloc[rows.get(info.name, [])] for frame, rows in frames)
-        yield Study(info, families[info.family], origin(run), cases[info.name], *own)
+        yield Study(info, run.header.family(info.family), origin(run), cases[info.name], *own)

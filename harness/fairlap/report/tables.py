@@ -60,13 +60,8 @@ def overview(family: FamilyInfo, experiment: str, times: pd.DataFrame) -> Table:
         i.name for i in family.implementations if i.covers == "compute" and not i.reference
     ]
     shown = times[(times["experiment"] == experiment) & times["impl"].isin(computing)]
-    return _pivot(
-        f"{experiment}: µs, wall timer",
-        shown[(shown["timer"] == "wall") & (shown["status"] != "skipped")],
-        ["case"],
-        lambda row: row["impl"],
-        median_cell,
-    )
+    shown = shown[(shown["timer"] == "wall") & (shown["status"] != "skipped")]
+    return _pivot(f"{experiment}: µs, wall timer", shown, ["case"], "impl", median_cell)
 
 
 def time_tables(times: pd.DataFrame) -> Iterator[Table]:
@@ -78,7 +73,7 @@ def time_tables(times: pd.DataFrame) -> Iterator[Table]:
             "Time in µs, and launches per call",
             pd.concat([shown, counts]),
             ["case", "impl"],
-            _timer,
+            "timer",
             lambda row: f"{row['launches']:.0f}" if row["timer"] == _LAUNCHES else _time_cell(row),
             order=[*TIMERS, _LAUNCHES],
         )
@@ -88,23 +83,19 @@ def speedup_tables(speedups: pd.DataFrame) -> Iterator[Table]:
     for impl, rows in speedups.groupby("impl", sort=False):
         marked = rows.assign(case=rows["case"].where(rows["has_work"], rows["case"] + " (no work)"))
         labels = ["case", "baseline"]
-        yield _pivot(f"Speedup of {impl}", marked, labels, _timer, speedup_cell, order=TIMERS)
+        yield _pivot(f"Speedup of {impl}", marked, labels, "timer", speedup_cell, order=TIMERS)
 
 
 def part_tables(parts: pd.DataFrame) -> Iterator[Table]:
     for timer, rows in parts.groupby("timer", sort=False):
         caption = f"Where the time goes, in µs, {timer} timer"
-        yield _pivot(caption, rows, ["case", "impl"], lambda row: row["part"], _time_cell)
+        yield _pivot(caption, rows, ["case", "impl"], "part", _time_cell)
 
 
 def median_cell(row: Any) -> str:
     if row["status"] != "ok":
         return str(row["status"])
     return number(row["median_us"]) + str(WITH_PYTHON * row["with_python"])
-
-
-def _timer(row: Any) -> str:
-    return str(row["timer"])
 
 
 def speedup_cell(row: Any) -> str:
@@ -122,14 +113,14 @@ def _pivot(
     caption: str,
     frame: pd.DataFrame,
     labels: list[str],
-    heading: Callable[[Any], str],
+    heading: str,
     cell: Callable[[Any], str],
     order: Sequence[str] = (),
 ) -> Table:
     """Rows keep the order in which they first appear, and so do columns without an `order`."""
     cells: dict[tuple[str, ...], dict[str, str]] = {}
     for row in frame.to_dict("records"):
-        cells.setdefault(tuple(row[label] for label in labels), {})[heading(row)] = cell(row)
+        cells.setdefault(tuple(row[label] for label in labels), {})[row[heading]] = cell(row)
     columns = list(dict.fromkeys(column for line in cells.values() for column in line))
     if order:
         columns.sort(key=order.index)

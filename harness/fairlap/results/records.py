@@ -122,6 +122,10 @@ class FamilyInfo(Struct, kw_only=True):
     units: dict[str, str]
     defaults: dict[str, AxisValue] = {}  # of the axes that have one
 
+    @property
+    def references(self) -> set[str]:
+        return {impl.name for impl in self.implementations if impl.reference}
+
 
 class Overhead(Struct, frozen=True, forbid_unknown_fields=True):
     """Asks the report to plot each time minus that of `over`, along `axis`."""
@@ -172,6 +176,9 @@ class Header(Struct, kw_only=True):
         """The (experiment, case) pairs that the run is to hold."""
         cases = [(one.name, case) for one in self.experiments for case in one.cases]
         return share_of(cases, self.settings.shard)
+
+    def family(self, name: str) -> FamilyInfo:
+        return next(family for family in self.families if family.name == name)
 
 
 class Measurement(Struct, kw_only=True, omit_defaults=True):

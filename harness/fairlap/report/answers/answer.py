@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fairlap.analysis.caveats import is_host_busy
 from fairlap.report.blocks import Block, Figure, Paragraph, Section, Table
 from fairlap.report.study import is_as_shipped
-from fairlap.results.records import FamilyInfo, Run
+from fairlap.results.records import Run
 
 HOST_WAS_BUSY = "Not answered: the host was busy, which slows CPU code most. Measure again."
 
@@ -41,7 +41,3 @@ def part_of(run: Run, experiments: Collection[str]) -> Run:
 
 def had_busy_host(run: Run) -> bool:
     return any(map(is_host_busy, run.cases))
-
-
-def family_of(run: Run, name: str) -> FamilyInfo:
-    return next(family for family in run.header.families if family.name == name)

@@ -6,20 +6,13 @@ from itertools import product
 import pandas as pd
 
 from fairlap.analysis.tables import ratio_table
-from fairlap.report.answers.answer import (
-    HOST_WAS_BUSY,
-    Answer,
-    family_of,
-    had_busy_host,
-    part_of,
-    unanswered,
-)
+from fairlap.report.answers.answer import HOST_WAS_BUSY, Answer, had_busy_host, part_of, unanswered
 from fairlap.report.blocks import Figure, Table
 from fairlap.report.claim import TIMER, read_claim
 from fairlap.report.figures.groups import groups_figure
-from fairlap.report.numbers import number, ratio_range
+from fairlap.report.numbers import axis_text, number, ratio_range
 from fairlap.report.study import origin
-from fairlap.results.records import AxisValue, ExperimentInfo, Run
+from fairlap.results.records import ExperimentInfo, Run
 
 _QUESTION = "What does each of the five groups gain over true CPU compute?"
 _NAMES = {
@@ -73,7 +66,7 @@ def five_groups(run: Run) -> Answer:
     def figure() -> Figure:
         ticks = {
             (case.experiment, case.case): ", ".join(
-                _tick(case.axes[axis]) for axis in infos[case.experiment].swept
+                axis_text(case.axes[axis]) for axis in infos[case.experiment].swept
             )
             for case in run.cases
         }
@@ -84,7 +77,7 @@ def five_groups(run: Run) -> Answer:
         )
         names = _NAMES | {name: info.title for name, info in infos.items()}
         title = "The GPU's gain over true CPU compute, in the RFC's five groups"
-        return groups_figure(family_of(run, "ngram"), placed, names, title, origin(run))
+        return groups_figure(run.header.family("ngram"), placed, names, title, origin(run))
 
     return Answer(_QUESTION, sentence, Table(caption, header, rows, labels=2), figure)
 
@@ -92,7 +85,3 @@ def five_groups(run: Run) -> Answer:
 def _is_sweep(run: Run, info: ExperimentInfo) -> bool:
     case = next(case for case in run.cases if case.experiment == info.name)
     return len(info.swept) == 1 and isinstance(case.axes[info.swept[0]], int)
-
-
-def _tick(value: AxisValue) -> str:
-    return f"{value:,}" if isinstance(value, int) else str(value)

@@ -5,7 +5,7 @@ import statistics
 import pandas as pd
 
 from fairlap.analysis.tables import ratio_table
-from fairlap.report.answers.answer import Answer, family_of, part_of, unanswered
+from fairlap.report.answers.answer import Answer, part_of, unanswered
 from fairlap.report.blocks import Figure, Table
 from fairlap.report.figures.strips import savings_figure
 from fairlap.report.numbers import number
@@ -57,7 +57,7 @@ def fused_padding(run: Run) -> Answer:
 
     def figure() -> Figure:
         title = "What fusing the padding into CUB's launch saves"
-        return savings_figure(family_of(run, "topk"), savings, _WORKAROUNDS, title, origin(run))
+        return savings_figure(run.header.family("topk"), savings, _WORKAROUNDS, title, origin(run))
 
     return Answer(_QUESTION, sentence, Table(caption, header, rows), figure)
 

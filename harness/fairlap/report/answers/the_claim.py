@@ -1,13 +1,6 @@
 """Is 1,700× real?"""
 
-from fairlap.report.answers.answer import (
-    HOST_WAS_BUSY,
-    Answer,
-    family_of,
-    had_busy_host,
-    part_of,
-    unanswered,
-)
+from fairlap.report.answers.answer import HOST_WAS_BUSY, Answer, had_busy_host, part_of, unanswered
 from fairlap.report.blocks import Figure, Table
 from fairlap.report.claim import TIMER, claimed_ratios, claimed_times, read_claim
 from fairlap.report.figures.ratios import ratio_figure
@@ -46,8 +39,7 @@ def the_claim(run: Run) -> Answer:
 
     def figure() -> Figure:
         title = "The same kernels, divided into four different times"
-        return ratio_figure(
-            family_of(run, "ngram"), claimed_ratios(claim, times), title, origin(run)
-        )
+        ratios = claimed_ratios(claim, times)
+        return ratio_figure(run.header.family("ngram"), ratios, title, origin(run))
 
     return Answer(_QUESTION, sentence, Table(caption, ["the time of", large, small], rows), figure)
