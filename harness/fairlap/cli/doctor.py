@@ -2,8 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import pynvml
 import torch
@@ -30,14 +29,8 @@ from fairlap.results.records import Telemetry
 _LEAST_CACHE_BYTES = 1 << 30  # every shipped kernel, and the compilers' temporary files
 
 
-@dataclass(frozen=True)
-class Finding:
-    part: str
-    state: str  # "ok", "FAULT", or "untried" if something that it needs has a fault
-    detail: str
-
-
-def examine() -> Iterator[Finding]:
+def examine() -> bool:
+    """Prints a line for each part, and returns whether all are sound."""
     checks: dict[str, tuple[Callable[[], str], tuple[str, ...]]] = {
         "cache": (_cache, ()),
         "C++ compiler": (_host_compiler, ("cache",)),
@@ -50,13 +43,15 @@ def examine() -> Iterator[Finding]:
     sound = set()
     for part, (check, needs) in checks.items():
         if lacking := [need for need in needs if need not in sound]:
-            yield Finding(part, "untried", f"it needs: {', '.join(lacking)}")
-            continue
-        try:
-            yield Finding(part, "ok", check())
-            sound.add(part)
-        except FairlapError as error:
-            yield Finding(part, "FAULT", str(error))
+            state, detail = "untried", f"it needs: {', '.join(lacking)}"
+        else:
+            try:
+                state, detail = "ok", check()
+                sound.add(part)
+            except FairlapError as error:
+                state, detail = "FAULT", str(error)
+        print(f"{state:<8}{part:<14}{detail}", flush=True)
+    return sound == checks.keys()
 
 
 def _cache() -> str:

@@ -63,7 +63,7 @@ def replay_command(
     threshold = threshold or ("none" if match else "128,none")
     sizes, drafts, thresholds = (options.split_names([text]) for text in (n, k, threshold))
     factors = ["none"] if match_factor is None else options.split_names([match_factor])
-    settings = settings_of(sizes, drafts, thresholds, match, corpus=corpus, factors=factors)
+    settings = settings_of(sizes, drafts, thresholds, match, corpus, factors)
     refuse_foreign(out)
     if device is not None:
         impl = impl or DEFAULTS["cuda"]

@@ -53,11 +53,7 @@ def doctor_command(cccl: options.Cccl = None, device: options.Device = None) -> 
     Setup(cccl=cccl, device=device).enter()
     from fairlap.cli.doctor import examine
 
-    sound = True
-    for finding in examine():
-        print(f"{finding.state:<8}{finding.part:<14}{finding.detail}", flush=True)
-        sound &= finding.state == "ok"
-    if not sound:
+    if not examine():
         raise typer.Exit(options.FINDING)
 
 

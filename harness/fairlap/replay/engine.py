@@ -30,6 +30,14 @@ class Tally:
     accepted: int = 0
     tokens: int = 0
 
+    @property
+    def tokens_per_step(self) -> float:
+        return self.tokens / self.steps
+
+    @property
+    def drafts_per_step(self) -> float:
+        return self.drafted / self.steps
+
 
 class Engine:
     def __init__(self, requests: Sequence[Request], batch: int, impl: str) -> None:

@@ -3,7 +3,6 @@
 from itertools import cycle
 
 from fairlap.replay.drafters import Setting, drafter_for
-from fairlap.replay.engine import Tally
 from fairlap.replay.sweep import Sweep
 from fairlap.report.blocks import Bullets, Code, Figure, Paragraph, Section, Table
 from fairlap.report.figures.canvas import COLOURS, MARKERS, Canvas, make_figure, spaced_ticks
@@ -11,18 +10,6 @@ from fairlap.report.numbers import count, number
 
 _NEARLY = 0.95
 _MOST_PANELS = 4
-
-
-def _tokens_per_step(tally: Tally) -> float:
-    return tally.tokens / tally.steps
-
-
-def _drafts_per_step(tally: Tally) -> float:
-    return tally.drafted / tally.steps
-
-
-def _us_per_call(tally: Tally) -> float:
-    return tally.time_us / tally.calls
 
 
 def _op(sweep: Sweep) -> str:
@@ -44,9 +31,9 @@ def replay_section(sweep: Sweep) -> Section:
             *(str(setting.n), str(setting.k), _limit(setting)[1]),
             f"{tally.steps_with_a_draft / tally.steps:.1%}",
             f"{tally.accepted / tally.drafted:.1%}" if tally.drafted else "no drafts",
-            f"{_drafts_per_step(tally):.2f}",
-            f"{_tokens_per_step(tally):.2f}",
-            number(_us_per_call(tally)),
+            f"{tally.drafts_per_step:.2f}",
+            f"{tally.tokens_per_step:.2f}",
+            number(tally.time_us / tally.calls),
         ]
         for setting, tally in sweep.tallies.items()
     ]
@@ -69,8 +56,8 @@ def replay_section(sweep: Sweep) -> Section:
 def _best(sweep: Sweep) -> Setting | None:
     """The setting with the most tokens per step, and of those the fewest drafts, if any gains."""
     tallies = sweep.tallies
-    best = max(tallies, key=lambda one: (_tokens_per_step(tallies[one]), -tallies[one].drafted))
-    return best if _tokens_per_step(tallies[best]) > 1 else None
+    best = max(tallies, key=lambda one: (tallies[one].tokens_per_step, -tallies[one].drafted))
+    return best if tallies[best].tokens_per_step > 1 else None
 
 
 def _best_call(sweep: Sweep) -> list[Paragraph | Code]:
@@ -83,14 +70,14 @@ def _best_call(sweep: Sweep) -> list[Paragraph | Code]:
 def _finding(sweep: Sweep) -> str:
     def described(setting: Setting) -> str:
         tally = sweep.tallies[setting]
-        tokens, drafts = _tokens_per_step(tally), _drafts_per_step(tally)
+        tokens, drafts = tally.tokens_per_step, tally.drafts_per_step
         return f"{setting}: {tokens:.2f} tokens per step, for {drafts:.2f} drafts"
 
     if not (best := _best(sweep)):
         return "No setting gains a token on this trace."
-    gains = {setting: _tokens_per_step(tally) - 1 for setting, tally in sweep.tallies.items()}
+    gains = {setting: tally.tokens_per_step - 1 for setting, tally in sweep.tallies.items()}
     near = [setting for setting, gain in gains.items() if gain >= _NEARLY * gains[best]]
-    thrifty = min(near, key=lambda setting: _drafts_per_step(sweep.tallies[setting]))
+    thrifty = min(near, key=lambda setting: sweep.tallies[setting].drafts_per_step)
     cheaper = f" The cheapest way to {_NEARLY:.0%} of that gain is {described(thrifty)}."
     saves = sweep.tallies[thrifty].drafted < _NEARLY * sweep.tallies[best].drafted
     return f"The most gained is at {described(best)}.{cheaper if saves else ''}"
@@ -106,7 +93,7 @@ def _figure(sweep: Sweep) -> Figure:
         for panel, limit in zip(panels, limits, strict=True):
             for n, colour, marker in zip(sizes, cycle(COLOURS), cycle(MARKERS), strict=False):
                 line = {
-                    one.k: (_drafts_per_step(tally), _tokens_per_step(tally))
+                    one.k: (tally.drafts_per_step, tally.tokens_per_step)
                     for one, tally in sweep.tallies.items()
                     if (one.n, _limit(one)) == (n, limit)
                 }

@@ -52,9 +52,8 @@ def settings_of(
     drafts: Sequence[str],
     thresholds: Sequence[str],
     match: str | None,
-    *,
-    corpus: str | None = None,
-    factors: Sequence[str] = ("none",),
+    corpus: str | None,
+    factors: Sequence[str],
 ) -> list[Setting]:
     axes = (
         _values("--n", sizes, _Size),
@@ -66,8 +65,6 @@ def settings_of(
     )
     if (count := math.prod(map(len, axes))) > MAX_SETTINGS:
         raise FairlapError(f"{count:,} settings, over the limit of {MAX_SETTINGS}. Sweep fewer.")
-    if not match and axes[4:] != ([None], [None]):
-        raise FairlapError("only prompt_lookup has a corpus and a match factor. Give a match.")
     if match and axes[2] != [None]:
         raise FairlapError(
             "--match, --corpus and --match-factor replay prompt_lookup, which has no budget. "
