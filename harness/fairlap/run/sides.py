@@ -102,8 +102,8 @@ class Side:
             status = watchdog.run(command, environment, stdout=subprocess.DEVNULL).returncode
             loaded = _files(os.fsdecode(log.read_bytes()).split("\0"))
         if revision:
-            # The script, the experiment files and the data are meant to be the same on both sides.
-            revision.refuse_new_code(loaded - _files([*arguments, *self.experiments, *self.data]))
+            # The scripts, the experiment files and the data are meant to be the same on both sides.
+            revision.refuse_new_code(loaded - _files([*command, *self.experiments, *self.data]))
         return status
 
 
