@@ -57,7 +57,10 @@ class Arguments {
   bool has(std::string_view name) const { return find(name); }
   bool has_tensor(std::string_view name) const { return has(name) && find(name)->is_tensor; }
   bool flag(std::string_view name) const { return integer(name) != 0; }
-  Number number(std::string_view name) const { return find(name)->number; }
+  Number number(std::string_view name) const {
+    if (!has(name)) refuse_type(name, " must be a number, not None");
+    return find(name)->number;
+  }
 
   // A choice among strings is its index. An absent argument is 0.
   int64_t integer(std::string_view name, int64_t min = INT64_MIN) const {
@@ -199,6 +202,7 @@ inline Tensor with_rows_of(const Tensor& first, const Tensor& tensor) {
 }
 
 inline int32_t at_most(int32_t limit, std::string_view name, int64_t count, const char* unit = "") {
+  if (count == INT64_MAX) refuse(name, " is too large; the limit is ", limit);  // as any larger is
   if (count > limit) refuse(name, " is ", count, unit, "; the limit is ", limit);
   return count;
 }

@@ -40,7 +40,7 @@ constexpr int bytes_of(Dtype dtype) {
 
 // A Python int or float.
 struct Number {
-  int64_t integer;  // unless `is_int64`, the nearer end of its range
+  int64_t integer;  // 0 for a float. For an int beyond int64, the nearer end of its range
   double real;
   bool is_int64;
   bool is_finite;  // as an int is, even where `real` cannot hold it
@@ -49,8 +49,9 @@ struct Number {
 };
 
 inline std::optional<uint64_t> integer_bits(const Number& number, const DtypeInfo& dtype) {
-  const bool is_whole = number.real == std::trunc(number.real) && std::abs(number.real) < 0x1p63;
-  if (!number.is_int64 && !is_whole) return {};
+  const bool is_whole =
+      number.real == std::trunc(number.real) && -0x1p63 <= number.real && number.real < 0x1p63;
+  if (!number.is_int64 && (!is_whole || number.integer != 0)) return {};
   const int64_t value = number.is_int64 ? number.integer : static_cast<int64_t>(number.real);
   if (value > dtype.max_integer() || value < ~dtype.max_integer()) return {};
   return value;

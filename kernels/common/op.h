@@ -57,12 +57,13 @@ class Binding {
 
   static Object declined() { return Object(Py_NewRef(Py_NotImplemented)); }
 
-  bool must_torch_see(const Arguments& a) const {
+  // This is asked before a tensor is viewed, which a fake one would warn of.
+  bool must_torch_see(PyObject* const* given, int count) const {
     bool requires_gradient = false;
-    for (const Value& value : a) {
-      if (!value.is_tensor) continue;
-      if (!torch_.is_plain(value.object)) return true;
-      requires_gradient |= has_gradient_ && torch_.requires_gradient(value.object);
+    for (int i = 0; i < count; ++i) {
+      if (given[i] == Py_None || parameters_[i].kind != "Tensor") continue;
+      if (!torch_.is_plain(given[i])) return true;
+      requires_gradient |= has_gradient_ && torch_.requires_gradient(given[i]);
     }
     return torch_.is_intercepted() || (requires_gradient && torch_.is_grad_enabled().is_true()) ||
            (has_gradient_ && torch_.may_have_tangents().is_true());
@@ -78,7 +79,7 @@ class Binding {
   template <bool kIsWatched>
   Object run(PyObject* const* given, int count) const {
     Arguments a(torch_, parameters_);
-    if (!a.read(given, count) || (kIsWatched && must_torch_see(a))) return declined();
+    if ((kIsWatched && must_torch_see(given, count)) || !a.read(given, count)) return declined();
     const DLDevice device = a.device();
     void* stream = nullptr;
     if (device.device_type == kDLCUDA) {

@@ -70,8 +70,10 @@ struct Value {
     number = Number::of(PyLong_AsLongLongAndOverflow(object, &overflow));
     if (overflow)
       number = {overflow > 0 ? INT64_MAX : INT64_MIN, PyFloat_AsDouble(object), false, true};
-    if (overflow && PyErr_Occurred()) PyErr_Clear(), number.real = overflow * INFINITY;
-    return true;
+    if (!PyErr_Occurred()) return true;
+    PyErr_Clear();
+    number.real = overflow * INFINITY;  // for an int that no double holds either
+    return overflow;
   }
 
   bool read_list() {

@@ -42,7 +42,10 @@ Problem finish(Problem p, const Arguments& a, Variant& variant) {
   const Transform& t = p.transform;
   p.tie_break = static_cast<TieBreak>(a.has("tie_break") ? a.integer("tie_break") + 1 : 0);
   const bool is_deterministic = a.flag("deterministic");
-  if (is_deterministic && p.tie_break == TieBreak::kAny) p.tie_break = TieBreak::kSmallerIndex;
+  const bool is_torch_deterministic = a.torch().is_deterministic().is_true();
+  const bool is_any_asked = p.tie_break == TieBreak::kAny && !is_deterministic;
+  if ((is_deterministic || is_torch_deterministic) && p.tie_break == TieBreak::kAny)
+    p.tie_break = TieBreak::kSmallerIndex;
   constexpr const char* kTieBreaks[] = {nullptr, "smaller_index", "larger_index"};
 
   variant.set("key", info_of(p.key_type).name);
@@ -61,9 +64,9 @@ Problem finish(Problem p, const Arguments& a, Variant& variant) {
   variant.set("k", rounded(p.k.limit));
   variant.set("largest", p.largest);
   variant.set("sorted", p.sorted);
-  variant.set("tie_break", kTieBreaks[static_cast<int>(p.tie_break)]);
+  variant.set("tie_break", is_any_asked ? nullptr : kTieBreaks[static_cast<int>(p.tie_break)]);
   variant.set("deterministic", is_deterministic);
-  variant.set("is_torch_deterministic", a.torch().is_deterministic().is_true());
+  variant.set("is_torch_deterministic", is_torch_deterministic);
   variant.set("padded", p.padded);
   variant.set("has_default_pads", p.padded && p.keys_out.item_bytes && !a.has("padding.key"));
   variant.set("has_starts", a.has("row_starts") || a.has("page_table_row_starts"));
@@ -213,7 +216,7 @@ Problem top_k_page_table_transform(Arguments& a, Variant& variant) {
   const int64_t page_size = a.integer("page_size", 1);
   t.page_bits = __builtin_ctzll(page_size);
   if (page_size >> t.page_bits != 1 || t.page_bits > kMaxPageBits)
-    refuse("page_size must be a power of two up to 2^30, not ", page_size);
+    refuse("page_size must be a power of two up to 2^30, not ", a.number("page_size"));
   const Tensor table_starts = with_rows_of(keys, a.column("page_table_row_starts", kIntegers));
   if (!table_starts && page_size > 1 && a.has("row_starts"))
     refuse("with page_size over 1, row_starts needs page_table_row_starts: the first counts ",

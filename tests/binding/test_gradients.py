@@ -103,21 +103,30 @@ def test_a_tangent_follows_the_selection(device):
             batched_topk_keys(dual, 2, out=torch.zeros(3, 2, device=device))
 
 
-@pytest.mark.parametrize(
-    ("select", "k", "is_reentrant"),
-    [
-        *((partial(topk, sorted=False), 50, is_reentrant) for is_reentrant in (False, True)),
-        *((batched_topk, 50, is_reentrant) for is_reentrant in (False, True)),
-        (batched_topk, 4500, False),  # which on CUDA is CUB's, unless it needs a gradient
-        (partial(batched_topk, deterministic=True), 4500, True),
-    ],
-)
-def test_a_checkpoint_selects_the_same_slots_again(device, is_reentrant, select, k):
+@pytest.mark.parametrize("is_reentrant", [False, True])
+@pytest.mark.parametrize("select", [partial(topk, sorted=False), batched_topk])
+@pytest.mark.parametrize(("width", "k"), [(256, 8), (5000, 50), (5000, 4500)])
+def test_a_checkpoint_selects_the_same_slots_again(device, is_reentrant, select, width, k):
+    if select is batched_topk and is_reentrant and k > 4096:  # as docs/topk.md says
+        select = partial(select, deterministic=True)
     for rows in (4, 5, 4):
-        keys = scores(device, rows, 5000).requires_grad_()
+        keys = scores(device, rows, width).requires_grad_()
         top = checkpoint(lambda keys: select(keys, k)[0], keys, use_reentrant=is_reentrant)
         (top * top).sum().backward()
-        assert torch.equal(keys.grad, 2 * keys * (keys >= 5000 - k))
+        assert torch.equal(keys.grad, 2 * keys * (keys >= width - k))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("select", [topk, batched_topk])
+def test_an_exported_program_refuses_to_lose_a_tangent(device, select):
+    class Module(torch.nn.Module):
+        def forward(self, keys):
+            return select(keys, 2)[0]
+
+    keys = scores(device, width=5000)
+    exported = torch.export.export(Module(), (keys,)).module()
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="no forward-mode tangent"):
+        exported(forward_ad.make_dual(keys, keys))
 
 
 @pytest.mark.parametrize("calls_before", [0, 2])

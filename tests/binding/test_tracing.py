@@ -1,5 +1,7 @@
 """The ops under each of torch's ways to trace, fake and compile a call."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -98,6 +100,7 @@ def test_a_trace_holds_the_selection():
 
 
 @every_call
+@pytest.mark.filterwarnings("error:Accessing the data pointer")
 def test_fake_and_meta_tensors_give_shapes(name):
     function, tensors = warmed(name, "cpu")
     right = [(one.shape, one.dtype) for one in function(*tensors)]
@@ -112,6 +115,7 @@ def test_fake_and_meta_tensors_give_shapes(name):
     ("change", "message"),
     [
         ({"k": 2.5}, "k must be an int"),
+        ({"k": 2**40}, "the limit is"),
         ({"padding": OutputPadding(0)}, r"OutputPadding\(key, value\)"),
         ({"padding": (0, -1)}, "padding must be an OutputPadding"),
         ({"tie_break": "smaller"}, "Did you mean"),
@@ -132,6 +136,15 @@ def test_a_meta_tensor_among_real_ones_is_refused():
 def test_numpy_arguments_run_outside_the_graph():
     top = torch.compile(lambda keys, k: batched_topk_keys(keys, k) + 1, backend="aot_eager")
     assert top(torch.tensor([[1.0, 4]]), np.int64(1)).item() == 5
+
+
+@pytest.mark.slow
+def test_a_compiled_call_takes_and_refuses_what_a_plain_one_does():
+    padded = partial(batched_topk_keys, k=2, padding=OutputPadding(-(10**30)))
+    compiled = torch.compile(lambda keys: padded(keys), fullgraph=True, backend="aot_eager")
+    assert torch.equal(compiled(torch.ones(1, 1)), padded(torch.ones(1, 1)))
+    with pytest.raises(TypeError, match="sorted must be True or False"):
+        torch.compile(lambda keys: padded(keys, sorted=1), backend="aot_eager")(torch.ones(1, 1))
 
 
 def test_a_prepared_launch_cannot_be_traced():

@@ -15,6 +15,7 @@ from fairlap.jit.cccl import cccl, chosen_cccl
 from fairlap.measure.timing.device import DEVICE_LIBRARY
 from fairlap.results.folder import read_run
 from fairlap.run.experiment import load_experiments
+from fairlap.topk.backends import OP_LIBRARY
 
 TOP_K = "cub/device/device_batched_topk.cuh"
 
@@ -98,7 +99,9 @@ def test_sorted_cases_are_unsupported_where_the_tree_cannot_sort(checkout, monke
     (stock,) = (one for one in sweep.family.implementations if one.name == "cub_unpadded")
 
     def built():
-        return {case.axes.sorted for case in sweep.cases if stock.libraries(case.axes)}
+        return {
+            one.axes.sorted for one in sweep.cases if {*stock.libraries(one.axes)} - {OP_LIBRARY}
+        }
 
     assert built() == {False, True}
     (checkout / "cub" / TOP_K).write_text(

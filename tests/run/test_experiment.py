@@ -71,7 +71,7 @@ def test_a_mistake_is_named_with_its_file(load, text, message):
 
 def test_the_shipped_experiments():
     assert {one.name: len(one.cases) for one in load_experiments([], FAMILIES)} == {
-        "call_cost": 16,
+        "call_cost": 22,
         "ngram_ablation": 6,
         "ngram_batch": 5,
         "ngram_corpus": 20,

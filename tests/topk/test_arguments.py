@@ -50,7 +50,13 @@ def test_a_rows_k_is_clamped_to_the_output():
 
 @pytest.mark.parametrize(
     ("dtype", "pad"),
-    [(torch.int64, -(2**63)), (torch.int64, 2**63 - 1), (torch.int32, -1.0), (torch.half, 65504)],
+    [
+        (torch.int64, -(2.0**63)),
+        (torch.int64, -(2**63)),
+        (torch.int64, 2**63 - 1),
+        (torch.int32, -1.0),
+        (torch.half, 65504),
+    ],
 )
 def test_a_pad_at_the_edge_of_its_dtype_is_exact(dtype, pad):
     assert batched_topk_keys(KEYS.to(dtype), 5, padding=OutputPadding(pad))[0, 4].item() == pad
@@ -65,6 +71,7 @@ def test_a_pad_at_the_edge_of_its_dtype_is_exact(dtype, pad):
         pytest.param(torch.float32, 10**400, r"3\.40282e\+38", id="beyond-float64"),
         (torch.int32, 2**31, "2,147,483,647"),
         (torch.int32, -math.inf, "whole numbers"),
+        (torch.int64, -(2**63) - 1, "whole numbers"),
         (torch.int64, 0.5, "whole numbers"),
         (torch.int64, math.nan, "whole numbers"),
     ],
@@ -85,6 +92,8 @@ def test_a_pad_that_the_dtype_cannot_hold_is_refused(dtype, pad, limit):
         ({"keys": KEYS.tolist()}, "keys must be a tensor"),
         ({"k": 4}, r"out\[0\] is too small: it has 3 slots a row, and needs 4"),
         ({"k": 2.0}, "k must be an int"),
+        ({"k": np.timedelta64(2)}, "k must be an int"),
+        ({"k": 2**70}, "k is too large"),
         ({"k": 2**31}, "the limit is 2,147,483,647"),
         ({"k": int32(1, 1), "out": None}, "a tensor with an out"),
         ({"lengths": torch.ones(2, dtype=torch.int16)}, "lengths must be torch.int32 or"),

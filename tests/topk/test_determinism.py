@@ -92,9 +92,9 @@ def test_the_transforms_break_ties(impl, tie_break):
 
 @pytest.mark.parametrize("impl", DEFAULTS)
 @pytest.mark.parametrize("requires_grad", [False, True])
-def test_torchs_setting_turns_it_on_after_calls_without_it(impl, requires_grad, request):
-    # On CUDA these are CUB's unless the call must be deterministic.
-    keys = tied_keys(40, 100).double().to(impl["device"]).requires_grad_(requires_grad)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])  # on CUDA, native's and CUB's
+def test_torchs_setting_turns_it_on_after_calls_without_it(impl, requires_grad, dtype, request):
+    keys = tied_keys(40, 100).to(dtype).to(impl["device"]).requires_grad_(requires_grad)
     right = batched_topk(keys, 8, deterministic=True)[1]
     for _ in range(3):
         batched_topk(keys, 8)

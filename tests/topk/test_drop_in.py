@@ -153,7 +153,7 @@ def test_out_and_transforms_go_to_torch():
 
 
 @every_device
-def test_the_first_call_is_like_the_others(device):
+def test_under_deterministic_algorithms_the_smaller_index_wins(device, deterministic_torch):
     keys = torch.ones(3, 777, device=device)
     for _ in range(3):
         assert topk(keys, 5).indices.tolist() == [[0, 1, 2, 3, 4]] * 3

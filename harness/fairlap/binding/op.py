@@ -12,7 +12,7 @@ from torch.compiler import is_dynamo_compiling
 from fairlap.binding.backend import Call
 from fairlap.binding.binding import Binding
 from fairlap.binding.registration import check_shapes, define
-from fairlap.binding.schema import INT64, Arguments
+from fairlap.binding.schema import Arguments
 from fairlap.binding.tracing import is_tracing, may_need_gradient, must_torch_see, needs_gradient
 from fairlap.common.dlpack import is_foreign
 
@@ -73,6 +73,7 @@ class _Routes:
             f"{binding.name}_out({binding.schema}) -> ()",
             self._run_dispatched,
             lambda *args: check_shapes(binding, args),
+            binding.has_gradient,
         )
 
     def run(self, *args: Any) -> Any:
@@ -87,17 +88,15 @@ class _Routes:
         args = self._binding.convert(given)
         if not (must_torch_see(args) or (self._with_gradient and needs_gradient(args))):
             return self._binding.run(*args)
-        # torch holds no int beyond int64. Only a pad can be meant as one.
-        fitted = (float(one) if type(one) is int and one not in INT64 else one for one in args)
         try:
-            return self.trace(*fitted)
+            return self.trace(*args)
         except (IndexError, OverflowError, RuntimeError):
             check_shapes(self._binding, args)  # which names the argument, as torch may not
             raise
 
     def trace(self, *given: Any) -> Any:
-        sets = set, frozenset, range
-        args: Arguments = tuple(list(one) if isinstance(one, sets) else one for one in given)
+        pairs = zip(self._binding.parameters, given, strict=False)
+        args: Arguments = tuple(parameter.for_torch(value) for parameter, value in pairs)
         if len(args) == len(self._binding.parameters):
             self._refuse_gradient(args)
         elif self._with_gradient and may_need_gradient(args):

@@ -5,21 +5,31 @@ compiled code.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
 
 from fairlap.binding.binding import Binding
 from fairlap.binding.schema import SYMBOLIC, Arguments
+from fairlap.binding.tracing import has_tangent
 from fairlap.common.torch_private import empty_on_cpu
 
 _LIBRARY = torch.library.Library("fairlap", "FRAGMENT")
 
 
-def define(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+def define(
+    schema: str, kernel: Callable[..., Any], fake: Callable[..., Any], has_gradient: bool = True
+) -> Any:
     # A row's items must stay adjacent, so Inductor may not choose other strides.
     name = _LIBRARY.define(schema, tags=(torch.Tag.needs_exact_strides,))
-    _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
+
+    def without_tangents(*args: Any) -> Any:
+        if has_gradient and has_tangent(args):
+            raise RuntimeError(f"{name} carries no forward-mode tangent once compiled or exported")
+        return kernel(*args)
+
+    _LIBRARY.impl(name, without_tangents, "CompositeExplicitAutograd")
     torch.library.register_fake(f"fairlap::{name}", fake, lib=_LIBRARY)
     return getattr(torch.ops.fairlap, name).default
 
@@ -38,11 +48,11 @@ def check_shapes(binding: Binding[Any], args: Arguments) -> None:
     # Comparing a symbolic size with a limit would constrain it. The real call checks it.
     if any(map(_is_symbolic, args)):
         return
-    try:
-        stand_ins = tuple(map(_stand_in, args))
-    except RuntimeError:  # more than the host will even promise
-        return
-    binding.functions.describe(*binding.convert(stand_ins))
+    for given in (args, args[: len(binding.parameters) - binding.result_count]):
+        # A wrong k can make the results larger than the host will even promise.
+        with suppress(RuntimeError):
+            binding.functions.describe(*binding.convert(tuple(map(_stand_in, given))))
+            return
 
 
 def _is_symbolic(value: Any) -> bool:

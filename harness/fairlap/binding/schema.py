@@ -52,6 +52,14 @@ class Parameter:
         wanted = {"bool": "True or False", "SymInt[]": "a list of ints"}.get(self.kind, "a number")
         raise TypeError(f"{self.label} must be {wanted}, not {type(value).__name__}")
 
+    def for_torch(self, value: Any) -> Any:
+        """The part of `convert` that torch's dispatcher lacks, in code that Dynamo can trace."""
+        if self.kind == "bool" and not isinstance(value, bool):
+            return self.convert(value)
+        if self.kind == "Scalar" and isinstance(value, int) and not -(2**63) <= value < 2**63:
+            return float(value)
+        return list(value) if isinstance(value, (set, frozenset, range)) else value
+
     def _as_tensor(self, value: Any) -> torch.Tensor:
         if not isinstance(value, torch.Tensor):
             return as_tensor(self.label, value, written=self.is_written)
@@ -84,7 +92,7 @@ def parse(
 
 
 def as_int(name: str, value: Any) -> Any:
-    if isinstance(value, bool) or not isinstance(value, Integral | torch.SymInt):
+    if isinstance(value, bool | np.timedelta64) or not isinstance(value, Integral | torch.SymInt):
         raise TypeError(f"{name} must be an int, not {type(value).__name__}")
     return value if isinstance(value, torch.SymInt) else int(value)
 
@@ -93,11 +101,12 @@ def int_or_tensor(name: str, value: Any) -> tuple[Any, Any]:
     """An argument that may be either, as the two parameters that a schema needs for it."""
     if isinstance(value, int):  # Dynamo cannot ask a symbolic one for an attribute
         return value, None
-    if value is None:
-        raise TypeError(f"{name} must be an int or a tensor, not None")
+    if isinstance(value, (np.integer, torch.SymInt)):
+        return value, None
+    if not hasattr(value, "__dlpack__"):
+        raise TypeError(f"{name} must be an int or a tensor, not {type(value).__name__}")
     # To Dynamo, a NumPy int is an array of no dimensions.
-    is_tensor = hasattr(value, "__dlpack__") and getattr(value, "ndim", 1) > 0
-    return (None, value) if is_tensor else (value, None)
+    return (value, None) if isinstance(value, np.ndarray) and not value.ndim else (None, value)
 
 
 def as_pair(out: Any, names: str) -> Arguments:

@@ -37,14 +37,17 @@ def is_tracing() -> bool:
     return bool(is_in_jit or get_proxy_mode())
 
 
+def has_tangent(args: Arguments) -> bool:
+    return may_have_tangents() and any(
+        isinstance(one, torch.Tensor) and forward_ad.unpack_dual(one).tangent is not None
+        for one in args
+    )
+
+
 def needs_gradient(args: Arguments) -> bool:
     """Of either mode."""
-    for tensor in [one for one in args if isinstance(one, torch.Tensor)]:
-        if tensor.requires_grad and torch.is_grad_enabled():
-            return True
-        if may_have_tangents() and forward_ad.unpack_dual(tensor).tangent is not None:
-            return True
-    return False
+    is_required = any(isinstance(one, torch.Tensor) and one.requires_grad for one in args)
+    return (is_required and torch.is_grad_enabled()) or has_tangent(args)
 
 
 def may_need_gradient(args: Arguments) -> bool:
