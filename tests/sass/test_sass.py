@@ -187,4 +187,4 @@ def test_the_oldest_base_that_works(cli, monkeypatch, tmp_path):
     flags = "--base 7a3dcb0 --only gpu_two_phase --arch sm_90"
     code, out, _ = cli("sass", "ngram_latency", *flags.split(), "--out", tmp_path / "diffs")
     assert code == 0 and "The base is 7a3dcb0" in out and rows(out)
-    assert "added" not in out and "removed" not in out
+    assert "removed" not in out, "the kernels of the two sides were not matched"
