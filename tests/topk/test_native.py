@@ -11,6 +11,7 @@ import torch
 from fairlap.benchmarks.topk.axes import Axes
 from fairlap.benchmarks.topk.oracle import bits
 from fairlap.benchmarks.topk.rows import make_keys
+from fairlap.jit import Library
 from fairlap.topk import batched_topk, native
 from fairlap.topk.backends import default_for
 from fairlap.topk.limits import FLOATS
@@ -57,9 +58,12 @@ def test_each_size_of_cluster(rows, k):
 def test_the_build_for_sm80_which_has_no_clusters(width, monkeypatch):
     """A later GPU runs it from its PTX."""
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (8, 0))
-    monkeypatch.setattr(native, "_entry", native._entry.__wrapped__)
-    monkeypatch.setattr(batched_topk, "plans", mock.Mock(run=lambda *call: NotImplemented))
-    check(random_keys(10, width), 100, cycled(around(100, width), 10), **NATIVE)
+    trial = Trial(random_keys(10, width), 100, cycled(around(100, width), 10), **NATIVE)
+    with mock.patch.object(Library, "load", autospec=True, side_effect=Library.load) as load:
+        monkeypatch.setattr(native, "_set_up", native._set_up.__wrapped__)
+        batched_topk.prepare(**trial.arguments)()  # a plain call would keep this kernel
+    assert load.call_args.args[0].target() == "sm_80"
+    trial.check()
 
 
 @gpu

@@ -33,7 +33,7 @@ from fairlap.topk.drop_in import libraries_for
 
 def _prepare(inputs: Inputs, *, prepared: bool) -> Launch:
     op, (first, *others), keywords, outputs = call_of(inputs)
-    if inputs["shape"] == "changing":
+    if inputs.get("shape") == "changing":
         if prepared:
             raise Skipped("a prepared launch has one shape")
         views = (first[:, :width] for width in range(first.shape[1] - WIDTHS, first.shape[1]))

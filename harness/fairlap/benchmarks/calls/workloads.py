@@ -99,19 +99,14 @@ def edge_cases() -> dict[str, Trial]:
 def _for_call(axes: Axes, workload: Workload) -> Workload:
     changed = workload.changed
     assert changed
-    inputs = dict(workload.inputs)
+    inputs, shape = dict(workload.inputs), {"shape": axes.shape} if axes.shape else {}
     if axes.shape == "changing":  # past the lengths, so that every width has the same answer
         first = next(name for name in _FIRST_ARGUMENTS if name in inputs)
         inputs[first] = torch.nn.functional.pad(inputs[first], (0, WIDTHS))
     return replace(
         _keys_alone(workload) if axes.function == "batched_topk_keys" else workload,
         inputs=inputs,
-        params={
-            **workload.params,
-            "op": axes.function,
-            "arguments": axes.arguments,
-            "shape": axes.shape,
-        },
+        params={**workload.params, "op": axes.function, "arguments": axes.arguments, **shape},
         features=frozenset(),
         changed=lambda: _for_call(axes, changed()),
     )

@@ -25,7 +25,6 @@ def transform_workload(
     axes: Axes, keys: torch.Tensor, lengths: np.ndarray, starts: np.ndarray | None = None
 ) -> Workload:
     rows, width = keys.shape
-    arrays = {} if starts is None else {"row_starts": starts}
     windows, firsts = keys, np.zeros(rows, np.int64) if starts is None else starts
     if starts is not None:
         windows = torch.stack(
@@ -36,7 +35,8 @@ def transform_workload(
     tokens = lengths[next_n - 1 :: next_n] * ratio + np.arange(rows // next_n) % ratio
     seen = tokens[:, None] - np.arange(next_n)[::-1]
     sizes = (seen.ravel() // ratio).clip(0, width - firsts)
-    arrays |= {"row_ends": firsts + lengths} if axes.row_ends else {"lengths": tokens}
+    arrays = {"row_ends": firsts + lengths} if axes.row_ends else {"lengths": tokens}
+    arrays |= {} if starts is None else {"row_starts": starts}
     page_size = axes.page_size or 1
     pages = _PLACES // page_size
     if axes.transform == "ragged":

@@ -1,0 +1,26 @@
+"""`compare` and `history` refuse a case whose inputs changed, even if only in their order."""
+
+import pytest
+
+from fairlap.benchmarks.catalog import FAMILIES
+from fairlap.common.paths import CHECKOUT
+from fairlap.measure.verify import Originals
+from fairlap.results.folder import read_run
+from fairlap.run.experiment import load_experiments
+
+
+@pytest.mark.slow
+def test_each_form_of_call_has_the_inputs_of_the_reference_run():
+    stored = {case.place: case for case in read_run(CHECKOUT / "results/h100").cases}
+    smallest = {}
+    for experiment in load_experiments([], FAMILIES):
+        for case in experiment.cases:
+            record = stored.get((experiment.name, case.name))
+            if record and not record.data:
+                form = *record.axes, *map(record.axes.get, ("op", "function", "transform"))
+                smallest.setdefault(form, []).append((record, experiment.family, case))
+    assert len(smallest) > 15
+    for cases in smallest.values():
+        record, family, case = min(cases, key=lambda one: one[0].valid_bytes)
+        found = Originals(family.generate(case.axes, record.seed, {})).sha256()
+        assert found == record.input_sha256, record.place
