@@ -17,7 +17,8 @@ def test_each_form_of_call_has_the_inputs_of_the_reference_run():
         for case in experiment.cases:
             record = stored.get((experiment.name, case.name))
             if record and not record.data:
-                form = *record.axes, *map(record.axes.get, ("op", "function", "transform"))
+                given = (name for name, value in record.axes.items() if value is not None)
+                form = *given, *map(record.axes.get, ("op", "function", "transform"))
                 smallest.setdefault(form, []).append((record, experiment.family, case))
     assert len(smallest) > 15
     for cases in smallest.values():
