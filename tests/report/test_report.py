@@ -160,7 +160,10 @@ def test_the_reference_run_is_whole_and_right():
     run = read_run(REFERENCE_RUN)
     assert len(run.cases) == sum(len(one.cases) for one in run.header.experiments)
     untimed = {one.reason for case in run.cases for one in case.measurements if one.status != "ok"}
-    assert untimed == {"like torch.topk, it has no prepared form"}
+    assert untimed == {
+        "like torch.topk, it has no prepared form",
+        "a prepared launch has one shape",
+    }
     for folder in (REFERENCE_RUN, CHECKOUT / "reports/h100"):
         assert sum(map(len, files_in(folder).values())) < 5e6
 
