@@ -188,3 +188,5 @@ def test_the_oldest_base_that_works(cli, monkeypatch, tmp_path):
     code, out, _ = cli("sass", "ngram_latency", *flags.split(), "--out", tmp_path / "diffs")
     assert code == 0 and "The base is 7a3dcb0" in out and rows(out)
     assert "removed" not in out, "the kernels of the two sides were not matched"
+    added = [row["kernel"] for row in rows(out) if row["change"] == "added"]
+    assert added == ["apply_budget<true>"]  # for pad_to_max

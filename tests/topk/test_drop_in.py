@@ -105,7 +105,7 @@ def test_what_our_kernels_serve(device):
         assert assert_like_torch(input, 7) and assert_like_torch(input, 4096, input.ndim - 1)
     for call in [(keys, 2, 1), (keys, 0), (keys, 4097), (keys.double(), 2), (keys[..., ::2], 2)]:
         assert not assert_like_torch(*call)
-    assert_like_torch(keys[:0], 2)
+    assert assert_like_torch(keys[:0], 2)
     assert not assert_like_torch(keys[(None,) * 6], 2)
 
 
