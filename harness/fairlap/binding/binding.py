@@ -20,7 +20,11 @@ from fairlap.launch import NativeLaunch, has_several_gpus, returning
 
 # What kernels/common/torch.h asks for.
 _TORCH = SimpleNamespace(
-    **vars(torch_private),
+    torch=torch,
+    included_keys=torch_private.included_keys,
+    may_have_tangents=torch_private.may_have_tangents,
+    empty_on_cpu=torch_private.empty_on_cpu,
+    empty_on_gpu=torch_private.empty_on_gpu,
     increment_version=increment_version,
     numpy_integer=np.integer,
     has_several_gpus=has_several_gpus,

@@ -14,6 +14,7 @@ from fairlap.errors import unknown
 MAX_LIST_ITEMS = 16
 INT64 = range(-(2**63), 2**63)
 SYMBOLIC = (torch.SymInt, torch.SymFloat)
+_INTS = (int, np.integer, torch.SymInt)
 Arguments = tuple[Any, ...]
 
 
@@ -99,9 +100,7 @@ def as_int(name: str, value: Any) -> Any:
 
 def int_or_tensor(name: str, value: Any) -> tuple[Any, Any]:
     """An argument that may be either, as the two parameters that a schema needs for it."""
-    if isinstance(value, int):  # Dynamo cannot ask a symbolic one for an attribute
-        return value, None
-    if isinstance(value, (np.integer, torch.SymInt)):
+    if isinstance(value, _INTS):  # first, because Dynamo cannot ask a symbolic int for an attribute
         return value, None
     if not hasattr(value, "__dlpack__"):
         raise TypeError(f"{name} must be an int or a tensor, not {type(value).__name__}")

@@ -41,15 +41,12 @@ def _for_any_size() -> Iterator[Library]:
         yield from backends[ngram.DEFAULTS["cuda"]].libraries
     for key in FLOATS:
         yield libraries_for("cuda", key)[1]
-        for transform, indices, has_int64 in product((False, True), repeat=3):
-            for value_bytes in (4,) if transform or indices else (2, 4, 8):
-                variant = Variant(
-                    key=key, indices=indices, value_bytes=value_bytes, has_int64=has_int64
-                )
-                yield native_library(replace(variant, transform=transform))
-                yield native_library(
-                    replace(variant, transform=transform, derives_lengths=transform)
-                )
+        for indices, has_int64 in product((False, True), repeat=2):
+            plain = Variant(key=key, indices=indices, has_int64=has_int64)
+            for value_bytes in (4,) if indices else (2, 4, 8):
+                yield native_library(replace(plain, value_bytes=value_bytes))
+            for derives in (False, True):
+                yield native_library(replace(plain, transform=True, derives_lengths=derives))
 
 
 def _cub_libraries(overrides: Sequence[str], capability: tuple[int, int]) -> Iterator[Library]:

@@ -39,10 +39,12 @@ def _prepare(inputs: Inputs, *, prepared: bool) -> Launch:
         views = (first[:, :width] for width in range(first.shape[1] - WIDTHS, first.shape[1]))
         calls = cycle([partial(op, view, *others, **keywords) for view in views])
         call = partial(next, map(operator.call, calls))
-    elif prepared and op is topk:
+    elif not prepared:
+        call = partial(op, first, *others, **keywords)
+    elif op is topk:
         raise Skipped("like torch.topk, it has no prepared form")
     else:
-        call = (op.prepare if prepared else partial(partial, op))(first, *others, **keywords)
+        call = op.prepare(first, *others, **keywords)
     return Allocating(call, *outputs) if outputs else call
 
 
