@@ -11,7 +11,16 @@ PLUGIN_MODULE = "fairlap_plugin_"  # the prefix of every plug-in's module name
 
 # What a skipped implementation lacks: one of GATED_SKIPS, a kind of data file, or a peer.
 Missing = Literal[
-    "gpu", "support", "build", "trace", "scores", "vllm", "flashinfer", "sglang", "tvm_ffi"
+    "gpu",
+    "support",
+    "build",
+    "trace",
+    "scores",
+    "vllm",
+    "flashinfer",
+    "sglang",
+    "tvm_ffi",
+    "nvidia_cutlass_dsl",
 ]
 # `fairlap compare` fails when a time that the base run has is skipped for one of these.
 GATED_SKIPS: tuple[Missing, ...] = ("gpu", "support", "build")

@@ -1,6 +1,6 @@
 """What a kernel family gives the harness: axes, workloads with an oracle, and implementations."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,17 @@ Data = Mapping[str, Mapping[str, Any]]  # kind -> file name -> what was read fro
 AxesT = TypeVar("AxesT", bound=msgspec.Struct)
 
 
+@dataclass(frozen=True)
+class Edit:
+    """A small change to a workload's inputs, which changes the answer and not the work."""
+
+    # By input: an index tensor for each of its dimensions, and the values to put there.
+    writes: Mapping[str, tuple[tuple[torch.Tensor, ...], torch.Tensor]]
+    # Turns outputs that are right for the edited inputs, and no others, into ones that are right
+    # for the workload's own. It works in place, on their device.
+    restore: Callable[[Tensors], None]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Workload:
     """One case's tensors and arguments, on the host, and the check of its outputs."""
@@ -40,6 +51,11 @@ class Workload:
     # A workload with the same shapes and params, and another answer. Its inputs replace these
     # after timing, which exposes a launch that repeats a saved answer. Default: the next seed's.
     changed: Callable[[], "Workload"] | None = None
+    # Draws an edit for each timed call, so that no earlier answer is right.
+    edit: Callable[[np.random.Generator], Edit] | None = None
+    # Where many outputs are right: takes the inputs and a stack of outputs, on one device. Outputs
+    # whose digest equals that of ones which `check` has accepted are right, and it need not run.
+    digest: Callable[[Tensors, Tensors], Sequence[torch.Tensor]] | None = None
     # One right set of outputs, which `fairlap check` prints. `equal_to` supplies its own.
     expected: Callable[[], Tensors] | None = None
     # What a caller would know about the inputs without reading them, such as "full_rows".
@@ -63,11 +79,13 @@ class Inputs(dict[str, Any]):
         device: torch.device,
         valid_bytes: int,
         known: frozenset[str] = frozenset(),
+        timer: TimerName | None = None,  # the one that the launch is for
     ) -> None:
         super().__init__(values)
         self.device = device
         self.valid_bytes = valid_bytes
         self.known = known
+        self.timer = timer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +103,7 @@ class Implementation:
     call_libraries: Callable[[Any], Iterable[Library]] = lambda axes: ()  # any more, for `call`
     reference: bool = False  # it does only part of the job, so it appears in no speedup
     peer: bool = False  # another project's code; its slowdowns never fail the regression gate
+    group: str = ""  # baselines of one group share a headline, which is over their fastest
     backend: str = ""  # which of a peer's backends this is, for the labels in a report
     on_request: bool = False  # runs only where an experiment or --only names it
     # The version of a peer's code, which the run records. None if the peer is not installed.
@@ -117,6 +136,11 @@ class Implementation:
         on_device = self.device == "cuda" and self.covers == "compute"
         prepared: tuple[TimerName, ...] = ("cold", "warm", "wall") if on_device else ("wall",)
         return (*prepared, "call") if self.call else prepared
+
+    def timers_in(self, *, step: bool) -> tuple[TimerName, ...]:
+        """`step` is whether the experiment asks for that timer, and there is a GPU."""
+        is_drafter = self.covers == "compute" and not (self.reference or self.back_to_back)
+        return (*self.timers, "step") if step and is_drafter else self.timers
 
 
 @dataclass(frozen=True)

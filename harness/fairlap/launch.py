@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 import torch
 
 from fairlap.common.torch_private import current_stream
-from fairlap.errors import FairlapError
+from fairlap.errors import FairlapError, WrongResult
 
 if torch.__version__ < "2.10.dev0":
     raise FairlapError(f"fairlap needs torch 2.10 or later, and this is {torch.__version__}.")
@@ -97,13 +97,17 @@ class Allocating:
 
     def __init__(self, call: Callable[[], Any], *outputs: str) -> None:
         self._call, self._outputs = call, outputs
-        self._returned: Any = ()
+        self.returned: tuple[torch.Tensor, ...] = ()  # by the last call
 
     def __call__(self) -> None:
-        self._returned = self._call()
+        # It is unpacked here, where it is timed, since a generator would do its work only then.
+        returned = self._call()
+        self.returned = (returned,) if isinstance(returned, torch.Tensor) else tuple(returned)
 
     def results(self) -> dict[str, torch.Tensor]:
         """The last call's tensors, by output."""
-        returned = self._returned
-        tensors = (returned,) if isinstance(returned, torch.Tensor) else returned
-        return dict(zip(self._outputs, tensors, strict=False))
+        results = dict(zip(self._outputs, self.returned, strict=False))
+        for name, one in results.items():
+            if type(one) is not torch.Tensor:  # a subclass could put off its work until it is read
+                raise WrongResult(f"{name} is a {type(one).__name__}, and not a plain tensor")
+        return results

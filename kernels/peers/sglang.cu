@@ -1,57 +1,22 @@
 // SGLang's v2 top-k kernels, from the user's copy of its headers.
 #include <deepseek_v4/topk_bf16_small.cuh>
 #include <deepseek_v4/topk_v2.cuh>
-#include <string>
 
-#include "../topk/problem.h"
-
-namespace {
-thread_local cudaStream_t current_stream;
-}
-
-// Its dispatch asks this of tvm-ffi's runtime, which is not loaded.
-extern "C" TVMFFIStreamHandle TVMFFIEnvGetStream(int32_t, int32_t) {
-  return current_stream;
-}
+#include "sglang.cuh"
 
 namespace fairlap::topk {
-namespace {
 
 using namespace sglang;
-constexpr bool kUsesPdl = SGL_ARCH_HOPPER_OR_GREATER;
 using Dispatch = TopKKernel<kUsesPdl>;
 
-// Runs `launch(device, rows, k)`. SGLang reports errors by throwing.
-template <class Launch>
-const char* run(const Problem* p, cudaStream_t stream, Launch launch) {
-  current_stream = stream;
-  DLDevice device{kDLCUDA};
-  cudaGetDevice(&device.device_id);
-  try {
-    launch(device, static_cast<uint32_t>(p->rows), static_cast<uint32_t>(p->k.limit));
-  } catch (const std::exception& error) {
-    static thread_local std::string message;
-    return (message = error.what()).c_str();
-  }
-  return nullptr;
-}
-
-template <class T>
-T* data_of(const AnyMatrix& rows) {
-  return static_cast<T*>(rows.data);
-}
-
-}  // namespace
-
-// The tensors are contiguous. Only the decode kernels use a plan, which is in `scratch`.
+// Only the decode kernels use a plan, which is in `scratch`.
 extern "C" {
 
 const char* fairlap_topk_sglang_plan(const Problem* p, cudaStream_t stream) {
   return run(p, stream, [&](DLDevice device, uint32_t rows, uint32_t) {
 #if SUPPORT_CLUSTER
     host::LaunchKernel(1, kBlockSize, device)(
-        topk_plan_cluster,
-        reinterpret_cast<const uint32_t*>(p->lengths.per_row.row<const int32_t>(0)),
+        topk_plan_cluster, reinterpret_cast<const uint32_t*>(data_of(p->lengths.per_row)),
         static_cast<PlanItem*>(p->scratch.data), rows, -1);
 #endif
   });
@@ -61,7 +26,7 @@ const char* fairlap_topk_sglang_decode(const Problem* p, cudaStream_t stream) {
   return run(p, stream, [&](DLDevice device, uint32_t rows, uint32_t k) {
     TopKPagedParams params{};
     params.scores = data_of<score_t>(p->keys), params.score_stride = p->keys.stride_in_items();
-    params.seq_lens = p->lengths.per_row.row<const int32_t>(0);
+    params.seq_lens = data_of(p->lengths.per_row);
     params.page_table = data_of<int32_t>(p->values),
     params.page_table_stride = p->values.stride_in_items();
     params.page_bits = p->transform.page_bits;
@@ -84,14 +49,14 @@ const char* fairlap_topk_sglang_prefill(const Problem* p, cudaStream_t stream) {
     int32_t* out = data_of<int32_t>(p->values_out);
     if (p->values.item_bytes) {
       launch(topk_packed_kernel<kUsesPdl>,
-             TopKPackedParams{scores, p->lengths.per_row.row<const int32_t>(0),
-                              t.starts.row<const int32_t>(0), t.value_rows.row<const int32_t>(0),
-                              data_of<int32_t>(p->values), out, p->keys.stride_in_items(),
-                              p->values.stride_in_items(), k, static_cast<uint32_t>(t.page_bits)});
+             TopKPackedParams{scores, data_of(p->lengths.per_row), data_of(t.starts),
+                              data_of(t.value_rows), data_of<int32_t>(p->values), out,
+                              p->keys.stride_in_items(), p->values.stride_in_items(), k,
+                              static_cast<uint32_t>(t.page_bits)});
     } else {
       launch(topk_ragged_kernel<kUsesPdl>,
-             TopKRaggedParams{scores, p->lengths.per_row.row<const int32_t>(0), nullptr,
-                              t.offsets.row<const int32_t>(0), out, p->keys.stride_in_items(), k});
+             TopKRaggedParams{scores, data_of(p->lengths.per_row), nullptr, data_of(t.offsets), out,
+                              p->keys.stride_in_items(), k});
     }
   });
 }
@@ -99,7 +64,7 @@ const char* fairlap_topk_sglang_prefill(const Problem* p, cudaStream_t stream) {
 const char* fairlap_topk_sglang_small_bfloat16(const Problem* p, cudaStream_t stream) {
   return run(p, stream, [&](DLDevice device, uint32_t rows, uint32_t k) {
     const TopKBF16Params params{data_of<bf16_t>(p->keys),
-                                p->lengths.per_row.row<const int32_t>(0),
+                                data_of(p->lengths.per_row),
                                 data_of<int32_t>(p->values),
                                 data_of<int32_t>(p->values_out),
                                 p->keys.stride_in_items(),

@@ -7,7 +7,7 @@
 
 namespace fairlap::timing {
 
-// These two are mirrored by harness/fairlap/measure/timing/device.py.
+// These are mirrored by harness/fairlap/measure/timing.
 struct BlockingFlags {  // in pinned host memory
   volatile int32_t released;
   volatile int32_t timed_out;
@@ -19,6 +19,11 @@ struct Read {
   // Looking for this word keeps the loads alive, and lets a test prove that each one happens.
   uint32_t needle;
   int32_t* found;
+};
+
+struct Copy {
+  void *device, *host;
+  int64_t bytes, to_host;
 };
 
 namespace {
@@ -81,6 +86,18 @@ const char* fairlap_read(const Read* read, cudaStream_t stream) {
 const char* fairlap_hold_stream(BlockingFlags* flags, cudaStream_t stream) {
   blocking_kernel<<<1, 1, 0, stream>>>(flags);
   FAIRLAP_TRY(cudaGetLastError());
+  return nullptr;
+}
+
+const char* fairlap_copy(const Copy* copy, cudaStream_t stream) {
+  const auto& [device, host, bytes, to_host] = *copy;
+  FAIRLAP_TRY(to_host ? cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, stream)
+                      : cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, stream));
+  return nullptr;
+}
+
+const char* fairlap_record_event(const cudaEvent_t* event, cudaStream_t stream) {
+  FAIRLAP_TRY(cudaEventRecord(*event, stream));
   return nullptr;
 }
 

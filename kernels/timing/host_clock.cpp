@@ -1,7 +1,8 @@
-// The wall timer's stopwatch. It lives in C++ so that no Python runs between its two readings.
+// The host's side of the wall and step timers. It is C++ so that no Python is timed.
 #include <omp.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 
 namespace fairlap::timing {
@@ -26,6 +27,35 @@ extern "C" const char* fairlap_time_call(Stopwatch* watch, void* stream) {
   const char* error = watch->launch(watch->arguments, stream);
   if (!error && watch->wait) error = watch->wait(nullptr, stream);
   watch->elapsed_us = microseconds(Clock::now() - start);
+  return error;
+}
+
+// A list of these ends with a null entry. Mirrored by harness/fairlap/measure/timing/step.py.
+struct Call {
+  Entry entry;
+  void* arguments;
+};
+
+extern "C" const char* fairlap_call_in_order(const Call* call, void* stream) {
+  for (; call->entry; ++call) {
+    if (const char* error = call->entry(call->arguments, stream)) return error;
+  }
+  return nullptr;
+}
+
+// OpenMP's threads spin meanwhile, as under OMP_WAIT_POLICY=active, which only a new process reads.
+extern "C" const char* fairlap_with_threads_awake(const Call* calls, void* stream) {
+  const char* error = nullptr;
+  std::atomic<bool> done{false};
+#pragma omp parallel
+  {
+    if (omp_get_thread_num() == 0) {
+      error = fairlap_call_in_order(calls, stream);
+      done = true;
+    }
+    while (!done) {
+    }
+  }
   return error;
 }
 

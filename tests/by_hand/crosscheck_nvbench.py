@@ -30,7 +30,8 @@ def prepare(name, impl_name):
 
 
 def cold_us(launch, device_timer):
-    return statistics.median(device_timer.device_time_us(launch, flush=True) for _ in range(301))
+    flush = [device_timer.flush_l2]
+    return statistics.median(device_timer.device_time_us(launch, before=flush) for _ in range(301))
 
 
 def nvbench_us(launches):

@@ -5,7 +5,7 @@ import torch
 
 from fairlap.family import Case, Family, Implementation, Workload, equal_to
 from fairlap.measure.isolation import unguarded
-from fairlap.measure.timing.timers import Sample
+from fairlap.measure.timing.sampling import Sample
 from fairlap.run.experiment import Experiment
 
 
@@ -18,11 +18,13 @@ class FakeTimer:
         self._unprepared = unprepared
 
     def bind(self, subject):
-        instance = subject.new_instance(unprepared=self._unprepared)
+        instance = subject.new_instance("call" if self._unprepared else "wall")
 
         def sample():
+            subject.edit_inputs()
             instance.reset()
             claimed = instance.launch()
+            subject.keeper(instance.collect)()
             return Sample(claimed if isinstance(claimed, int | float) else 10.0)
 
         return sample

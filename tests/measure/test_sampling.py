@@ -3,8 +3,7 @@ import itertools
 import msgspec
 import pytest
 
-from fairlap.measure.timing.sampling import FULL, Series, sample_in_rounds
-from fairlap.measure.timing.timers import Sample
+from fairlap.measure.timing.sampling import FULL, Sample, Series, sample_in_rounds
 
 PATIENT = msgspec.structs.replace(FULL, budget_s=1e9)
 

@@ -2,26 +2,29 @@
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
+from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
+from cuda.bindings import driver
 
 from fairlap.benchmarks.catalog import FAMILIES
 from fairlap.measure.timing.device import NEEDLE, DeviceTimer, streaming_read
+from fairlap.measure.timing.graph import CallGraph
 from fairlap.measure.timing.host import Stopwatch
-from fairlap.measure.timing.timers import WarmTimer
 from fairlap.report.tables import TIMERS
 from fairlap.run.experiment import load_experiments
 from fairlap.run.plan import make_plan
 from fairlap.run.request import RunRequest
 from fairlap.run.runner import execute
+from fakes import doubler, doubling_experiment
 
 
 def measure(tmp_path, **options):
     path = tmp_path / "small.toml"
     path.write_text(
-        'family = "ngram"\n[axes]\nbatch = 3\nseq_len = 999\nhit = "low_input"\n'
+        'family = "ngram"\nstep = true\n[axes]\nbatch = 3\nseq_len = 999\nhit = "low_input"\n'
         'op = ["ngram_match", "ngram_match_split", "hybrid_mtp_ngram"]'
     )
     plan = make_plan(load_experiments([str(path)], FAMILIES), RunRequest(quick=True, **options))
@@ -29,9 +32,7 @@ def measure(tmp_path, **options):
 
 
 def launches_under_the_warm_timer(launch):
-    instance = SimpleNamespace(launch=launch, reset=lambda: None)
-    subject = SimpleNamespace(idempotent=False, new_instance=lambda: instance)
-    return WarmTimer(DeviceTimer()).bind(subject)().launches
+    return CallGraph([launch] * 4, torch.cuda.Stream()).node_count / 4
 
 
 def test_cpu_code_runs_under_the_host_timers_alone(tmp_path):
@@ -55,7 +56,9 @@ def test_every_op_stays_right_under_every_timer(tmp_path):
     for case in run.cases:
         found = {(one.impl, one.timer): one for one in case.measurements}
         assert {(one.status, one.reason) for one in found.values()} == {("ok", "")}
-        assert [timer for impl, timer in found if impl == "gpu_fused"] == list(TIMERS[:4])
+        assert [timer for impl, timer in found if impl == "gpu_fused"] == list(TIMERS[:5])
+        assert [timer for impl, timer in found if impl == "cpu_tuned"] == list(TIMERS[2:5])
+        assert not found["cpu_tuned", "step"].with_python
         for impl in ("cpu_roundtrip", "cpu_roundtrip_pinned"):
             trip = found[impl, "wall"]
             assert list(trip.parts) == ["to host", "compute", "to device"]
@@ -67,7 +70,7 @@ def test_every_op_stays_right_under_every_timer(tmp_path):
 @pytest.mark.gpu
 def test_a_launch_that_synchronises_is_reported_and_does_not_hang():
     with pytest.raises(RuntimeError, match="waits for the GPU"):
-        DeviceTimer().device_time_us(torch.cuda.synchronize, flush=False)
+        DeviceTimer().device_time_us(torch.cuda.synchronize)
 
 
 @pytest.mark.gpu
@@ -98,6 +101,40 @@ def test_another_threads_wait_does_not_invalidate_the_warm_timers_capture():
         total.add_(1)
 
     assert launches_under_the_warm_timer(launch) == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("allocates", [False, True])
+def test_any_call_of_a_graph_can_be_replayed_alone(allocates):
+    counts = torch.zeros(4, device="cuda")
+
+    def count(place):
+        if allocates:  # such a graph can have only one instance
+            stream = torch.cuda.current_stream().cuda_stream
+            driver.cuMemFreeAsync(driver.cuMemAllocAsync(64, stream)[1], stream)
+        counts[place].add_(1)
+
+    count(0)
+    graph = CallGraph([partial(count, place) for place in range(4)], torch.cuda.Stream())
+    counts.zero_()
+    for call in (2, 0, 2):
+        graph.replay_alone(call)
+        graph.replay()
+    assert counts.tolist() == [4, 3, 5, 3]
+
+
+@pytest.mark.gpu
+def test_the_step_timer_takes_a_drafter_in_python(tmp_path):
+    experiment = replace(
+        doubling_experiment(doubler("cpu"), doubler("gpu", device="cuda")), step=True
+    )
+    run = execute(make_plan([experiment], RunRequest(quick=True)), tmp_path)
+    found = [
+        (one.impl, one.status, one.with_python)
+        for one in run.cases[0].measurements
+        if one.timer == "step"
+    ]
+    assert found == [("cpu", "ok", True), ("gpu", "ok", False)]
 
 
 @pytest.mark.gpu

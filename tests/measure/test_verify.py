@@ -103,5 +103,6 @@ def test_only_the_very_bytes_that_were_verified_skip_the_oracle(device, damaged)
     subject.verify()
     assert check.call_count == 1
     second.outputs.tensors.get(damaged, second.outputs.memory).view(-1)[-1] += 1
+    subject.keeper(second.collect)()
     with pytest.raises(WrongResult):
         subject.verify()

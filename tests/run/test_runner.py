@@ -63,7 +63,7 @@ def test_a_wrong_implementation_gets_no_time_and_no_speedup(measure):
 
 def test_an_implementation_that_goes_wrong_during_timing_is_caught(measure):
     run = measure(doubler("late", then=from_call(5, spoil)))
-    assert outcomes(run)["late"][1].startswith("after timing, y[1] is 99")
+    assert outcomes(run)["late"][1].startswith("in a sample of the wall timer, y[1] is 99")
 
 
 def test_spoiled_inputs_harm_only_their_spoiler(measure):

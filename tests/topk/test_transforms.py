@@ -6,8 +6,6 @@ import torch
 
 from fairlap.benchmarks.catalog import FAMILIES
 from fairlap.benchmarks.topk.axes import Axes
-from fairlap.benchmarks.topk.flashinfer import FLASHINFER, flashinfer_library
-from fairlap.benchmarks.topk.sglang import SGLANG
 from fairlap.errors import Skipped
 from fairlap.family import Implementation
 from fairlap.measure.verify import Originals, Subject
@@ -248,33 +246,3 @@ def test_an_implementation_that_knows_no_pages_is_skipped():
     older = Implementation(name="older", summary="", prepare=print, device="cpu")
     with pytest.raises(Skipped, match="its features do not include page_size"):
         Subject(older, Originals(FAMILIES["topk"].generate(axes, 0, {})))
-
-
-def test_an_absent_flashinfer_is_skipped_with_the_remedy(monkeypatch, tmp_path):
-    monkeypatch.setenv("FAIRLAP_FLASHINFER", str(tmp_path))
-    with pytest.raises(Skipped, match=r"flashinfer-python 0\.7\.8.*FAIRLAP_FLASHINFER"):
-        flashinfer_library(torch.float32)
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not FLASHINFER.version(), reason="needs FlashInfer")
-@pytest.mark.parametrize("transform", ["ragged", "page_table"])
-def test_flashinfer_reads_windows_as_we_do(cli, transform):
-    code, out, _ = cli("check", "flashinfer", "--case", f"{transform}-windows-20001")
-    assert code == 0 and "1 passed" in out, out
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not SGLANG.version(), reason="needs SGLang")
-@pytest.mark.parametrize("transform", ["ragged", "page_table"])
-@pytest.mark.parametrize(("rows", "decode"), [(2, True), (40, True), (3, None)])
-def test_sglang_is_right_on_new_scores_under_its_old_plan(transform, rows, decode):
-    family = FAMILIES["topk"]
-    axes = Axes(rows=rows, width=131072, k=512, transform=transform, decode=decode)
-    originals = Originals(family.workload(axes, 0, {}))
-    subject = Subject(
-        next(one for one in family.implementations if one.name == "sglang"), originals
-    )
-    instance = subject.new_instance()
-    subject.verify_on(originals.changed(), [instance.launch])
-    assert (instance.outputs.tensors["values_out"] >= 0).all()

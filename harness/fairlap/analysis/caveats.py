@@ -11,7 +11,7 @@ from fairlap.results.records import CaseRecord, Run, Status, Telemetry
 SKIPPED = "Skipped"  # how a sentence about skipped cases begins
 _NAMED_CASES = 3
 # An interval over its median.
-_NOISY_WIDTH = {"cold": 0.1, "warm": 0.1, "wall": 0.5, "call": 0.5, "host": 0.5}
+_NOISY_WIDTH = {"cold": 0.1, "warm": 0.1, "wall": 0.5, "call": 0.5, "step": 0.5, "host": 0.5}
 _BUSY_HOST = 0.2  # the share of the cores that other processes used
 
 

@@ -25,6 +25,7 @@ from fairlap.run.plugins import load_catalog
 from fairlap.run.request import CheckRequest
 
 _MOST_SHRINK_ATTEMPTS = 2000
+CALLS_ON_A_SMALL_INPUT, _SMALL_BYTES = 32, 1 << 16
 
 
 class Checker:
@@ -141,11 +142,12 @@ def _call(impl: Implementation, workload: Workload) -> None:
     instances = [subject.new_instance()]
     if impl.call:
         with suppress(Skipped):
-            instances.append(subject.new_instance(unprepared=True))
-    # Call it again, to catch a dependence on what the first call left in its scratch.
+            instances.append(subject.new_instance("call"))
+    # More calls catch a race, and a dependence on what an earlier call left in its scratch.
+    is_small = sum(arena.memory.nbytes for arena in originals.host) <= _SMALL_BYTES
     for instance in instances:
-        instance.reset()
-        instance.launch()
+        for _ in range(CALLS_ON_A_SMALL_INPUT - 1 if is_small else 1):
+            subject.call(instance)
     subject.verify()
     try:
         instances.append(subject.new_instance(blind=True))
@@ -153,7 +155,7 @@ def _call(impl: Implementation, workload: Workload) -> None:
         error.args = (f"its answer depends on what the inputs held during prepare(): {error}",)
         raise
     if changed := originals.changed():
-        subject.verify_on(changed, [instance.launch for instance in instances])
+        subject.verify_on(changed, [partial(subject.call, instance) for instance in instances])
 
 
 def _experiment_trials(family: Family[Any], seed: int) -> dict[str, Trial]:

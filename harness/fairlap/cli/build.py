@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
-from fairlap.benchmarks.topk.family import TOPK, variant_of
+from fairlap.benchmarks.topk.calls import variant_of
+from fairlap.benchmarks.topk.family import TOPK
 from fairlap.errors import FairlapError
 from fairlap.jit import Library
 from fairlap.jit.architectures import capability_of

@@ -1,6 +1,7 @@
 """The commands that look at kernels or at the machine, and store no run."""
 
 from enum import StrEnum
+from itertools import groupby
 from typing import Annotated
 
 import typer
@@ -96,23 +97,24 @@ def build_command(
 def peers_command() -> None:
     """Download the pinned peers' files into the cache, so that later runs time them too."""
     from fairlap.benchmarks.catalog import PEERS
+    from fairlap.benchmarks.peers import fetch
 
     missing = []
-    for peer in PEERS:
-        name = f"{peer.distribution} {peer.release}"
+    for first, *others in (list(group) for _, group in groupby(PEERS, lambda peer: peer.fetched)):
+        name = f"{first.distribution} {first.release}"
         try:
-            if not peer.fetched.is_dir():
+            if not all(peer.files_in(peer.fetched) for peer in (first, *others)):
                 print(f"{name}: downloading", flush=True)
-                peer.fetch()
-            print(f"{name}: in {peer.fetched}")
+                fetch([first, *others])
+            print(f"{name}: in {first.fetched}")
         except FairlapError as error:
             print(f"{name}: MISSING. {error}")
-            missing.append(peer)
+            missing.append(first)
     if missing:
         variables = ", ".join(f"${peer.variable}" for peer in missing)
         raise FairlapError(
             f"missing: {', '.join(peer.distribution for peer in missing)}. Offline, copy "
-            f"{missing[0].fetched.parent} from another machine, or unpack each wheel and name its "
+            f"{missing[0].fetched.parent} from another machine, or unpack each one and name its "
             f"folder in {variables}."
         )
 

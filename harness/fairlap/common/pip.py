@@ -9,7 +9,7 @@ from fairlap.errors import FairlapError
 _FLAGS = "--quiet", "--only-binary=:all:", "--retries=1", "--disable-pip-version-check"
 
 
-def run_pip(watchdog: Watchdog, *arguments: str | Path) -> None:
-    result = watchdog.run_quietly([sys.executable, "-m", "pip", *arguments, *_FLAGS])
+def run_pip(watchdog: Watchdog, command: str, *arguments: str | Path) -> None:
+    result = watchdog.run_quietly([sys.executable, "-m", "pip", command, *_FLAGS, *arguments])
     if result.returncode:
         raise FairlapError("pip says: " + result.stdout.strip().rpartition("\n")[2])

@@ -24,7 +24,7 @@ class _Slot:
 
 @dataclass(frozen=True, eq=False)
 class Arena:
-    memory: torch.Tensor
+    memory: torch.Tensor  # bytes. With two dimensions, it is a stack of arenas
     slots: dict[str, _Slot]
 
     @classmethod
@@ -40,10 +40,23 @@ class Arena:
 
     @cached_property
     def tensors(self) -> dict[str, torch.Tensor]:
+        stack = self.memory.shape[:-1]
         return {
-            name: self.memory[slot.start : slot.stop].view(slot.dtype).view(slot.shape)
+            name: self.memory[..., slot.start : slot.stop].view(slot.dtype).view(stack + slot.shape)
             for name, slot in self.slots.items()
         }
+
+    @property
+    def span(self) -> torch.Tensor:
+        """The bytes from the start of the first tensor to the end of the last."""
+        return self.memory[GUARD_BYTES : max(slot.stop for slot in self.slots.values())]
+
+    @property
+    def guards(self) -> list[torch.Tensor]:
+        return [self.memory[..., start:stop] for start, stop in self._gaps()]
+
+    def pinned(self) -> "Arena":
+        return Arena(self.memory.pin_memory(), self.slots)
 
     def copy_to(self, device: torch.device) -> "Arena":
         if device.type == "cpu":
@@ -55,8 +68,7 @@ class Arena:
 
     def broken_guard(self) -> str | None:
         """Where an out-of-bounds write landed, or None."""
-        edges = [0, *(edge for slot in self.slots.values() for edge in (slot.start, slot.stop))]
-        for start, stop in zip(edges[::2], [*edges[1::2], len(self.memory)], strict=True):
+        for start, stop in self._gaps():
             broken = (self.memory[start:stop] != _GUARD_VALUE).nonzero()
             if len(broken):
                 return self._place(start + int(broken[0]))
@@ -70,6 +82,10 @@ class Arena:
         if self.equals(original):
             return None
         return self._place(int((self.memory != original.memory).view(torch.uint8).argmax()))
+
+    def _gaps(self) -> list[tuple[int, int]]:
+        edges = [0, *(edge for slot in self.slots.values() for edge in (slot.start, slot.stop))]
+        return list(zip(edges[::2], [*edges[1::2], self.memory.shape[-1]], strict=True))
 
     def _place(self, offset: int) -> str:
         name, slot = min(

@@ -49,7 +49,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         for experiment in plan.experiments
         for case in experiment.cases
         for impl in plan.chosen(experiment)
-        for timer in impl.timers
+        for timer in plan.timers(experiment, impl)
     }
     metafunc.parametrize("job", jobs.values(), ids=list(jobs))
 

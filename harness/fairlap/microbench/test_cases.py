@@ -8,7 +8,8 @@ import pytest
 
 from fairlap.errors import Skipped
 from fairlap.family import Case, Implementation
-from fairlap.measure.timing.timers import Sampler, Timer
+from fairlap.measure.timing.sampling import Sampler
+from fairlap.measure.timing.timers import Timer
 from fairlap.measure.verify import Originals, Subject
 from fairlap.run.experiment import Experiment
 from fairlap.run.plan import Plan

@@ -13,7 +13,7 @@ import msgspec
 
 from fairlap.common.output import staging_path, write_whole
 from fairlap.errors import FairlapError
-from fairlap.results.migration import migrate_from_version_1
+from fairlap.results.migration import migrate_from_version_1, migrate_from_version_2
 from fairlap.results.records import FORMAT_VERSION, CaseRecord, Header, Place, Run
 
 HEADER = "run.json"
@@ -153,6 +153,8 @@ def read_run(folder: Path) -> Run:
     run = Run(header, list(cases.values()))
     if header.format_version < 2:
         migrate_from_version_1(run)
+    if header.format_version < 3:
+        migrate_from_version_2(run)
     return run
 
 

@@ -2,11 +2,13 @@
 
 from msgspec.structs import replace
 
-from fairlap.results.records import READ_FLOOR, Run
+from fairlap.results.records import CUB, ENGINES, READ_FLOOR, Run
 
 # The built-in implementations of version 1 whose launch was Python.
 _V1_PYTHON = {("ngram", "vllm"), ("topk", "torch_topk")}
 _V1_CUB_PADDING = ("cub_fused", "cub_tail_kernel", "cub_prefill", "cub_upstream")
+_V2_ENGINES = "flashinfer", "sglang"
+_V2_CUB = (*_V1_CUB_PADDING, "cub_device_topk", "cub_unpadded", "cub_no_property")
 # What read_floor reaches at least, on an input twice the size of L2. On an H100 it is 0.92.
 _FLOORS_SHARE_OF_PEAK = 0.8
 
@@ -35,3 +37,12 @@ def migrate_from_version_1(run: Run) -> None:
             case.data = ["scores"]
         for one in case.measurements:
             one.with_python = one.timer == "wall" and (case.family, one.impl) in _V1_PYTHON
+
+
+def migrate_from_version_2(run: Run) -> None:
+    for family in run.header.families:
+        for impl in family.implementations if family.name == "topk" else ():
+            if impl.name in _V2_ENGINES:
+                impl.group = ENGINES
+            elif impl.name in _V2_CUB:
+                impl.group = CUB

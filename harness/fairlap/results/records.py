@@ -5,16 +5,17 @@ from typing import Literal, TypeVar
 
 from msgspec import Struct
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # The references that the analysis knows by name.
 READ_FLOOR, EMPTY_LAUNCH, STOCK_CUB = "read_floor", "empty_launch", "cub_unpadded"
 CALLS_FAMILY = "calls"
+ENGINES, CUB = "the engines' kernels", "CUB"  # the groups of top-k's baselines
 
 # "impossible" is never stored. analysis/plausibility.py gives it to a time that cannot be true.
 Status = Literal["ok", "wrong", "skipped", "error", "impossible"]
 StopReason = Literal["interval width", "time budget", "round limit"]
 Covers = Literal["compute", "transfers", "both"]  # what an implementation's time includes
-TimerName = Literal["cold", "warm", "wall", "call", "host"]
+TimerName = Literal["cold", "warm", "wall", "call", "step", "host"]
 AxisValue = int | float | str | bool | None
 Rounds = list[list[float]]  # microseconds: the samples of each round
 Place = tuple[str, str]  # an experiment's name and a case's
@@ -108,6 +109,7 @@ class ImplementationInfo(Struct, kw_only=True):
     reference: bool
     peer: bool = False
     optional: bool = False  # only some machines have it
+    group: str = ""  # baselines of one group share a headline
     backend: str = ""  # which of a peer's backends it is
 
     @property

@@ -36,6 +36,7 @@ class Experiment:
     swept: tuple[str, ...]  # the axes whose values differ between cases
     implementations: tuple[str, ...]
     overhead: Overhead | None = None
+    step: bool = False
 
     def with_data(self, data: Data) -> "Experiment":
         cases = tuple(one for case in self.cases for one in self.family.expand(case, data))
@@ -43,8 +44,10 @@ class Experiment:
         return replace(self, cases=cases, swept=_varying(axes, [case.axes for case in cases]))
 
     def sha256(self) -> str:
-        """Hashes all axes and the implementations. Case names omit the fixed axes."""
-        return hashlib.sha256(repr((self.cases, self.implementations)).encode()).hexdigest()
+        """Hashes all that it measures. Case names omit the fixed axes."""
+        return hashlib.sha256(
+            repr((self.cases, self.implementations, self.step)).encode()
+        ).hexdigest()
 
 
 class _File(msgspec.Struct):
@@ -52,6 +55,7 @@ class _File(msgspec.Struct):
     title: str = ""
     description: str = ""
     on_request: bool = False  # a run that names no experiment leaves it out
+    step: bool = False  # adds that timer
     implementations: str | list[str] | None = None
     overhead: dict[str, Any] | None = None
     axes: dict[str, Any] = {}
@@ -195,6 +199,7 @@ def _parse(name: str, table: dict[str, Any], families: Families, overrides: Grid
         swept=swept,
         implementations=implementations,
         overhead=overhead if overhead and overhead.axis in swept else None,
+        step=file.step,
     )
 
 

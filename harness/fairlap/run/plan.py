@@ -4,6 +4,7 @@ import hashlib
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -41,11 +42,14 @@ class Plan:
     def runnable(self, experiment: Experiment) -> list[Implementation]:
         return [impl for impl in self.chosen(experiment) if impl.device == "cpu" or not self.no_gpu]
 
+    def timers(self, experiment: Experiment, impl: Implementation) -> tuple[records.TimerName, ...]:
+        return impl.timers_in(step=experiment.step and self.uses_gpu)
+
     @property
     def implementations(self) -> list[Implementation]:
         return [impl for experiment in self.experiments for impl in self.runnable(experiment)]
 
-    @property
+    @cached_property
     def uses_gpu(self) -> bool:
         return any(impl.device == "cuda" for impl in self.implementations)
 
@@ -196,6 +200,7 @@ def _describe_family(family: Family[Any]) -> records.FamilyInfo:
                 reference=impl.reference,
                 peer=impl.peer,
                 optional=impl.runs_if is not None,
+                group=impl.group,
                 backend=impl.backend,
             )
             for impl in family.implementations

@@ -1,30 +1,32 @@
-"""For each case: prepare, verify, time, verify again on the same and on changed inputs."""
+"""For each case: prepare, verify, time and verify each sample, and verify on other inputs."""
 
 import resource
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from functools import cache, partial
 from pathlib import Path
-from typing import get_args
+from typing import TypeVar, get_args
 
 import msgspec
 
 from fairlap.errors import Missing, Skipped, WrongResult, one_line
-from fairlap.family import Case, Implementation
+from fairlap.family import Case, Implementation, Workload
 from fairlap.jit import Library, build_all
 from fairlap.measure.isolation import NO_CULPRIT, Guard, unguarded
+from fairlap.measure.kept_answers import TRIALS, refuse_kept_answers
 from fairlap.measure.timing.host_load import HostLoad
-from fairlap.measure.timing.sampling import Series, sample_in_rounds
+from fairlap.measure.timing.sampling import Sampler, Series, sample_in_rounds
 from fairlap.measure.timing.telemetry import observe
-from fairlap.measure.timing.timers import Sample, Sampler, Timer, make_timers
+from fairlap.measure.timing.timers import Timer, make_timers
 from fairlap.measure.verify import Originals, Subject
 from fairlap.results.records import CaseRecord, Header, Measurement, Run, Telemetry, TimerName
 from fairlap.run.failure import Failure
 from fairlap.run.kernel_inventory import KernelInventory
 from fairlap.run.plan import Plan
 from fairlap.run.recording import record_run
+
+T = TypeVar("T")
 
 
 def execute(plan: Plan, folder: Path) -> Run:
@@ -68,7 +70,12 @@ class Bench:
             measurements=[],
         )
         attempts = [
-            _Attempt(impl, self._guard, self._excuse(impl, point, lost or {}))
+            _Attempt(
+                impl,
+                self.plan.timers(study, impl),
+                self._guard,
+                self._excuse(impl, point, lost or {}),
+            )
             for impl in self.plan.chosen(study)
         ]
         if live := [attempt for attempt in attempts if not attempt.failure]:
@@ -80,7 +87,8 @@ class Bench:
                 for attempt in live:
                     attempt.fail(error if isinstance(error, Skipped) else fault)
             else:
-                self._time_together(live, originals, record)
+                seeded = partial(study.family.workload, point.axes, data=self.plan.data)
+                self._time_together(live, originals, record, seeded)
         record.measurements = [one for attempt in attempts for one in attempt.measurements()]
         for one in record.measurements:
             if one.missing not in ("", *get_args(Missing), *kinds):
@@ -102,7 +110,11 @@ class Bench:
         return lost.get(impl.name) or lost.get(NO_CULPRIT)
 
     def _time_together(
-        self, attempts: list["_Attempt"], originals: Originals, record: CaseRecord
+        self,
+        attempts: list["_Attempt"],
+        originals: Originals,
+        record: CaseRecord,
+        workload_of_seed: Callable[[int], Workload],
     ) -> None:
         record.valid_bytes = int(originals.workload.valid_bytes)
         record.needed_bytes = int(originals.workload.needed_bytes)
@@ -127,8 +139,13 @@ class Bench:
             return
         if not changed:
             _explain_unchanged(record.experiment)
+
+        @cache
+        def unseen(trial: int) -> Originals | None:  # the next seed may be that of `changed`
+            return originals.replaced_by(workload_of_seed(record.seed + 2 + trial))
+
         for attempt in attempts:
-            attempt.verify_again(changed)
+            attempt.verify_again(changed, None if originals.workload.edit else unseen)
         record.host_load = load.share()
 
 
@@ -150,55 +167,76 @@ def _explain_unchanged(experiment: str) -> None:
     )
 
 
-def _guarded_sample(
-    guarded: Callable[[], AbstractContextManager[None]], sampler: Sampler
-) -> Sample:
-    with guarded():
-        return sampler()
+def _verify_samples(subject: Subject, timer: TimerName) -> None:
+    try:
+        subject.verify_kept()
+    except WrongResult as error:
+        raise WrongResult(f"in a sample of the {timer} timer, {error}") from None
 
 
 class _Attempt:
     """One implementation in one case. A failure under any timer discards all its times."""
 
-    def __init__(self, impl: Implementation, guard: Guard, failure: Failure | None) -> None:
-        self.impl, self.failure = impl, failure
-        self._guarded = partial(guard, impl.name)
+    def __init__(
+        self,
+        impl: Implementation,
+        timers: Sequence[TimerName],
+        guard: Guard,
+        failure: Failure | None,
+    ) -> None:
+        self.impl, self._timers, self._guard, self.failure = impl, timers, guard, failure
         self.series: dict[TimerName, Series] = {}
         self._subject: Subject | None = None
         self._samplers: list[Sampler] = []
 
     def prepare(self, originals: Originals, timers: Mapping[str, Timer]) -> None:
         try:
-            with self._guarded():
+            with self._guard(self.impl.name):
                 self._subject = Subject(self.impl, originals)
-                for name in self.impl.timers:
+                for name in self._timers:
                     try:
                         self._samplers.append(timers[name].bind(self._subject))
                     except Skipped:
                         if name != "call":
                             raise
                         continue
-                    sampler = partial(_guarded_sample, self._guarded, self._samplers[-1])
-                    self.series[name] = Series(sampler, timers[name].resolution_us)
-                self._subject.verify_inputs()
+                    _verify_samples(self._subject, name)  # those that the timer took as trials
+                    self.series[name] = Series(
+                        partial(self._guarded, self._samplers[-1]),
+                        timers[name].resolution_us,
+                        partial(self._guarded, partial(_verify_samples, self._subject, name)),
+                        is_slow=name == "step",
+                    )
+                self._subject.verify()
         except Exception as error:
             self.fail(error)
 
-    def verify_again(self, changed: Originals | None) -> None:
+    def verify_again(
+        self, changed: Originals | None, unseen: Callable[[int], Originals | None] | None
+    ) -> None:
+        """`unseen` gives more inputs that are like the timed ones, where those had no edits."""
         for series in self.series.values():
             if series.failure:
                 return self.fail(series.failure)
         try:
-            with self._guarded():
-                if self._subject:
-                    self._subject.verify()
+            with self._guard(self.impl.name):
+                if subject := self._subject:
+                    subject.verify()
                     if changed:
                         # Through the samplers, so that a graph's replay is what gets verified.
-                        self._subject.verify_on(changed, self._samplers)
+                        subject.verify_on(changed, self._samplers)
+                    if changed and unseen and not (self.impl.reference or self.impl.peer):
+                        first = self._samplers[0]
+                        refuse_kept_answers(subject, lambda: first().us, map(unseen, range(TRIALS)))
+                        subject.verify()
         except WrongResult as error:
             self.fail(WrongResult(f"after timing, {error}"))
         except Exception as error:
             self.fail(error)
+
+    def _guarded(self, function: Callable[[], T]) -> T:
+        with self._guard(self.impl.name):
+            return function()
 
     def fail(self, cause: Exception | str) -> None:
         self.series, self._samplers, self._subject = {}, [], None
@@ -206,7 +244,7 @@ class _Attempt:
 
     def measurements(self) -> list[Measurement]:
         if self.failure:
-            return [self.failure.measurement(self.impl.name, timer) for timer in self.impl.timers]
+            return [self.failure.measurement(self.impl.name, timer) for timer in self._timers]
         return [
             Measurement(
                 impl=self.impl.name,

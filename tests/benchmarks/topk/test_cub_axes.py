@@ -10,7 +10,8 @@ import torch
 from fairlap.benchmarks.catalog import FAMILIES
 from fairlap.benchmarks.topk import oracle
 from fairlap.benchmarks.topk.axes import Axes
-from fairlap.benchmarks.topk.family import TOPK, variant_of
+from fairlap.benchmarks.topk.calls import variant_of
+from fairlap.benchmarks.topk.family import TOPK
 from fairlap.benchmarks.topk.rows import make_rows
 from fairlap.jit import library
 from fairlap.run.experiment import load_experiments

@@ -120,7 +120,7 @@ def _keys_alone(workload: Workload) -> Workload:
         return is_right({"keys_out": torch.sort(outputs["keys_out"], descending=True).values})
 
     outputs = {"keys_out": workload.outputs["keys_out"]}
-    return replace(workload, outputs=outputs, check=check, expected=None)
+    return replace(workload, outputs=outputs, check=check, expected=None, edit=None, digest=None)
 
 
 def call_of(inputs: Inputs) -> tuple[Any, list[Any], dict[str, Any], list[str]]:

@@ -39,6 +39,8 @@ class Axes(Struct, kw_only=True, frozen=True):
     # Only for prompt_lookup.
     corpus: Annotated[int, Meta(ge=0, le=MAX_CAPACITY)] | None = None  # tokens; 0 is no corpus
     limits: bool | None = None  # whether to pass every other option
+    # Called as vLLM must call it: on a pool of rows, for int64 drafts padded with the newest token.
+    as_vllm: bool | None = None
 
     def __post_init__(self) -> None:
         if self.seq_len + self.generated > MAX_ROW_TOKENS:
@@ -47,6 +49,8 @@ class Axes(Struct, kw_only=True, frozen=True):
             raise ValueError('dtype and match apply to op = "prompt_lookup". Remove them')
         if self.op != "prompt_lookup" and (self.corpus or self.limits):
             raise ValueError('corpus and limits apply to op = "prompt_lookup". Remove them')
+        if self.as_vllm and ((self.dtype, self.match) != ("int32", "last") or self.limits):
+            raise ValueError('as_vllm needs dtype = "int32", match = "last", and no limits')
         if self.min_ngram_size > self.max_ngram_size:
             raise ValueError("min_ngram_size is above max_ngram_size. Change either")
         if self.min_ngram_size > 1 and self.op in ("ngram_match", "ngram_match_split"):

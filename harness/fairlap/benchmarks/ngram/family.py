@@ -1,5 +1,6 @@
 """The n-gram family, as the harness sees it."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ from fairlap.benchmarks.ngram.axes import Axes
 from fairlap.benchmarks.ngram.trace import read_trace
 from fairlap.benchmarks.ngram.trials import edge_cases, random_case
 from fairlap.benchmarks.ngram.workloads import FEATURES, footprint, generate
+from fairlap.benchmarks.peers import Peer
 from fairlap.errors import Skipped
 from fairlap.family import DataKind, Family, Implementation, Inputs
 from fairlap.floors import EMPTY_LAUNCH, READ_FLOOR
@@ -70,6 +72,22 @@ def _implementation(
     )
 
 
+def _from_vllm(
+    name: str, summary: str, prepare: Callable[[Inputs], Launch], peer: Peer, *features: str
+) -> Implementation:
+    return Implementation(
+        name=name,
+        summary=summary,
+        prepare=prepare,
+        call=prepare,  # it has only its public call
+        device="cuda",
+        features=(*vllm.FEATURES, *features),
+        peer=True,
+        on_request=True,
+        version=peer.version,
+    )
+
+
 NGRAM = Family(
     name="ngram",
     summary="N-gram drafting for speculative decoding: FastDeploy's ops, and prompt lookup.",
@@ -89,7 +107,7 @@ NGRAM = Family(
     },
     baselines=(
         *("cpu_serial", "cpu_tuned", "cpu_roundtrip", "cpu_roundtrip_pinned"),
-        *("gpu_two_phase", "vllm"),
+        *("gpu_two_phase", "vllm_suffix", "vllm"),
     ),
     implementations=(
         _implementation(
@@ -121,15 +139,19 @@ NGRAM = Family(
         _implementation(
             "cpu_roundtrip_pinned", "The same through a reused pinned buffer.", covers="both"
         ),
-        Implementation(
-            name="vllm",
-            summary="vLLM's two Triton kernels. They write no counts.",
-            prepare=vllm.prepare,
-            call=vllm.prepare,  # it has only its public call
-            device="cuda",
-            peer=True,
-            on_request=True,
-            version=vllm.VLLM.version,
+        _from_vllm(
+            "vllm",
+            "vLLM's n-gram drafter: two Triton kernels, which write no counts.",
+            vllm.prepare_ngram,
+            vllm.VLLM,
+        ),
+        _from_vllm(
+            "vllm_suffix",
+            "vLLM's suffix drafter. It has another rule, a vote among the matches in an index, so "
+            "its drafts are verified only to continue a real match. Indexing is not timed.",
+            vllm.prepare_suffix,
+            vllm.SUFFIX,
+            "corpus",
         ),
         _implementation(
             "copy_only",

@@ -104,7 +104,8 @@ class Drafts:
     drafts: np.ndarray
     counts: np.ndarray
     hits: dict[int, Hit | None]
-    needed_tokens: int
+    needed_tokens: int  # of the rows
+    needed_corpus_tokens: int
 
     @property
     def match_lengths(self) -> np.ndarray:
@@ -160,7 +161,30 @@ def look_up(
             most = math.floor(min(most, match_factor * hit.n))
         draft = list(takewhile(may_be_drafted, following[:most].tolist()))
         drafts[item, : len(draft)], counts[item], hits[item] = draft, len(draft), hit
-    return Drafts(drafts, counts, hits, needed + needs_corpus * sum(map(len, corpus)))
+    return Drafts(drafts, counts, hits, needed, needs_corpus * sum(map(len, corpus)))
+
+
+def false_draft(
+    arguments: Mapping[str, Any], ours: Drafts, drafts: np.ndarray, counts: np.ndarray
+) -> str | None:
+    """For a drafter with a rule of its own: what is wrong, unless each draft continues a match.
+
+    It must be as long as the best match in the row's own history. `ours` is `look_up`'s answer.
+    """
+    breaks = [np.append(document, -1) for document in arguments.get("corpus", ())]
+    corpus = np.concatenate([np.zeros(0, np.int32), *breaks], dtype=np.int32)
+    for item, row in enumerate(arguments["rows"]):
+        history, count = arguments["tokens"][row, : arguments["lengths"][row]], counts[item]
+        own, _ = _look_back(history, 1, arguments["max_n"], "last")
+        if not bool(own) <= count <= arguments["k"] * bool(ours.hits[item]):
+            return f"item {item} has a count of {count}"
+        if (drafts[item, count:] != arguments["pad"][item]).any():
+            return f"item {item} is not padded with its newest token"
+        text = np.concatenate([history[-(own.n if own else 1) :], drafts[item, :count]])
+        places = np.append(history, -1), corpus
+        if count and (text.min() < 0 or not any(len(_occurrences(one, text)) for one in places)):
+            return f"the draft of item {item} continues no match in its history or the corpus"
+    return None
 
 
 def _look_back(history: np.ndarray, min_n: int, max_n: int, match: str) -> tuple[Hit | None, int]:

@@ -1,13 +1,15 @@
 """Generates an op's arguments from axes and a seed, with the oracle's answer."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
 import torch
 
 from fairlap.benchmarks.ngram.axes import Axes, Crowd
-from fairlap.benchmarks.ngram.oracle import Answer, Drafts, Hit, look_up, solve
+from fairlap.benchmarks.ngram.edits import draft_edits
+from fairlap.benchmarks.ngram.oracle import Answer, Drafts, Hit, false_draft, look_up, solve
 from fairlap.benchmarks.ngram.rows import (
     as_documents,
     crowded_rows,
@@ -27,6 +29,7 @@ POISON = -7
 OPTIONS = "rows", "max_counts", "stop_tokens", "vocab_size", "corpus", "match_factor"
 # A workload that uses one of these names it.
 FEATURES = *OPTIONS, "out_match_lengths", "draft_dtype", "row_pads", "pad_to_max"
+AS_VLLM = "as_vllm"  # in Workload.known: see Axes.as_vllm
 _TOKEN_BYTES = 8
 _MTP_TOKENS = 2  # what a hybrid row holds on entry
 _TOKEN_MATRICES = {"tokens", "token_ids_all", "input_ids", "pre_ids"}
@@ -53,11 +56,17 @@ def generate(axes: Axes, seed: int, data: Data) -> Workload:
         arguments = _lookup_arguments(axes, rows, prompt_lens, corpus)
         drafts = look_up(**arguments)
         _confirm(axes, step, drafts.hits.values())
-        return lookup_workload(arguments, drafts, valid_tokens)
+        return replace(
+            lookup_workload(arguments, drafts, valid_tokens, as_vllm=bool(axes.as_vllm)),
+            edit=draft_edits(axes, rows, prompt_lens, arguments, drafts),
+        )
     arguments = _arguments(axes, rows, prompt_lens, step)
     answer = solve(axes.op, arguments, axes.threshold)
     _confirm(axes, step, answer.hits.values())
-    return workload_of(axes.op, arguments, axes.threshold, answer, valid_tokens * _TOKEN_BYTES)
+    return replace(
+        workload_of(axes.op, arguments, axes.threshold, answer, valid_tokens * _TOKEN_BYTES),
+        edit=draft_edits(axes, rows, prompt_lens, arguments, answer),
+    )
 
 
 def _confirm(axes: Axes, step: int, hits: Iterable[Hit | None]) -> None:
@@ -101,26 +110,35 @@ def workload_of(
 
 
 def lookup_workload(
-    arguments: Mapping[str, Any], answer: Drafts, valid_tokens: int = 0
+    arguments: Mapping[str, Any], answer: Drafts, valid_tokens: int = 0, *, as_vllm: bool = False
 ) -> Workload:
-    """With any option, the match lengths are asked for too."""
+    """With any option, the match lengths are asked for too, unless it is called `as_vllm`."""
     inputs = {k: torch.from_numpy(v) for k, v in arguments.items() if isinstance(v, np.ndarray)}
     if "corpus" in arguments:
         inputs["corpus"] = _corpus_of(arguments["corpus"], inputs["tokens"].dtype).storage
     drafts, counts = torch.from_numpy(answer.drafts), torch.from_numpy(answer.counts)
     right = {"drafts": drafts, "counts": counts}
-    if arguments.keys() & OPTIONS:
+    if arguments.keys() & OPTIONS and not as_vllm:
         right["out_match_lengths"] = torch.from_numpy(answer.match_lengths)
     is_draft = torch.arange(drafts.shape[1]) < counts[:, None]
 
     def check_drafts_alone(outputs: Tensors) -> str | None:
         return equal_to({"drafts": drafts})({"drafts": outputs["drafts"].where(is_draft, drafts)})
 
+    def check_continuations(outputs: Tensors) -> str | None:
+        return false_draft(arguments, answer, outputs["drafts"].numpy(), outputs["counts"].numpy())
+
     def changed() -> Workload:
-        other = (_with_ids_swapped if "corpus" in arguments else _with_other_tokens)(arguments)
-        return lookup_workload(other, look_up(**other))
+        if as_vllm:  # its suffix drafter has an index, so the corpus must stay as it is
+            other = _with_other_tokens(arguments)
+            other["pad"] = _newest_tokens(other["tokens"], other["lengths"])[other["rows"]]
+        else:
+            other = (_with_ids_swapped if "corpus" in arguments else _with_other_tokens)(arguments)
+        return lookup_workload(other, look_up(**other), as_vllm=as_vllm)
 
     params = {k: v for k, v in arguments.items() if k not in (*inputs, "draft_dtype")}
+    # A drafter with an index need not read the corpus.
+    needed_tokens = answer.needed_tokens + (0 if as_vllm else answer.needed_corpus_tokens)
     row_pads = ["row_pads"] if "pad" in inputs else []
     return Workload(
         inputs=inputs,
@@ -128,9 +146,10 @@ def lookup_workload(
         params={"op": "prompt_lookup"} | params,
         check=equal_to(right),
         features=frozenset(FEATURES) & {*arguments, *right, *row_pads},
-        peer_checks={"vllm": check_drafts_alone},
+        peer_checks={"vllm": check_drafts_alone, "vllm_suffix": check_continuations},
+        known=frozenset([AS_VLLM] * as_vllm),
         valid_bytes=valid_tokens * inputs["tokens"].itemsize,
-        needed_bytes=answer.needed_tokens * inputs["tokens"].itemsize,
+        needed_bytes=needed_tokens * inputs["tokens"].itemsize,
         changed=changed,
     )
 
@@ -184,15 +203,23 @@ def _lookup_arguments(
             "vocab_size": largest + 1,
             "match_factor": 4.0,
         }
+    lengths = (prompt_lens + axes.generated).astype(np.int32)
+    if axes.as_vllm:
+        slots = np.arange(axes.batch, dtype=np.int32)[::-1].copy()
+        options |= {"rows": slots, "draft_dtype": "int64"}
     return options | {
         "tokens": tokens,
-        "lengths": (prompt_lens + axes.generated).astype(np.int32),
+        "lengths": lengths,
         "min_n": axes.min_ngram_size,
         "max_n": axes.max_ngram_size,
         "k": axes.drafts,
         "match": axes.match or "first",
-        "pad": -1,
+        "pad": _newest_tokens(tokens, lengths)[options["rows"]] if axes.as_vllm else -1,
     }
+
+
+def _newest_tokens(tokens: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    return np.asarray(tokens[np.arange(len(tokens)), lengths - 1], np.int64)
 
 
 def _arguments(axes: Axes, rows: np.ndarray, prompt_lens: np.ndarray, step: int) -> dict[str, Any]:

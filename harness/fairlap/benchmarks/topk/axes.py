@@ -21,6 +21,7 @@ Pattern = Literal[
     "uniform",
 ]
 Dtype = Literal["float32", "float16", "bfloat16", "int32", "int64", "int8", "int16", "float64"]
+Lengths = Literal["full", "ragged", "causal", "mostly_short", "at_least_k", "short", "one_long"]
 TransformName = Literal["ragged", "page_table"]
 
 EVERY_FILE = "*"
@@ -36,7 +37,8 @@ class Axes(Struct, kw_only=True, frozen=True):
     pattern: Pattern | None = "normal"
     entropy: float | None = None  # of the uniform pattern
     # Rows are full, unless one of these three says otherwise.
-    lengths: Literal["full", "ragged", "causal", "mostly_short", "at_least_k"] | None = None
+    lengths: Lengths | None = None
+    longest: Count | None = None  # of the short rows of "short" and "one_long"
     padded: Annotated[int, Meta(ge=0, le=100)] | None = None  # percent of the output slots
     scores: str | None = None  # a file, which also sets rows, width, dtype and pattern
     largest: bool = True
@@ -65,6 +67,8 @@ class Axes(Struct, kw_only=True, frozen=True):
             raise ValueError(
                 "a transform takes the largest floats of 16 or 32 bits, unsorted. Remove the rest"
             )
+        if (self.lengths in ("short", "one_long")) != bool(self.longest):
+            raise ValueError('longest goes with lengths = "short" or "one_long". Give both')
         if self.keys_only and self.tie_break:
             raise ValueError("keys alone have no ties to break. Remove tie_break or keys_only")
         if self.entropy is not None and self.pattern != "uniform":
@@ -98,6 +102,8 @@ class Axes(Struct, kw_only=True, frozen=True):
             raise ValueError(
                 f"a width over {MAX_WIDTH:,} (2^21) needs rows = 1, and no transform or tie_break"
             )
+        if (self.longest or 0) > self.width:
+            raise ValueError("longest is over the width. Change either")
         if self.padded is not None and self.width < self.filled_slots:
             raise ValueError(f"rows this narrow pad more. Raise width to {self.filled_slots}")
         if self.padded and self.filled_slots == self.k:

@@ -1,18 +1,13 @@
 """The top-k family, as the harness sees it."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import torch
-
 from fairlap.benchmarks.topk import torch_peer, transforms, workloads
 from fairlap.benchmarks.topk.axes import Axes
-from fairlap.benchmarks.topk.flashinfer import FLASHINFER, FLASHINFER_BACKEND
+from fairlap.benchmarks.topk.calls import call_of, op_and_arguments, variant_of
+from fairlap.benchmarks.topk.engines import deepselect, flashinfer, gvr, sglang, vllm_topk
 from fairlap.benchmarks.topk.scores import read_scores
-from fairlap.benchmarks.topk.sglang import SGLANG, SGLANG_BACKEND, bind_sglang
-from fairlap.benchmarks.topk.transforms import DECODE
 from fairlap.benchmarks.topk.trials import edge_cases, random_case
 from fairlap.benchmarks.topk.workloads import (
     FULL_ROWS,
@@ -22,47 +17,16 @@ from fairlap.benchmarks.topk.workloads import (
     generate,
     output_names,
 )
-from fairlap.binding.backend import Backend, Call
 from fairlap.errors import Skipped
 from fairlap.family import DataKind, Family, Implementation, Inputs
 from fairlap.floors import EMPTY_LAUNCH, READ_FLOOR
 from fairlap.jit import Library
 from fairlap.launch import Allocating, Launch
-from fairlap.topk import (
-    batched_topk,
-    batched_topk_keys,
-    top_k_page_table_transform,
-    top_k_ragged_transform,
-)
+from fairlap.results.records import CUB
 from fairlap.topk.backends import BACKENDS, OP_LIBRARY
 from fairlap.topk.cub import CUB_BACKENDS, cub_pads
-from fairlap.topk.variant import Variant
 
 FEATURES = (*transforms.FEATURES, *workloads.FEATURES)
-
-
-def op_and_arguments(inputs: Inputs) -> tuple[Any, dict[str, Any]]:
-    """All but `out`."""
-    arguments = {name: one for name, one in inputs.items() if name not in output_names(inputs)}
-    if transform := arguments.pop("transform", None):
-        op = top_k_ragged_transform if transform == "ragged" else top_k_page_table_transform
-        arguments["input"] = arguments.pop("keys")
-        return op, {"lengths": None} | arguments
-    if "values_out" in inputs:
-        return batched_topk, arguments
-    del arguments["tie_break"]
-    return batched_topk_keys, arguments
-
-
-def _call(inputs: Inputs, **changes: Any) -> Call[Variant]:
-    op, arguments = op_and_arguments(inputs)
-    out = [inputs[name] for name in output_names(inputs)]
-    arguments |= {name: one for name, one in changes.items() if name in arguments}
-    # With an impl, the op reports all of the variant. Only the sizes are rounded.
-    call = op.describe(**arguments, out=out if len(out) > 1 else out[0], impl="native")
-    sizes = {"width": inputs["keys"].shape[1], "k": inputs["k"]}
-    variant = replace(call.variant, **sizes, static_bounds=STATIC_BOUNDS in inputs.known)
-    return replace(call, variant=variant)  # type: ignore[no-any-return]
 
 
 def _public_call(impl: str, inputs: Inputs) -> Launch:
@@ -75,43 +39,11 @@ def _public_call(impl: str, inputs: Inputs) -> Launch:
     return Allocating(partial(op, **arguments, impl=impl), *output_names(inputs))
 
 
-def variant_of(axes: Axes, padded: bool) -> Variant:
-    return Variant(
-        key=getattr(torch, axes.dtype),
-        value_bytes=0 if axes.keys_only else 4,
-        indices=axes.transform != "page_table",
-        transform=axes.transform is not None,
-        width=axes.width or 0,
-        k=axes.k,
-        largest=axes.largest,
-        sorted=axes.sorted,
-        tie_break=axes.tie_break,
-        padded=padded,
-        has_int64=axes.lengths_dtype == "int64",
-        derives_lengths=bool(axes.row_ends or max(axes.next_n or 1, axes.compress_ratio or 1) > 1),
-        has_starts=axes.start is not None,
-        has_raw_indices=bool(axes.raw_indices),
-        is_one_array=axes.rows == 1 and axes.has_full_rows,
-        static_bounds=axes.bounds == "static",
-    )
-
-
 def _implementation(
-    name: str,
-    summary: str,
-    own: Backend[Variant] | None = None,
-    *,
-    padded: bool = True,
-    host_lengths: bool = False,
-    bind: Callable[[Call[Variant], Inputs], Launch] | None = None,
-    **traits: Any,
+    name: str, summary: str, *, padded: bool = True, host_lengths: bool = False, **traits: Any
 ) -> Implementation:
-    """`own` is a backend that the ops do not have, and so has no public call.
-
-    With `host_lengths`, it takes only full rows, and is not given their lengths.
-    `bind` takes the place of the backend's own, if that needs what is known about the inputs.
-    """
-    chosen = own or BACKENDS[name]
+    """With `host_lengths`, it takes only full rows, and is not given their lengths."""
+    chosen = BACKENDS[name]
 
     def prepare(inputs: Inputs) -> Launch:
         changes: dict[str, Any] = {} if padded else {"padding": None}
@@ -119,34 +51,32 @@ def _implementation(
             if FULL_ROWS not in inputs.known:
                 raise Skipped("it is timed only on a full row of at least k keys")
             changes["lengths"] = None
-        call = _call(inputs, **changes)
+        call = call_of(inputs, **changes)
         if reason := chosen.why_not(call.variant):
             raise Skipped(reason)
-        return bind(call, inputs) if bind else chosen.bind(call)
+        return chosen.bind(call)
 
     def libraries(axes: Axes) -> list[Library]:
         if axes.width is None:  # the case lacks its scores file, and will be skipped
             return list(chosen.libraries)
-        try:
-            return [OP_LIBRARY, *chosen.libraries_for(variant_of(axes, padded))]
-        except Skipped:  # a peer that is not installed
-            return []
+        return [OP_LIBRARY, *chosen.libraries_for(variant_of(axes, padded))]
 
     def call_libraries(axes: Axes) -> list[Library]:
         """On full rows the public call has no padding, which to CUB is another build."""
         may_be_full = axes.has_full_rows or (axes.scores and axes.width)
-        is_other = padded and not own and may_be_full and axes.bounds != "static"
+        is_other = padded and may_be_full and axes.bounds != "static"
         return chosen.libraries_for(variant_of(axes, bool(axes.transform))) if is_other else []
 
     return Implementation(
         name=name,
         summary=summary,
         prepare=prepare,
-        call=partial(_public_call, name) if padded and not own else None,
+        call=partial(_public_call, name) if padded else None,
         device=chosen.device,
         libraries=libraries,
         call_libraries=call_libraries,
-        features=traits.pop("features", () if own else FEATURES),
+        features=FEATURES,
+        group=CUB if name.startswith("cub") else "",
         **traits,
     )
 
@@ -167,7 +97,8 @@ TOPK = Family(
     },
     baselines=(
         *("cpu", "torch_topk", "cub_prefill", "cub_tail_kernel", "cub_upstream"),
-        *("cub_device_topk", "flashinfer", "cub_fused", "sglang"),
+        *("cub_device_topk", "flashinfer", "cub_fused"),
+        *("vllm_topk", "deepselect", "sglang_route", "gvr", "sglang"),
     ),
     edge_cases=edge_cases,
     random_case=random_case,
@@ -203,27 +134,8 @@ TOPK = Family(
         _implementation(
             "cub_upstream", "The OutputPadding of a CCCL that has its own.", runs_if=cub_pads
         ),
-        _implementation(
-            "flashinfer",
-            "FlashInfer's radix kernels for the two transforms. Where its dispatch picks CUB, "
-            "cub_fused stands for it.",
-            FLASHINFER_BACKEND,
-            peer=True,
-            backend="radix",
-            on_request=True,
-            version=FLASHINFER.version,
-        ),
-        _implementation(
-            "sglang",
-            "SGLang's v2 top-k, with whichever of its kernels is fastest for the case. Its plan "
-            "step, which an engine runs once for all layers, is not timed.",
-            SGLANG_BACKEND,
-            bind=lambda call, inputs: bind_sglang(call, is_decode=DECODE in inputs.known),
-            features=("page_size",),
-            peer=True,
-            on_request=True,
-            version=SGLANG.version,
-        ),
+        *(flashinfer.RADIX, sglang.SGLANG_TOPK, gvr.GVR_TOPK, deepselect.DEEPSELECT),
+        *(vllm_topk.VLLM_TOPK, sglang.SGLANG_ROUTE),
         _implementation(
             "cub_device_topk",
             "cub::DeviceTopK, which spreads one row over the whole GPU in several launches.",

@@ -6,6 +6,7 @@ An unsorted result has many right answers, and so do ties. Keys are handled as t
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -13,13 +14,22 @@ import torch
 
 _BLOCK_ITEMS = 1 << 18  # rows are judged in blocks that stay in cache
 _PIECE_ITEMS = 1 << 22  # a longer row is first cut down to the best of each piece
-_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_POOLED_COLUMNS, _MIN_POOL = 4096, 16  # enough that the edits of a case do not repeat
+BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 T = TypeVar("T")
 
 
 def bits(tensor: torch.Tensor) -> np.ndarray:
-    return tensor.view(_BITS[tensor.itemsize]).numpy()
+    return tensor.view(BITS[tensor.itemsize]).numpy()
+
+
+def _spread(marked: np.ndarray, count: int) -> np.ndarray:
+    """For each row, so many of its marked columns, evenly spaced among them."""
+    totals = np.count_nonzero(marked, axis=1)[:, None]
+    before = totals.cumsum()[:, None] - totals
+    places = np.flatnonzero(marked)[before + np.arange(count) * totals // count]
+    return np.asarray(places % marked.shape[1])
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,34 @@ class Oracle:
         order = self._best_columns(slice(None), zeros_tie=False)
         indices[:, : self._most] = np.where(np.arange(self._most) < self._valid, order, -1)
         return indices
+
+    @property
+    def has_a_choice(self) -> bool:
+        """Whether some row has a key that must be selected, and one that must not."""
+        return len(self._choices[0]) > 0
+
+    def selected_and_not(self, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        """The rows that have a choice, and in each a random column of either kind."""
+        rows, *pools = self._choices
+        return rows, *(
+            pool[np.arange(len(rows)), rng.integers(pool.shape[1], size=len(rows))]
+            for pool in pools
+        )
+
+    @cached_property
+    def _choices(self) -> list[np.ndarray]:
+        """Those rows, and for each a pool of columns that are better than the k-th, and worse."""
+        size = max(_POOLED_COLUMNS // max(len(self._keys), 1), _MIN_POOL)
+
+        def pools(rows: slice) -> list[np.ndarray]:
+            ranks, valid = self._ranks(self._keys[rows], self._lengths[rows]), self._valid[rows]
+            kth = np.take_along_axis(self._best[rows], (valid - 1).clip(0), 1)
+            kinds = ranks < kth, (ranks > kth) & (np.arange(ranks.shape[1]) < self._lengths[rows])
+            usable = np.flatnonzero(kinds[0].any(1) & kinds[1].any(1))
+            return [rows.start + usable, *(_spread(kind[usable], size) for kind in kinds)]
+
+        blocks = self._in_blocks(pools, self._keys.shape[1]) if self._most else []
+        return [np.concatenate(part) for part in zip(*blocks, strict=True)] or [np.zeros(0)]
 
     def _in_blocks(self, job: Callable[[slice], T], row_items: int) -> list[T]:
         step = _BLOCK_ITEMS // max(row_items, 1) + 1

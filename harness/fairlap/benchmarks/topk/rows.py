@@ -12,6 +12,7 @@ _STEPS_PER_UNIT = 32  # of the quantised patterns
 _NARROW_RANGE = 0.245  # such keys share their top 11 bits, and so one bin of a first radix pass
 _SMOOTHED_KEYS = 64
 _SHORT_SHARE = 0.93
+_WHOLE_VECTOR = 4  # past any other length SGLang's fastest kernel writes, and so could not be timed
 # As in kernels/topk/native/sample.cuh. A test fails if `misleading` no longer misleads it.
 _SAMPLE_STRIDE_BITS, _SAMPLED_RUN, _GOLDEN_RATIO = range(6, 11), 4, 0x9E3779B9
 _SPARE_DECOY_RUNS = 10  # beyond twice the sample's share of k
@@ -133,6 +134,12 @@ def make_lengths(axes: Axes, shape: tuple[int, int], rng: np.random.Generator) -
             lengths[:] = rng.integers(min(axes.k, width), width + 1, size=rows)
         case "causal":
             lengths[:] = np.minimum(np.arange(rows) + 1, width)
+        case "short" | "one_long":
+            assert axes.longest
+            drawn = rng.integers(axes.longest // 3, axes.longest + 1, size=rows)
+            lengths[:] = drawn - drawn % _WHOLE_VECTOR
+            if axes.lengths == "one_long":
+                lengths[rows // 2] = width
         case "mostly_short":
             short = rng.permutation(rows)[: round(_SHORT_SHARE * rows)]
             lengths[short] = rng.integers(min(axes.k, width + 1), size=len(short))

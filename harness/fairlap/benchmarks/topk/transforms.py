@@ -1,6 +1,8 @@
 """The workload of a transform. Its output is turned back into indices for the oracle."""
 
+from functools import partial
 from itertools import compress
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,6 +10,7 @@ import torch
 from fairlap.benchmarks.topk.axes import Axes
 from fairlap.benchmarks.topk.oracle import Oracle, Output, bits
 from fairlap.benchmarks.topk.rows import other_rows
+from fairlap.benchmarks.topk.samples import Translation, digest_of, exchange_keys
 from fairlap.family import Tensors, Workload
 
 POISON = -7777  # no index, no pad, and no likely key
@@ -22,7 +25,12 @@ DECODE = "decode"  # in Workload.known: see Axes.decode
 
 
 def transform_workload(
-    axes: Axes, keys: torch.Tensor, lengths: np.ndarray, starts: np.ndarray | None = None
+    axes: Axes,
+    keys: torch.Tensor,
+    lengths: np.ndarray,
+    starts: np.ndarray | None = None,
+    *,
+    is_timed: bool = False,
 ) -> Workload:
     rows, width = keys.shape
     windows, firsts = keys, np.zeros(rows, np.int64) if starts is None else starts
@@ -59,11 +67,11 @@ def transform_workload(
 
     page_bits, is_paged = page_size.bit_length() - 1, axes.transform == "page_table"
 
-    def scattered(places: np.ndarray, factor: int) -> np.ndarray:
+    def scattered(places: Any, factor: int) -> Any:
         if not is_paged:
             return places
         page = ((places >> page_bits) * factor) & (pages - 1)
-        return np.asarray((page << page_bits) | (places & (page_size - 1)))
+        return (page << page_bits) | (places & (page_size - 1))
 
     def check(outputs: Tensors) -> str | None:
         written, scores = {name: one.numpy() for name, one in outputs.items()}, bits(windows)
@@ -98,6 +106,22 @@ def transform_workload(
         right = {"values_out": places, "out_raw_indices": indices}
         return {name: torch.from_numpy(right[name]).int() for name in outputs}
 
+    def digest(inputs: Tensors, outputs: Tensors) -> list[torch.Tensor]:
+        written = outputs["values_out"]
+        first = torch.from_numpy(origins).to(written.device)[:, None]
+        indices = scattered(written.long(), pow(_SCATTER, -1, pages)) - first
+        cut, has_tie_break = np.stack([firsts, sizes]).astype(np.int64), bool(axes.tie_break)
+        parts = digest_of(inputs["keys"], cut, written, indices, has_tie_break=has_tie_break)
+        if axes.raw_indices:
+            parts.append(outputs["out_raw_indices"] - indices * (written >= 0))
+        return parts
+
+    translations: dict[str, Translation] = {
+        "values_out": lambda rows, columns: scattered(columns + origins[rows], _SCATTER),
+        **({"out_raw_indices": lambda rows, columns: columns} if axes.raw_indices else {}),
+    }
+    edit = partial(exchange_keys, oracle, keys, firsts, translations)
+
     def changed() -> Workload:
         other_keys, other_lengths = other_rows(keys, width - firsts)
         return transform_workload(
@@ -130,5 +154,7 @@ def transform_workload(
         # A window of at most k scores is selected whole, so its scores need not be read.
         needed_bytes=int(sizes[sizes > axes.k].sum()) * keys.itemsize + lengths.nbytes,
         changed=changed,
+        edit=edit if is_timed and oracle.has_a_choice else None,
+        digest=digest if keys.numel() else None,
         expected=expected,
     )

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from fairlap.benchmarks.topk.axes import EVERY_FILE, Axes
 from fairlap.benchmarks.topk.oracle import Oracle, Output, bits
 from fairlap.benchmarks.topk.rows import make_rows, other_rows
+from fairlap.benchmarks.topk.samples import digest_of, digest_of_keys, exchange_keys
 from fairlap.benchmarks.topk.transforms import POISON, transform_workload
 from fairlap.errors import Skipped
 from fairlap.family import Case, Data, Inputs, Tensors, Workload
@@ -47,19 +48,24 @@ def cases_for_files(case: Case, data: Data) -> Iterator[Case]:
 
 
 def generate(axes: Axes, seed: int, data: Data) -> Workload:
-    workload = workload_of(axes, *_keys_and_lengths(axes, np.random.default_rng(seed), data))
+    rows = _keys_and_lengths(axes, np.random.default_rng(seed), data)
+    workload = workload_of(axes, *rows, is_timed=True)
     static = [STATIC_BOUNDS] * (axes.bounds == "static")
     return dataclasses.replace(workload, known=workload.known.union(static))
 
 
-def workload_of(axes: Axes, keys: torch.Tensor, lengths: np.ndarray) -> Workload:
+def workload_of(
+    axes: Axes, keys: torch.Tensor, lengths: np.ndarray, *, is_timed: bool = False
+) -> Workload:
+    """Only one that `is_timed` gets its edits, which take a pass over the keys to find."""
     if axes.transform:
         if keys.dtype not in FLOATS:
             raise Skipped("the transforms take floats", missing="scores")
         if axes.start is None:
-            return transform_workload(axes, keys, lengths)
+            return transform_workload(axes, keys, lengths, is_timed=is_timed)
         starts = np.full_like(lengths, min(axes.start, keys.shape[1]))
-        return transform_workload(axes, keys, np.minimum(lengths, keys.shape[1] - starts), starts)
+        lengths = np.minimum(lengths, keys.shape[1] - starts)
+        return transform_workload(axes, keys, lengths, starts, is_timed=is_timed)
     padding = OutputPadding(_worst_key(keys.dtype, axes.largest), -1)
     poison = {
         "keys_out": torch.tensor(POISON).to(keys.dtype),
@@ -90,6 +96,18 @@ def workload_of(axes: Axes, keys: torch.Tensor, lengths: np.ndarray) -> Workload
         top = keys.gather(1, indices.clamp(0)).where(indices >= 0, pads["keys_out"])
         return dict(zip(pads, (top, indices.int()), strict=False))
 
+    windows = np.stack([np.zeros(len(keys), int), lengths.clip(0, keys.shape[1])])
+
+    def digest(inputs: Tensors, outputs: Tensors) -> list[torch.Tensor]:
+        top, indices = outputs["keys_out"], outputs.get("values_out")
+        if indices is None:
+            return digest_of_keys(top, windows[1], is_sorted=axes.sorted)
+        order = {"is_sorted": axes.sorted, "has_tie_break": bool(axes.tie_break)}
+        return digest_of(inputs["keys"], windows, indices, indices, top, **order)
+
+    edit = partial(
+        exchange_keys, oracle, keys, windows[0], {"values_out": lambda _, column: column}
+    )
     is_full = bool((lengths == keys.shape[1]).all()) and axes.k <= keys.shape[1]
 
     def changed() -> Workload:
@@ -107,6 +125,8 @@ def workload_of(axes: Axes, keys: torch.Tensor, lengths: np.ndarray) -> Workload
         valid_bytes=valid_bytes,
         needed_bytes=valid_bytes,
         changed=changed,
+        edit=edit if is_timed and not axes.keys_only and oracle.has_a_choice else None,
+        digest=digest if keys.numel() else None,
         expected=expected,
         known=frozenset([FULL_ROWS] * is_full),
         features=frozenset(compress(FEATURES, used)),

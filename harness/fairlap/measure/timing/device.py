@@ -2,12 +2,11 @@
 
 import ctypes
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import cycle, pairwise
 
 import torch
-from cuda.bindings import driver
 
 from fairlap.common.paths import KERNELS
 from fairlap.common.torch_private import current_stream
@@ -15,6 +14,9 @@ from fairlap.errors import FairlapError
 from fairlap.jit import Library
 from fairlap.jit.driver import why_driver_is_too_old
 from fairlap.launch import Launch, NativeLaunch, raise_for
+from fairlap.measure.timing.sampling import Sample, Sampler
+from fairlap.measure.verify import Subject
+from fairlap.results.records import TimerName
 
 DEVICE_LIBRARY = Library(KERNELS / "timing/device.cu", follows_cccl=False)
 FLUSH_L2_MULTIPLE = 5
@@ -61,14 +63,6 @@ def streaming_read(data: torch.Tensor, found: torch.Tensor | None = None) -> Nat
     return NativeLaunch(entry, read, data.device, keep=(data, found))
 
 
-def count_nodes(graph: torch.cuda.CUDAGraph) -> int:
-    """Counts the kernels, copies and memsets in a graph that was made with keep_graph=True."""
-    status, _, nodes = driver.cuGraphGetNodes(driver.CUgraph(graph.raw_cuda_graph()))
-    if status != driver.CUresult.CUDA_SUCCESS:
-        raise RuntimeError(f"cuGraphGetNodes: {status.name}")
-    return int(nodes)
-
-
 class DeviceTimer:
     """Measures device time on the current GPU, with CUDA events.
 
@@ -93,18 +87,21 @@ class DeviceTimer:
         self.flush_l2()
         self.resolution_us = self._event_tick_us()
 
-    def device_time_us(self, launch: Launch, *, flush: bool) -> float:
-        """The device time of `launch`, after flushing L2 if `flush` is set."""
+    def device_time_us(
+        self, launch: Launch, *, before: Iterable[Launch] = (), after: Launch = tuple
+    ) -> float:
+        """The device time of `launch`. The others run just before and after it, on its stream."""
         # On an H100 every fourth launch starts 1 us late if it has large parameters. With a fixed
         # number of launches per sample, the timed one could be that one for a whole round.
         if next(self._adds_a_launch):
             self._empty_launch()
         with self._stream_blocked():
-            if flush:
-                self.flush_l2()
+            for step in before:
+                step()
             self._start.record()
             launch()
             self._stop.record()
+            after()
         return float(self._start.elapsed_time(self._stop)) * 1000
 
     def empty_l2(self) -> None:
@@ -126,7 +123,21 @@ class DeviceTimer:
 
     def _event_tick_us(self) -> float:
         """The smallest step between event times. CUDA's documented 0.5 us is the upper bound."""
-        times = sorted(
-            {round(self.device_time_us(self.flush_l2, flush=False), 3) for _ in range(64)}
-        )
+        times = sorted({round(self.device_time_us(self.flush_l2), 3) for _ in range(64)})
         return round(min([0.5, *(b - a for a, b in pairwise(times))]), 3)
+
+
+def device_sampler(
+    device_timer: DeviceTimer, subject: Subject, timer: TimerName, lead_in: Launch
+) -> Sampler:
+    """Times one call that follows `lead_in`."""
+    instance = subject.new_instance(timer)
+    instance.reset()  # loads the kernels that it needs once a call has returned tensors
+
+    def sample() -> Sample:
+        subject.edit_inputs()
+        # The reset is queued too, so that it undoes what a launch does early, on another stream.
+        before, keep = (instance.reset, lead_in), subject.keeper(instance.collect)
+        return Sample(device_timer.device_time_us(instance.launch, before=before, after=keep))
+
+    return sample

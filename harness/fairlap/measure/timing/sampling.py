@@ -1,13 +1,12 @@
 """Samples a case's implementations in interleaved rounds, so that drift affects all equally."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from fairlap.analysis.intervals import estimate
-from fairlap.measure.timing.timers import Sample, Sampler
 from fairlap.results.records import Sampling, StopReason
 
 FULL = Sampling(min_rounds=7, max_rounds=31, burst=5, budget_s=0.75, relative_width=0.02)
@@ -19,12 +18,26 @@ _LONG_CALL_US = 1_000
 _NO_WARM_UP_US = 20_000
 
 
+@dataclass(frozen=True)
+class Sample:
+    us: float
+    parts: Mapping[str, float] = field(default_factory=dict)
+    launches: int | None = None
+    with_python: bool = False
+    serial: bool = False  # taken on one thread, because more were slower
+
+
+Sampler = Callable[[], Sample]
+
+
 @dataclass
 class Series:
     """One implementation under one timer."""
 
     sampler: Sampler
     resolution_us: float
+    verify: Callable[[], None] = lambda: None  # checks the outputs of the samples so far
+    is_slow: bool = False  # a sample takes long, however short the call is
     rounds: list[list[Sample]] = field(default_factory=list)
     failure: Exception | None = None
 
@@ -33,8 +46,9 @@ class Series:
         if warm_up.us >= _NO_WARM_UP_US and self._was_as_slow():
             self.rounds.append([warm_up])
         else:
-            count = 1 if warm_up.us >= _LONG_CALL_US else burst
+            count = 1 if self.is_slow or warm_up.us >= _LONG_CALL_US else burst
             self.rounds.append([self.sampler() for _ in range(count)])
+        self.verify()
 
     def _was_as_slow(self) -> bool:
         """Distinguishes a slow call from a fast one whose warm-up happened to stall."""

@@ -1,18 +1,20 @@
-"""The `cold`, `warm`, `wall`, `call` and `host` timers. docs/method.md says what each is for."""
+"""The timers, but for `step`. docs/method.md says what each is for."""
 
+import secrets
 import statistics
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Protocol
 
 import torch
 
-from fairlap.common.garbage import collection_paused
 from fairlap.jit import Library
 from fairlap.launch import NativeLaunch
-from fairlap.measure.timing.device import DEVICE_LIBRARY, DeviceTimer, count_nodes
+from fairlap.measure.timing.device import DEVICE_LIBRARY, DeviceTimer, device_sampler
+from fairlap.measure.timing.graph import CallGraph
 from fairlap.measure.timing.host import CLOCK_LIBRARY, Stopwatch, clock_resolution_us, one_thread
+from fairlap.measure.timing.sampling import Sample, Sampler
+from fairlap.measure.timing.step import StepTimer
 from fairlap.measure.verify import Subject
 
 CALLS_PER_GRAPH = 32
@@ -22,23 +24,11 @@ _SLOWER_THAN_SERIAL = 1.25
 _SERIAL_TRIALS, _LONG_SERIAL_US = 3, 1_000
 
 
-@dataclass(frozen=True)
-class Sample:
-    us: float
-    parts: Mapping[str, float] = field(default_factory=dict)
-    launches: int | None = None
-    with_python: bool = False
-    serial: bool = False  # taken on one thread, because more were slower
-
-
-Sampler = Callable[[], Sample]
-
-
 class Timer(Protocol):
     resolution_us: float
 
     def bind(self, subject: Subject) -> Sampler:
-        """Returns a function that resets the outputs and times one call."""
+        """Returns a function that times one call on edited inputs, and keeps its outputs."""
 
 
 class ColdTimer:
@@ -47,13 +37,7 @@ class ColdTimer:
         self.resolution_us = device_timer.resolution_us
 
     def bind(self, subject: Subject) -> Sampler:
-        instance = subject.new_instance()
-
-        def sample() -> Sample:
-            instance.reset()
-            return Sample(self._device_timer.device_time_us(instance.launch, flush=True))
-
-        return sample
+        return device_sampler(self._device_timer, subject, "cold", self._device_timer.flush_l2)
 
 
 class WarmTimer:
@@ -64,26 +48,25 @@ class WarmTimer:
 
     def bind(self, subject: Subject) -> Sampler:
         count = 1 if subject.idempotent else CALLS_PER_GRAPH
-        instances = [subject.new_instance() for _ in range(count)]
-        graph = torch.cuda.CUDAGraph(keep_graph=True)
-        # torch.cuda.graph() would also empty the allocator's cache, for every capture.
-        # Collecting an unreachable graph would destroy it, which invalidates the capture.
-        with torch.cuda.stream(self._capture_stream), collection_paused():
-            # The default mode fails if any other thread synchronises, as one of JAX's does.
-            graph.capture_begin(capture_error_mode="thread_local")
-            try:
-                for call in range(CALLS_PER_GRAPH):
-                    instances[call % count].launch()
-            finally:
-                graph.capture_end()
-        graph.replay()  # the first replay uploads the graph
-        launches = count_nodes(graph) // CALLS_PER_GRAPH
+        instances = [subject.new_instance("warm") for _ in range(count)]
+        calls = [instances[call % count].launch for call in range(CALLS_PER_GRAPH)]
+        graph = CallGraph(calls, self._capture_stream)
 
         def sample() -> Sample:
-            for instance in instances:
+            subject.edit_inputs()
+            checked = secrets.randbelow(CALLS_PER_GRAPH)
+            instance = instances[checked % count]
+            graph.show_results_of(-1 if subject.idempotent else checked)
+            for one in instances:
+                one.reset()
+            keep = subject.keeper(instance.collect)
+            elapsed = self._device_timer.device_time_us(graph.replay, after=keep)
+            if subject.idempotent:  # the calls share their outputs, so any one could stand for all
+                graph.show_results_of(checked)
                 instance.reset()
-            elapsed = self._device_timer.device_time_us(graph.replay, flush=False)
-            return Sample(elapsed / CALLS_PER_GRAPH, launches=launches)
+                graph.replay_alone(checked)
+                subject.keeper(instance.collect)()
+            return Sample(elapsed / CALLS_PER_GRAPH, launches=graph.node_count // CALLS_PER_GRAPH)
 
         return sample
 
@@ -96,7 +79,7 @@ class WallTimer:
         self.resolution_us = clock_resolution_us()
 
     def bind(self, subject: Subject) -> Sampler:
-        instance = subject.new_instance(unprepared=self._unprepared)
+        instance = subject.new_instance("call" if self._unprepared else "wall")
         launch = instance.launch
         native = launch if isinstance(launch, NativeLaunch) and not self._unprepared else None
         stopwatch = Stopwatch(launch, subject.device, from_python=self._unprepared)
@@ -104,10 +87,13 @@ class WallTimer:
         with_python = not (native or self._unprepared)
 
         def sample() -> Sample:
+            subject.edit_inputs()
             instance.reset()
+            keep = subject.keeper(instance.collect)
             if on_gpu and self._device_timer:
                 self._device_timer.empty_l2()
             elapsed = stopwatch.time_us()
+            keep()
             return Sample(elapsed, native.parts() if native else {}, with_python=with_python)
 
         return sample if on_gpu else _no_slower_than_serial(sample)
@@ -120,19 +106,28 @@ class HostTimer:
         self.resolution_us = clock_resolution_us() / CALLS_BACK_TO_BACK
 
     def bind(self, subject: Subject) -> Sampler:
-        instance = subject.new_instance()
+        instance = subject.new_instance("host")
         launch = instance.launch
 
+        def time_ns(calls: int) -> int:
+            start = time.perf_counter_ns()
+            for _ in range(calls):
+                launch()
+            return time.perf_counter_ns() - start
+
         def sample() -> Sample:
+            subject.edit_inputs()
+            keep = subject.keeper(instance.collect)
             if subject.device.type == "cuda":
                 torch.cuda.synchronize()
-            start = time.perf_counter_ns()
-            for _ in range(CALLS_BACK_TO_BACK):
-                launch()
-            elapsed_us = (time.perf_counter_ns() - start) / 1000
+            # The clock is stopped around one call, whose outputs are verified.
+            earlier = secrets.randbelow(CALLS_BACK_TO_BACK)
+            elapsed_ns = time_ns(earlier)
             instance.reset()
-            launch()  # the call that is verified, since an op may update its outputs
-            return Sample(elapsed_us / CALLS_BACK_TO_BACK)
+            elapsed_ns += time_ns(1)
+            keep()
+            elapsed_ns += time_ns(CALLS_BACK_TO_BACK - 1 - earlier)
+            return Sample(elapsed_ns / 1000 / CALLS_BACK_TO_BACK)
 
         return sample
 
@@ -175,4 +170,5 @@ def make_timers(gpu: bool) -> dict[str, Timer]:
     }
     if device_timer:
         timers |= {"cold": ColdTimer(device_timer), "warm": WarmTimer(device_timer)}
+        timers["step"] = StepTimer(device_timer)
     return timers

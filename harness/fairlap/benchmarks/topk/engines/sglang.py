@@ -1,11 +1,6 @@
-"""SGLang's v2 top-k as a peer, built from the headers of the user's copy.
+"""SGLang's top-k for sparse attention, and the selection in its router of experts."""
 
-It has kernels for decoding, for prefill, and for narrow bfloat16 rows. Each case gets the fastest
-of those that can run it, in the exact mode that is SGLang's default.
-"""
-
-import statistics
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
@@ -13,12 +8,15 @@ import torch
 from cuda.bindings import driver
 
 from fairlap.benchmarks.peers import Peer
-from fairlap.binding.backend import Backend, Call, Kernel
-from fairlap.common.paths import KERNELS
+from fairlap.benchmarks.topk.engines.engine import Shape, caller, engine_kernel, require_transform
+from fairlap.benchmarks.topk.transforms import DECODE
+from fairlap.benchmarks.topk.workloads import FULL_ROWS
+from fairlap.binding.backend import Call, Kernel
 from fairlap.errors import Skipped
+from fairlap.family import Inputs
 from fairlap.jit import Library
 from fairlap.launch import NativeLaunch
-from fairlap.measure.timing.device import DeviceTimer, why_no_gpu
+from fairlap.measure.timing.device import why_no_gpu
 from fairlap.topk import top_k_page_table_transform
 from fairlap.topk.limits import MAX_PAGE_SIZE
 from fairlap.topk.variant import Variant
@@ -30,49 +28,39 @@ _MAX_K = 2048
 _VECTOR_KEYS, _SMALL_VECTOR_KEYS, _MAX_SMALL_WIDTH = 4, 8, 16384
 _UNCLUSTERED_WIDTH = 32768
 _THREADS = 1024
-_TRIAL_SAMPLES = 7
+_WARP, _MAX_EXPERTS = 32, 512
 _EMPTY_KERNEL = b".version 7.8\n.target sm_90\n.address_size 64\n.entry empty() { ret; }\0"
 
 
-def _why_not(variant: Variant) -> str | None:
-    if not variant.transform:
-        return "it writes indices alone, so it is compared on the transforms"
-    if variant.key == torch.float16 or variant.k > _MAX_K or variant.width % _VECTOR_KEYS:
-        return "it takes float32 or bfloat16, k up to 2,048, and widths that are multiples of 4"
-    return "it writes to the scores before a window" if variant.has_starts else None
-
-
-def sglang_library(variant: Variant) -> Library:
+def _caller(source: str, variant: Variant, defines: Iterable[str]) -> Library:
     major, minor = variant.target_capability()
-    defines = [f"SGL_CUDA_ARCH={100 * major + 10 * minor}", "SGL_TOPK_MODE=1"]
+    kernels = SGLANG.folder() / "kernels/jit"
+    includes = kernels / "include", kernels / "csrc", TVM_FFI.folder() / "include"
+    defines = f"SGL_CUDA_ARCH={100 * major + 10 * minor}", *defines
+    return caller(source, SGLANG, includes, defines, ["-std=c++20"])
+
+
+def _library(variant: Variant) -> Library:
+    require_transform(variant)
+    if variant.key == torch.float16 or variant.k > _MAX_K or variant.width % _VECTOR_KEYS:
+        raise Skipped(
+            "it takes float32 or bfloat16, k up to 2,048, and widths that are multiples of 4"
+        )
+    if variant.has_starts:
+        raise Skipped("it writes to the scores before a window")
+    defines = ["SGL_TOPK_MODE=1"]  # exact, which is its default
     defines += ["SGL_TOPK_SCORE_BF16"] * (variant.key == torch.bfloat16)
-    if major >= 9:
+    if variant.target_capability() >= (9, 0):
         for size, per_sm in ((8, 2), (16, 1)):
             defines.append(
                 f"SGL_TOPK_V2_MAX_C{size}_OCC{per_sm}={_resident_clusters(size, per_sm)}"
             )
-    kernels = SGLANG.folder() / "kernels/jit"
-    folders = kernels / "include", kernels / "csrc", TVM_FFI.folder() / "include"
-    return Library(
-        KERNELS / "peers/sglang.cu",
-        # The digest makes the cache rebuild when SGLang's headers change.
-        (*defines, f"SGLANG_FILES={SGLANG.digest()}"),
-        follows_cccl=False,
-        flags=("-std=c++20", "--expt-relaxed-constexpr", *(f"-I{folder}" for folder in folders)),
-    )
+    return _caller("sglang.cu", variant, defines)
 
 
-def bind_sglang(call: Call[Variant], *, is_decode: bool = False) -> NativeLaunch:
-    """Assumes contiguous tensors, which the harness's are. Its plan step runs here, untimed."""
-    lengths = call.arguments["lengths"]
-    if lengths.min() < 0 or lengths.max() > call.variant.width:
-        raise Skipped("it does not clamp lengths to the row")
-    launches = list(_launches(call, is_decode))
-    return launches[0] if len(launches) == 1 else min(launches, key=_cold_time_us)
-
-
-def _launches(call: Call[Variant], is_decode: bool) -> Iterator[NativeLaunch]:
-    given, device, library = call.arguments, call.device, sglang_library(call.variant)
+def _launches(shape: Shape, call: Call[Variant], inputs: Inputs) -> Iterator[NativeLaunch]:
+    """Its kernels for prefill, for decoding, and for narrow bfloat16 rows."""
+    given, device, library = call.arguments, call.device, _library(call.variant)
     rows, width = given["input"].shape
     zeros = torch.zeros(rows, dtype=torch.int32, device=device)
     plan = torch.zeros(rows + 1, 2, dtype=torch.int32, device=device)
@@ -93,7 +81,7 @@ def _launches(call: Call[Variant], is_decode: bool) -> Iterator[NativeLaunch]:
         yield launch_of(
             "prefill", paged(table, page_size, row_to_batch=given["row_to_batch"], **starts)
         )
-    if not is_decode:
+    if DECODE not in inputs.known:
         return
     # Its clusters overwrite the scores that follow a row, up to the next whole vector.
     if width <= _UNCLUSTERED_WIDTH or not (given["lengths"] % _VECTOR_KEYS).any():
@@ -104,15 +92,6 @@ def _launches(call: Call[Variant], is_decode: bool) -> Iterator[NativeLaunch]:
         # It needs a page table, so without one the whole row becomes page 0.
         with_table = paged(zeros[:, None], MAX_PAGE_SIZE) if call.variant.indices else call
         yield launch_of("small_bfloat16", with_table)
-
-
-def _cold_time_us(launch: NativeLaunch) -> float:
-    launch()  # loading a kernel would deadlock against the timer's blocking kernel
-    times = (_timer().device_time_us(launch, flush=True) for _ in range(_TRIAL_SAMPLES))
-    return statistics.median(times)
-
-
-_timer = cache(DeviceTimer)
 
 
 @cache
@@ -142,6 +121,36 @@ def _resident_clusters(size: int, blocks_per_sm: int) -> int:
     return int(clusters or 0)
 
 
-SGLANG_BACKEND = Backend[Variant](
-    ("cuda",), lambda variant: bind_sglang, variant_library=sglang_library, why_not=_why_not
+def _router_library(variant: Variant) -> Library:
+    is_plain = variant.value_bytes and variant.largest and not variant.transform
+    fits = variant.width <= _MAX_EXPERTS and variant.width % _WARP == 0 and variant.k <= _WARP
+    if not (is_plain and fits) or variant.key != torch.float32 or variant.tie_break:
+        raise Skipped("it takes up to 32 of the largest of up to 512 float32 keys, in whole warps")
+    defines = f"TOPK_WIDTH={variant.width}", f"TOPK_K={variant.k}"
+    return _caller("sglang_route.cu", variant, defines)
+
+
+def _router_launches(shape: Shape, call: Call[Variant], inputs: Inputs) -> Iterator[NativeLaunch]:
+    if FULL_ROWS not in inputs.known or inputs["keys"].isnan().any():
+        raise Skipped("it takes only full rows, and ranks NaN last")
+    for warps in (1, 4):
+        name = f"fairlap_topk_sglang_route_{warps}"
+        yield Kernel(_router_library(call.variant).entry(name, call.device))(call)
+
+
+SGLANG_TOPK = engine_kernel(
+    "sglang",
+    "SGLang's v2 top-k, with whichever of its kernels is fastest for the case. Its plan step, "
+    "which an engine runs once for all layers, is not timed.",
+    SGLANG,
+    lambda shape: [_library(shape.variant)],
+    _launches,
+    features=("page_size",),
+)
+SGLANG_ROUTE = engine_kernel(
+    "sglang_route",
+    "The selection in SGLang's router of experts, without its softmax.",
+    SGLANG,
+    lambda shape: [_router_library(shape.variant)],
+    _router_launches,
 )
