@@ -104,23 +104,25 @@ def test_another_threads_wait_does_not_invalidate_the_warm_timers_capture():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("allocates", [False, True])
-def test_any_call_of_a_graph_can_be_replayed_alone(allocates):
-    counts = torch.zeros(4, device="cuda")
-
-    def count(place):
-        if allocates:  # such a graph can have only one instance
-            stream = torch.cuda.current_stream().cuda_stream
-            driver.cuMemFreeAsync(driver.cuMemAllocAsync(64, stream)[1], stream)
-        counts[place].add_(1)
-
-    count(0)
-    graph = CallGraph([partial(count, place) for place in range(4)], torch.cuda.Stream())
+def test_any_call_of_a_graph_can_be_replayed_alone():
+    counts = torch.zeros(4, device="cuda").add_(0)
+    graph = CallGraph([partial(count.add_, 1) for count in counts], torch.cuda.Stream())
     counts.zero_()
     for call in (2, 0, 2):
-        graph.replay_alone(call)
+        graph.alone(call)()
         graph.replay()
     assert counts.tolist() == [4, 3, 5, 3]
+
+
+@pytest.mark.gpu
+def test_a_launch_that_allocates_in_its_graph_is_timed(tmp_path):
+    def allocate(inputs):
+        stream = torch.cuda.current_stream().cuda_stream
+        driver.cuMemFreeAsync(driver.cuMemAllocAsync(64, stream)[1], stream)
+
+    experiment = doubling_experiment(doubler("allocating", then=allocate, device="cuda"))
+    run = execute(make_plan([experiment], RunRequest(quick=True)), tmp_path)
+    assert [one.status for one in run.cases[0].measurements] == ["ok"] * 3
 
 
 @pytest.mark.gpu

@@ -6,7 +6,7 @@ from fairlap.results.records import EMPTY_LAUNCH, CaseRecord, Gpu, Run
 
 # Any work costs at least this share of an empty launch's time, before it reads a byte. In a graph
 # a programmatic dependent launch hides more of it.
-_SHARE_OF_A_LAUNCH = {"cold": 0.5, "warm": 0.25}
+_SHARE_OF_A_LAUNCH = {"cold": 0.5, "warm": 0.35}
 _BYTES_PER_SM_CYCLE = 128  # all that L1 can deliver, and so more than L2 can
 
 

@@ -4,7 +4,7 @@ import hashlib
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -50,12 +50,12 @@ class Originals:
 
 
 class _Write(NamedTuple):
-    """One input's part of an Edit, on the subject's device."""
+    """One input's part of an Edit: tensors on a GPU, or else arrays, which disturb caches less."""
 
-    tensor: torch.Tensor
-    places: tuple[torch.Tensor, ...]
-    new: torch.Tensor
-    old: torch.Tensor
+    tensor: Any
+    places: tuple[Any, ...]
+    new: Any
+    old: Any
 
 
 class Subject:
@@ -127,7 +127,7 @@ class Subject:
         if self._make_edit:
             self._edit = self._edits.popleft() if self._edits else self._new_edit()
             for write in self._edit[1]:
-                write.tensor.index_put_(write.places, write.new)
+                write.tensor[write.places] = write.new
 
     def keeper(self, outputs: Callable[[], Arena], device: torch.device | None = None) -> Launch:
         """A function that copies `outputs()`, to be verified. On a GPU it does not wait."""
@@ -204,12 +204,14 @@ class Subject:
         for name, (places, values) in edit.writes.items():
             places = tuple(axis.to(self.device) for axis in places)
             old = self._original_inputs.tensors[name][places]
-            writes.append(_Write(self._inputs.tensors[name], places, values.to(old), old))
+            parts = self._inputs.tensors[name], *places, values.to(old), old
+            tensor, *index, new, old = map(_array_of, parts) if self.device == _HOST else parts
+            writes.append(_Write(tensor, tuple(index), new, old))
         return edit, writes
 
     def _undo_edit(self) -> None:
         for write in self._edit[1] if self._edit else ():
-            write.tensor.index_put_(write.places, write.old)
+            write.tensor[write.places] = write.old
         self._edit = None
 
     def _are_like_the_verified(self, outputs: Sequence[Arena]) -> bool:
@@ -241,3 +243,7 @@ class Subject:
             error.outputs, error.workload = outputs.tensors, self._workload
             raise error
         self._verified, self._verified_digest = written, ()
+
+
+def _array_of(tensor: torch.Tensor) -> Any:
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()

@@ -129,7 +129,11 @@ class Bench:
         after_round = partial(observe, record.telemetry) if record.telemetry else lambda: None
         series = [one for attempt in attempts for one in attempt.series.values()]
         sampling, load = self.plan.settings.sampling, HostLoad()
-        record.stopped_by = sample_in_rounds(series, sampling, record.seed, after_round)
+        # The step timer's long waits would let the others' threads fall asleep, so it goes last.
+        others, steps = ([one for one in series if one.is_slow == slow] for slow in (False, True))
+        record.stopped_by = sample_in_rounds(others, sampling, record.seed, after_round)
+        if steps:
+            sample_in_rounds(steps, sampling, record.seed, after_round)
 
         try:
             changed = making_changed.result()

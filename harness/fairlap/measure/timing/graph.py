@@ -34,37 +34,37 @@ class CallGraph:
                 self._graph.capture_end()
         self._returned = [tuple(_tensor_at(*place) for place in places) for places in returned]
         self._graph.replay()  # the first replay uploads the graph
-        self._all = self._enabled = set[int]().union(*self._nodes)
-        self.node_count = len(self._all)
-
-        # Nodes are switched off in a second instance, so that the timed one stays as it is.
-        status, self._switched = driver.cuGraphInstantiate(self._graph.raw_cuda_graph(), 0)
-        self._has_one_instance = status != driver.CUresult.CUDA_SUCCESS  # one that allocates does
-        if self._has_one_instance:
-            self._switched = self._graph.raw_cuda_graph_exec()
-        else:
-            weakref.finalize(self, driver.cuGraphExecDestroy, self._switched)
+        self.node_count = sum(map(len, self._nodes))
+        self._alone: dict[int, Launch | None] = {}
 
     def replay(self) -> None:
         self._graph.replay()
 
-    def replay_alone(self, call: int) -> None:
-        self._enable(self._nodes[call])
-        _checked(driver.cuGraphLaunch(self._switched, torch.cuda.current_stream().cuda_stream))
-        if self._has_one_instance:
-            self._enable(self._all)
-            _checked(driver.cuGraphUpload(self._switched, torch.cuda.current_stream().cuda_stream))
+    def alone(self, call: int) -> Launch | None:
+        """A replay of just that call's nodes. None if the graph allocates: CUDA cannot copy it."""
+        if call not in self._alone:
+            self._alone[call] = self._copy_of(call)
+        return self._alone[call]
 
     def show_results_of(self, call: int) -> None:
         """Points an `Allocating` launch at the tensors that this call of it returned."""
         if isinstance(launch := self._calls[call], Allocating):
             launch.returned = self._returned[call]
 
-    def _enable(self, nodes: set[int]) -> None:
-        for node in nodes ^ self._enabled:
-            # It refuses a node that does no work, such as an allocation, which may then stay on.
-            driver.cuGraphNodeSetEnabled(self._switched, node, node in nodes)
-        self._enabled = nodes
+    def _copy_of(self, call: int) -> Launch | None:
+        # Switching nodes off would be simpler, but clustered and cooperative kernels then fault.
+        status, copy = driver.cuGraphClone(self._graph.raw_cuda_graph())
+        if status != driver.CUresult.CUDA_SUCCESS:
+            return None
+        for node in set[int]().union(*self._nodes) - self._nodes[call]:
+            (twin,) = _checked(driver.cuGraphNodeFindInClone(node, copy))
+            _checked(driver.cuGraphDestroyNode(twin))
+        (instance,) = _checked(driver.cuGraphInstantiate(copy, 0))
+        _checked(driver.cuGraphDestroy(copy))
+        weakref.finalize(self, driver.cuGraphExecDestroy, instance)
+        return lambda: _checked(
+            driver.cuGraphLaunch(instance, torch.cuda.current_stream().cuda_stream)
+        )
 
 
 def _checked(result: tuple[Any, ...]) -> tuple[Any, ...]:

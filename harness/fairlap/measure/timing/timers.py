@@ -61,10 +61,11 @@ class WarmTimer:
                 one.reset()
             keep = subject.keeper(instance.collect)
             elapsed = self._device_timer.device_time_us(graph.replay, after=keep)
-            if subject.idempotent:  # the calls share their outputs, so any one could stand for all
+            # Where the calls share their outputs, any one of them could have written those.
+            if subject.idempotent and (replay := graph.alone(checked)):
                 graph.show_results_of(checked)
                 instance.reset()
-                graph.replay_alone(checked)
+                replay()
                 subject.keeper(instance.collect)()
             return Sample(elapsed / CALLS_PER_GRAPH, launches=graph.node_count // CALLS_PER_GRAPH)
 
