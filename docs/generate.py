@@ -15,7 +15,6 @@ from typer.testing import CliRunner
 from fairlap.analysis.tables import speedup_table, time_table
 from fairlap.cli import app
 from fairlap.report.answers import answers
-from fairlap.report.blocks import Paragraph
 from fairlap.report.call_cost import call_cost_sections
 from fairlap.report.peers import standings
 from fairlap.report.render import to_markdown
@@ -38,7 +37,7 @@ def generated_pages() -> dict[Path, str]:
             case ["answers"]:
                 return "".join(f"- **{one.question}** {one.sentence}\n" for one in answers(run))
             case ["peers", family]:
-                return to_markdown([Paragraph(by_family[family].sentence())])
+                return to_markdown([by_family[family].table()])
             case ["call_cost"]:
                 return to_markdown(next(call_cost_sections(run, times)).blocks)
             case ["sass", file, architecture]:

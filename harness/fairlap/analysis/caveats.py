@@ -1,14 +1,13 @@
 """What a reader must know before trusting a run: failures, gaps and disturbances."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import pandas as pd
 
 from fairlap.analysis.plausibility import screened
 from fairlap.results.records import CaseRecord, Run, Status, Telemetry
 
-SKIPPED = "Skipped"  # how a sentence about skipped cases begins
 _NAMED_CASES = 3
 # An interval over its median.
 _NOISY_WIDTH = {"cold": 0.1, "warm": 0.1, "wall": 0.5, "call": 0.5, "step": 0.5, "host": 0.5}
@@ -32,14 +31,12 @@ def incompleteness(run: Run) -> str | None:
     return f"it holds {len(run.cases)} of {planned} cases" if len(run.cases) < planned else None
 
 
-def gaps(run: Run) -> list[str]:
-    """What the run lacks, as sentences, the most serious first."""
-    found = [
-        *_not_measured(run, "wrong", "WRONG, so not timed"),
-        *_not_measured(screened(run), "impossible", "IMPOSSIBLE, so left out of every mean"),
-        *_not_measured(run, "error", "ERROR"),
-        *_not_measured(run, "skipped", SKIPPED),
-    ]
+def gaps(run: Run, *, with_unsupported: bool = True) -> list[str]:
+    """What the run lacks, as sentences, the most serious first.
+
+    Without `with_unsupported`, it leaves out the cases that an implementation was never made for.
+    """
+    found = not_measured(run, "" if with_unsupported else "support")
     if lack := incompleteness(run):
         found.insert(0, f"This run is incomplete: {lack}.")
     if shard := run.header.settings.shard:
@@ -52,6 +49,33 @@ def gaps(run: Run) -> list[str]:
             "Quote a full run."
         )
     return found
+
+
+def not_measured(run: Run, unless_missing: str = "") -> list[str]:
+    return [
+        *_not_measured(run, "wrong", "WRONG, so not timed"),
+        *_not_measured(screened(run), "impossible", "IMPOSSIBLE, so left out of every mean"),
+        *_not_measured(run, "error", "ERROR"),
+        *_not_measured(run, "skipped", "Skipped", unless_missing),
+    ]
+
+
+def caveats_of(run: Run, cases: Sequence[CaseRecord], timers: Collection[str]) -> Iterator[str]:
+    """What a table or a figure of those cases and timers must say, wherever it is pasted."""
+    settings, names = run.header.settings, {case.experiment for case in cases}
+    planned = sum(len(one.cases) for one in run.header.experiments if one.name in names)
+    if (held := sum(case.experiment in names for case in run.cases)) < planned:
+        yield f"The run is incomplete: it holds {held} of these {planned} cases."
+    if settings.quick:
+        yield "This is a --quick run."
+    if settings.overrides:
+        yield f"The cases were changed with --set: {'; '.join(settings.overrides)}."
+    if any(map(is_disturbed, cases)):
+        yield "The GPU was throttled or shared."
+    if {*timers} - {"cold", "warm"} and any(map(is_host_busy, cases)):
+        yield "The host was busy."
+    if broken := {one.impl: None for case in cases for one in case.measurements if one.is_broken}:
+        yield f"Left out where wrong or in error: {', '.join(broken)}."
 
 
 def disturbances(run: Run, times: pd.DataFrame) -> list[str]:
@@ -98,13 +122,13 @@ def _noisy(times: pd.DataFrame) -> list[str]:
     return found
 
 
-def _not_measured(run: Run, status: Status, heading: str) -> list[str]:
+def _not_measured(run: Run, status: Status, heading: str, unless: str = "") -> list[str]:
     # Dicts as ordered sets.
     impls: dict[str, dict[str, None]] = defaultdict(dict)
     cases: dict[str, dict[str, None]] = defaultdict(dict)
     for case in run.cases:
         for one in case.measurements:
-            if one.status == status:
+            if one.status == status and not (unless and one.missing == unless):
                 impls[one.reason][one.impl] = None
                 cases[one.reason][_name(case)] = None
     return [

@@ -14,12 +14,15 @@ from fairlap.errors import FairlapError
 Only = Annotated[list[str] | None, Option(metavar="IMPL,...", help="Just these implementations.")]
 Timer = Annotated[
     str | None,
-    Option(metavar="NAME", help="cold, warm, wall, call or host. Default: the first there is."),
+    Option(
+        metavar="NAME", help="cold, warm, wall, call, step or host. Default: the first there is."
+    ),
 ]
 Over = Annotated[
     str | None,
-    Option(metavar="IMPL", help="Show speedups over it, or over each case's 'fastest' peer."),
+    Option(metavar="IMPL", help="Divide by it, or by each case's 'fastest' peer."),
 ]
+Title = Annotated[str | None, Option(metavar="TEXT", help="In place of the experiment's title.")]
 
 
 def table_command(
@@ -31,6 +34,7 @@ def table_command(
     where: Where = None,
     timer: Timer = None,
     over: Over = None,
+    title: Title = None,
 ) -> None:
     """Print times or speedups as Markdown, to paste into a pull request."""
     from fairlap.report.excerpt import excerpt_tables
@@ -39,7 +43,7 @@ def table_command(
     from fairlap.results.folder import read_run
 
     run = read_run(folder)
-    selection = select(run, experiments or [], split_names(only), where or [], timer, over)
+    selection = select(run, experiments or [], split_names(only), where or [], timer, over, title)
     sys.stdout.write(to_markdown(excerpt_tables(run, selection)))
 
 
@@ -51,6 +55,7 @@ def figure_command(
     where: Where = None,
     timer: Timer = None,
     over: Over = None,
+    title: Title = None,
 ) -> None:
     """Draw one experiment's times or speedups."""
     suffix = out.suffix.lower()
@@ -60,7 +65,9 @@ def figure_command(
     from fairlap.report.selection import select
     from fairlap.results.folder import read_run
 
-    selection = select(read_run(folder), [experiment], split_names(only), where or [], timer, over)
+    selection = select(
+        read_run(folder), [experiment], split_names(only), where or [], timer, over, title
+    )
     figure = excerpt_figure(selection)
     write_whole({out: {".png": figure.png, ".svg": figure.svg}.get(suffix) or figure.pdf()})
     print(f"Figure: {out}")

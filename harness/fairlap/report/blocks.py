@@ -43,14 +43,31 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class Contents:
-    """A list of links to the sections after this one."""
+class Link:
+    text: str
+    target: str  # an https address, or the stem of another Page
+    note: str = ""
 
 
-Block = Heading | Code | Paragraph | Bullets | Table | Figure | Contents
+@dataclass(frozen=True)
+class Links:
+    items: list[Link]
+
+
+Block = Heading | Code | Paragraph | Bullets | Table | Figure | Links
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
     blocks: list[Block]
+
+
+@dataclass(frozen=True)
+class Page:
+    """One that the first page links to."""
+
+    stem: str  # its path within the report, without a suffix
+    title: str
+    sections: list[Section]
+    note: str = ""  # beside the link

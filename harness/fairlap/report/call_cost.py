@@ -20,8 +20,10 @@ _ARGUMENTS = {
 
 def call_cost_sections(run: Run, times: pd.DataFrame) -> Iterator[Section]:
     timed = times[(times["family"] == CALLS_FAMILY) & (times["status"] == "ok")]
+    if timed.empty:
+        return
     medians = timed.pivot_table(index=["experiment", "case"], columns="impl", values="median_us")
-    cases = [case for case in run.cases if (case.experiment, case.case) in medians.index]
+    cases = [case for case in run.cases if case.place in medians.index]
     medians = medians.loc[[(case.experiment, case.case) for case in cases]]
     devices = [one for one in ("cuda", "cpu") if {f"plain_{one}", f"yardstick_{one}"} <= {*medians}]
     if not devices:

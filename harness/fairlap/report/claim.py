@@ -9,9 +9,18 @@ import pandas as pd
 from fairlap.analysis.intervals import Estimate, estimate, speedup
 from fairlap.analysis.plausibility import screened
 from fairlap.analysis.tables import summarise
-from fairlap.report.blocks import Block, Bullets, Paragraph, Section, Table
-from fairlap.report.numbers import number, ratio_range, with_interval
+from fairlap.report.blocks import Block, Bullets, Page, Paragraph, Section, Table
+from fairlap.report.numbers import (
+    faster,
+    number,
+    speedup_range,
+    speedup_text,
+    speedup_with_interval,
+    with_interval,
+)
+from fairlap.report.ownership import DETAILS
 from fairlap.report.study import is_as_shipped
+from fairlap.report.terms import terms
 from fairlap.results.records import Run
 
 TIMER = "wall"  # the one that CPU and GPU code share, with no Python on either side
@@ -55,11 +64,16 @@ def claimed_ratios(claim: Claim, times: list[dict[str, Estimate]]) -> pd.DataFra
     return pd.DataFrame(rows, columns=["case", "way", "kernel", "ratio", "low", "high"])
 
 
-def claim_sections(run: Run, speedups: pd.DataFrame) -> Iterator[Section]:
-    with_claims = {path.stem for path in _CLAIMS.glob("*.toml")}
-    for claim in (read_claim(one.name) for one in run.header.families if one.name in with_claims):
-        if times := claimed_times(run, claim):
-            yield Section(claim.title, [*_four_ways(claim, times), *_ranges(claim, speedups)])
+def claim_pages(run: Run, speedups: pd.DataFrame) -> Iterator[Page]:
+    for path in sorted(_CLAIMS.glob("*.toml")):
+        if times := claimed_times(run, claim := read_claim(path.stem)):
+            sections = [
+                Section("Terms", [terms((TIMER, "step"))]),
+                Section("One kernel, four speedups", list(_four_ways(claim, times))),
+                Section("Published figures", list(_ranges(claim, speedups))),
+            ]
+            note = "the published figures, beside this run's"
+            yield Page(f"{DETAILS}{path.stem}_claim", claim.title, sections, note)
 
 
 def _first_case(run: Run, experiment: str) -> dict[str, Estimate]:
@@ -78,7 +92,7 @@ def _four_ways(claim: Claim, times: list[dict[str, Estimate]]) -> Iterator[Block
     for case, of in zip(claim.cases, times, strict=True):
         for impl, way in claim.ways.items():
             ratios = (speedup(of[impl], of[kernel]) for kernel in claim.kernels)
-            cells = [with_interval(one.median, one.low, one.high, "×") for one in ratios]
+            cells = [speedup_with_interval(one.median, one.low, one.high) for one in ratios]
             time = with_interval(of[impl].median, of[impl].low, of[impl].high)
             rows.append([case, way, time, *cells])
     yield Paragraph(claim.opening)
@@ -88,7 +102,7 @@ def _four_ways(claim: Claim, times: list[dict[str, Estimate]]) -> Iterator[Block
     fields = {
         "times": [{impl: number(time.median) for impl, time in of.items()} for of in times],
         "ratios": [
-            {impl: number(of[impl].median / of[claim.kernels[0]].median) for impl in of}
+            {impl: faster(of[impl].median / of[claim.kernels[0]].median) for impl in of}
             for of in times
         ],
     }
@@ -102,16 +116,16 @@ def _ranges(claim: Claim, speedups: pd.DataFrame) -> Iterator[Block]:
         speedups["experiment"].isin(claim.range_in)
         & speedups["impl"].isin(claim.kernels)
         & speedups["baseline"].isin(claim.range_over)
+        & speedups["timer"].isin((TIMER, "step"))
     ]
     rows = [
         [
-            *(row["impl"], row["baseline"], ratio_range(row["least"], row["most"])),
-            *(f"{number(row['geometric_mean'])}×", str(row["cases"])),
+            *(row["impl"], row["baseline"], row["timer"], speedup_range(row["least"], row["most"])),
+            *(speedup_text(row["geometric_mean"]), str(row["cases"])),
         ]
         for row in summarise(chosen).to_dict("records")
     ]
     if rows:
-        groups = ", ".join(chosen["experiment"].unique())
-        header = ["kernel", "over", "range", "geometric mean", "cases"]
-        yield Table(f"Measured in this run, {TIMER} timer: {groups}", header, rows, labels=2)
+        header = ["kernel", "over", "timer", "range", "geometric mean", "cases"]
+        yield Table("Measured in this run, in the five groups", header, rows, labels=3)
     yield Bullets(claim.difference)

@@ -1,49 +1,26 @@
-"""The report's end: how to read it, where it came from, and how to make it again."""
+"""The page about the run itself: what it lacks, where it came from, and how to make it again."""
 
 import shlex
 from collections.abc import Iterator
 
-from fairlap.analysis.intervals import CONFIDENCE
-from fairlap.report import tables
-from fairlap.report.blocks import Block, Bullets, Code, Paragraph, Section, Table
+from fairlap.analysis.caveats import gaps
+from fairlap.report.blocks import Block, Bullets, Code, Link, Page, Paragraph, Section, Table
+from fairlap.report.ownership import DETAILS
 from fairlap.results.command import run_command
 from fairlap.results.records import Header, Run
 
-_HOW_TO_READ = [
-    "cold is device time around one call, with L2 flushed and the host's launch cost hidden.",
-    "warm is device time per call in a CUDA graph of back-to-back calls.",
-    "wall is host time from a prepared launch to its result, with no Python. A launch that is "
-    f"written in Python is marked {tables.WITH_PYTHON}, and is compared only with others like it.",
-    "call is host time from the public Python call, unprepared, to its result. CPU code has only "
-    "wall and call times, so a speedup over it uses one of those on both sides.",
-    "host is what one call costs the host, when it does not wait for the GPU.",
-    "launches counts the nodes that one call adds to a captured graph.",
-    f"A figure is a median, with its {CONFIDENCE:.0%} bootstrap interval in brackets. The interval "
-    "covers noise within this run; another run or machine differs by more.",
-    "A speedup is the baseline's time over the implementation's. Under 1×, the baseline wins.",
-    "Every timed implementation matched an independent oracle before and after timing. A "
-    "reference does not do the whole job, so it is in no speedup.",
-]
+RUN_PAGE = Link("About this run", f"{DETAILS}run", "hardware, versions, and how to reproduce it")
 
 
-def closing_sections(run: Run, warnings: list[str]) -> Iterator[Section]:
-    yield _key(run)
-    yield _provenance(run)
+def run_page(run: Run, warnings: list[str]) -> Page:
     calm = Paragraph("None: no noisy time, no throttling, no shared GPU and no busy host.")
-    yield Section("Warnings", [Bullets(warnings) if warnings else calm])
-    yield Section("Reproduce this run", list(_reproduction(run.header)))
-
-
-def _key(run: Run) -> Section:
-    blocks: list[Block] = [Bullets(_HOW_TO_READ)]
-    for family in run.header.families:
-        rows = [
-            [i.label, tables.role(i.name, i.reference, family.baselines), i.covers, i.summary]
-            for i in family.implementations
-        ]
-        header = ["implementation", "role", "its time covers", "what it is"]
-        blocks.append(Table(f"{family.name}: implementations", header, rows, labels=4))
-    return Section("How to read the figures", blocks)
+    sections = [
+        _provenance(run),
+        Section("Reproduce this run", list(_reproduction(run.header))),
+        Section("Warnings", [Bullets(warnings) if warnings else calm]),
+        *([Section("Not timed", [Bullets(lacks)])] if (lacks := gaps(run)) else []),
+    ]
+    return Page(RUN_PAGE.target, RUN_PAGE.text, sections, RUN_PAGE.note)
 
 
 def _provenance(run: Run) -> Section:

@@ -16,7 +16,7 @@ from fairlap.analysis.compare import (
 )
 from fairlap.analysis.series import model, on_same_card
 from fairlap.report.blocks import Block, Paragraph, Section, Table
-from fairlap.report.numbers import count, number, with_interval
+from fairlap.report.numbers import count, number, speedup_text, with_interval
 from fairlap.results.records import Header
 
 SHORT_TABLE_ROWS = 10
@@ -206,7 +206,7 @@ def _speedup_table(speedups: list[SpeedupChange]) -> Table:
             one.change.verdict(up="faster", down="slower"),
             one.cause if one.change.direction else "",
             *(one.key.experiment, one.key.case, f"{one.key.impl} over {one.baseline}"),
-            *(one.key.timer, f"{number(one.base)}×", f"{number(one.new)}×", _ratio(one.change)),
+            *(one.key.timer, speedup_text(one.base), speedup_text(one.new), _ratio(one.change)),
         ]
         for one in speedups
     ]

@@ -2,16 +2,19 @@
 
 import statistics
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
-from fairlap.analysis.caveats import is_disturbed, is_host_busy
+from fairlap.analysis.caveats import caveats_of
 from fairlap.analysis.findings import featured_impl
 from fairlap.errors import FairlapError
-from fairlap.report.blocks import Block, Figure, Paragraph, Table
+from fairlap.report import words
+from fairlap.report.blocks import Block, Figure, Heading, Paragraph, Table
 from fairlap.report.experiment import experiment_figure
-from fairlap.report.figures.strips import speedup_figure
-from fairlap.report.numbers import axis_text, count, number
+from fairlap.report.figures.strips import multiples_figure, speedup_figure
+from fairlap.report.numbers import count, number, speedup_text, with_interval
 from fairlap.report.selection import FASTEST, Selection
 from fairlap.report.study import Study, origin
 from fairlap.report.tables import ABSENT, WITH_PYTHON, labels_of, median_cell, speedup_cell
@@ -19,26 +22,32 @@ from fairlap.results.records import Run
 
 
 def excerpt_tables(run: Run, selection: Selection) -> Iterator[Block]:
+    if selection.title:
+        yield Heading(selection.title)
     for study in selection.studies:
         yield _table(study, selection)
         if study.fixed:
-            yield Paragraph(f"Fixed: {study.fixed}.")
-    yield Paragraph(" ".join([f"{origin(run)}.", *_caveats(run, selection)]))
+            yield Paragraph(f"In every case: {study.fixed}.")
+    cases = [case for study in selection.studies for case in study.cases]
+    caveats = [*caveats_of(selection.studies[0].run, cases, [selection.timer])]
+    if any(study.times["with_python"].any() for study in selection.studies):
+        caveats.append(f"{WITH_PYTHON} includes Python, which the other times do not.")
+    yield Paragraph(" ".join([f"{origin(run)}.", *caveats, *_absent_peers(selection)]))
 
 
 def excerpt_figure(selection: Selection) -> Figure:
     (study,) = selection.studies
     if selection.over:
-        if selection.over in study.family.references:
-            raise FairlapError(
-                f"{selection.over} does not do the whole job, so there is no speedup over it. "
-                "Drop --over to draw it beside the times."
-            )
         over = _named(study, selection.over)
         if selection.over == FASTEST:
             peers = study.speedups["baseline"].map(labels_of(study.family)).unique()
             over += f" ({' or '.join(peers)})"
-        return speedup_figure(study, over)
+        context = "\n".join([study.context, *_absent_peers(selection)])
+        if selection.over in study.family.references:
+            return multiples_figure(
+                replace(study, speedups=_inverted(study.speedups)), over, context
+            )
+        return speedup_figure(study, over, context)
     if study.timed.empty:
         raise FairlapError("nothing here has a time. The report says why.")
     return experiment_figure(study, featured_impl(study.family, study.times))
@@ -55,9 +64,11 @@ def _table(study: Study, selection: Selection) -> Table:
     for impl, rows in study.speedups.groupby("impl", sort=False):
         name = labels[str(impl)]
         heading = f"{name} over {_named(study, str(over))}"
-        if over in study.family.references:  # a cost, and not a speedup
+        is_cost = over in study.family.references  # and not a speedup
+        if is_cost:
             heading, rows = f"{name} ÷ {over}", _inverted(rows)
-        columns[heading] = {row["case"]: speedup_cell(row) for row in rows.to_dict("records")}
+        cell = _multiple_cell if is_cost else speedup_cell
+        columns[heading] = {row["case"]: cell(row) for row in rows.to_dict("records")}
         if over == FASTEST:
             peers = dict(zip(rows["case"], rows["baseline"].map(labels), strict=True))
             columns["fastest peer"] = columns.get("fastest peer", {}) | peers
@@ -67,12 +78,13 @@ def _table(study: Study, selection: Selection) -> Table:
             which = count(len(ratios), "case") + " with work" * (not rows["has_work"].all())
             which += " not on data files" * bool((rows["has_work"] & ~counted).any())
             some = f" ({which})" if len(ratios) < len(study.cases) else ""
-            means[heading] = f"{number(statistics.geometric_mean(ratios))}×{some}"
+            mean = statistics.geometric_mean(ratios)
+            means[heading] = (f"{number(mean)}×" if is_cost else speedup_text(mean)) + some
 
     axes = study.info.swept
     lines = [
         [
-            *([axis_text(case.axes.get(axis)) for axis in axes] or [case.case]),
+            *([words.value_of(case, axis) for axis in axes] or [case.case]),
             *(cells.get(case.case, ABSENT) for cells in columns.values()),
         ]
         for case in study.cases
@@ -82,19 +94,23 @@ def _table(study: Study, selection: Selection) -> Table:
         blanks = [""] * (len(axes) - 1)
         lines.append(["geometric mean", *blanks, *(means.get(name, "") for name in columns)])
     caption = f"{study.info.title}: µs, {selection.timer} timer"
-    return Table(caption, [*(axes or ["case"]), *columns], lines, labels=max(len(axes), 1))
+    headings = [words.heading(study.family, axis) for axis in axes] or ["case"]
+    return Table(caption, [*headings, *columns], lines, labels=max(len(axes), 1))
 
 
-def _caveats(run: Run, selection: Selection) -> Iterator[str]:
-    cases = [case for study in selection.studies for case in study.cases]
-    if any(study.times["with_python"].any() for study in selection.studies):
-        yield f"{WITH_PYTHON} includes Python, which the other times do not."
-    if run.header.settings.quick:
-        yield "This is a --quick run."
-    if any(map(is_disturbed, cases)):
-        yield "The GPU was throttled or shared."
-    if selection.timer in ("wall", "call", "host") and any(map(is_host_busy, cases)):
-        yield "The host was busy."
+def _absent_peers(selection: Selection) -> Iterator[str]:
+    """The fastest peer is only the fastest of those that ran."""
+    if selection.over == FASTEST:
+        measured = (one for s in selection.studies for case in s.cases for one in case.measurements)
+        absent = {one.impl: None for one in measured if one.missing not in ("", "support")}
+        if absent:
+            yield f"Skipped here for want of a file or a package: {', '.join(absent)}."
+        if only := selection.studies[0].run.header.settings.only:
+            yield f"The run timed only {', '.join(only)}."
+
+
+def _multiple_cell(row: Any) -> str:
+    return with_interval(row["speedup"], row["ci_low"], row["ci_high"], "×")
 
 
 def _inverted(rows: pd.DataFrame) -> pd.DataFrame:

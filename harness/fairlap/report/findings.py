@@ -10,20 +10,29 @@ import pandas as pd
 from fairlap.analysis.findings import break_even, featured_impl, whole_reads
 from fairlap.analysis.tables import distinct, fair_pairs
 from fairlap.report import tables
-from fairlap.report.blocks import Block, Bullets, Heading, Paragraph, Section
+from fairlap.report.blocks import Block, Bullets, Heading, Page, Paragraph, Section
 from fairlap.report.figures.bandwidth import bandwidth_figure
-from fairlap.report.numbers import byte_size, count, number, ratio_range
-from fairlap.report.study import origin
+from fairlap.report.numbers import byte_size, count, crossing, number, ratio_range
+from fairlap.report.ownership import DETAILS
+from fairlap.report.study import context
+from fairlap.report.terms import terms
 from fairlap.results.records import CALLS_FAMILY, EMPTY_LAUNCH, READ_FLOOR, FamilyInfo, Run
 
 _LEAST_BANDWIDTH_BYTES = 100_000
 
 
-def findings_section(
-    run: Run, times: pd.DataFrame, speedups: pd.DataFrame, warnings: list[str]
-) -> Section:
-    alert = f"The report ends with {count(len(warnings), 'warning')} about the timing."
-    blocks: list[Block] = [Paragraph(alert)] if warnings else []
+def speedups_page(run: Run, times: pd.DataFrame, speedups: pd.DataFrame) -> Page:
+    sections = [
+        Section("Terms", [terms(set(speedups["timer"]))]),
+        findings_section(run, times, speedups),
+        *_bandwidth_sections(run, times),
+    ]
+    note = "over every baseline and under every timer, with each case lost"
+    return Page(f"{DETAILS}speedups", "Speedups and bandwidth", sections, note)
+
+
+def findings_section(run: Run, times: pd.DataFrame, speedups: pd.DataFrame) -> Section:
+    blocks: list[Block] = []
     for family in run.header.families:
         if family.name != CALLS_FAMILY:  # which has a yardstick, and no baseline
             own = (frame[frame["family"] == family.name] for frame in (times, speedups))
@@ -31,12 +40,9 @@ def findings_section(
     blocks.append(
         Paragraph(
             "Means and counts cover every case that both sides ran, those on data files included. "
-            "They leave out the cases with no work to do, and count an input once. "
-            "A win or a loss is a case whose whole interval is on that side of 1×."
+            "They leave out the cases with no work to do, and count an input once."
         )
     )
-    if note := run.header.settings.note:
-        blocks.append(Paragraph(note))
     return Section("Speedups over every baseline", blocks)
 
 
@@ -52,9 +58,7 @@ def _family_findings(
     info = next(impl for impl in family.implementations if impl.name == featured)
     yield Heading(f"{family.name}: {featured}")
     yield Paragraph(info.summary)
-    table = tables.summary(family, own, f"Speedups of {featured}")
-    # Without the column that repeats its name, the means fit a narrow screen.
-    yield replace(table, header=table.header[1:], rows=[row[1:] for row in table.rows], labels=2)
+    yield tables.summary_of(family, own)
     sentences = [*_losses(featured, tables.labelled(own, family)), *unpaired(family, times)]
     if info.device == "cuda":
         sentences += _break_evens(family, own) if not _on_busy_host(own) else []
@@ -84,12 +88,12 @@ def unpaired(family: FamilyInfo, times: pd.DataFrame) -> Iterator[str]:
 
 
 def _on_busy_host(speedups: pd.DataFrame) -> bool:
-    return bool((speedups["host_busy"] & speedups["timer"].isin(["wall", "call"])).any())
+    return bool((speedups["host_busy"] & speedups["timer"].isin(["wall", "call", "step"])).any())
 
 
 def _losses(featured: str, own: pd.DataFrame) -> Iterator[str]:
     if _on_busy_host(own):
-        yield "The host was busy, so the wall and call times cannot show which side is faster."
+        yield "The host was busy, so times that involve it cannot show which side is faster."
         own = own[own["timer"].isin(["cold", "warm"])]
     elif not (own["ci_high"] < 1).any():
         yield f"No baseline beats {featured} in any case."
@@ -107,20 +111,10 @@ def _losses(featured: str, own: pd.DataFrame) -> Iterator[str]:
 
 def _break_evens(family: FamilyInfo, own: pd.DataFrame) -> Iterator[str]:
     for impl in family.implementations:
-        if impl.device == "cpu" and len(rows := own[own["baseline"] == impl.name]):
-            sizes, start = break_even(rows), f"Against {impl.name} the GPU"
-            if sizes.first_win is None:
-                yield f"{start} pays at no size in this run."
-            elif sizes.always_from == sizes.smallest:
-                yield f"{start} pays at every size here, down to {byte_size(sizes.smallest)}."
-            else:
-                end = "but does not win the largest case"
-                if sizes.always_from == sizes.first_win:
-                    end = "and wins every larger case"
-                elif sizes.always_from is not None:
-                    end = f"and wins every case from {byte_size(sizes.always_from)}"
-                first = byte_size(sizes.first_win)
-                yield f"{start} starts to pay at {first} of needed input, {end}."
+        rows = own[own["baseline"] == impl.name] if impl.device == "cpu" else own[:0]
+        for timer, part in rows.groupby("timer", sort=False):
+            where = crossing(break_even(part))
+            yield f"Against {impl.name}, under the {timer} timer, the GPU {where}."
 
 
 def _floor(featured: str, reads: pd.DataFrame) -> Iterator[str]:
@@ -143,14 +137,15 @@ def _floor(featured: str, reads: pd.DataFrame) -> Iterator[str]:
     )
 
 
-def bandwidth_sections(run: Run, times: pd.DataFrame) -> Iterator[Section]:
+def _bandwidth_sections(run: Run, times: pd.DataFrame) -> Iterator[Section]:
     figures: list[Block] = []
     for family in run.header.families:
         own = times[times["family"] == family.name]
         featured, reads = featured_impl(family, own), whole_reads(own)
         reads = reads[reads["valid_bytes"] >= _LEAST_BANDWIDTH_BYTES]
         if featured in reads and READ_FLOOR in reads and len(reads) > 1:
-            figures.append(bandwidth_figure(family, reads, str(featured), origin(run)))
+            cases = [case for case in run.cases if case.family == family.name]
+            figures.append(bandwidth_figure(family, reads, str(featured), context(run, cases)))
     if figures:
         text = (
             "A point is an input's size over a kernel's time, launch included. Writing the output "

@@ -1,4 +1,4 @@
-"""Makes a report's sections on several cores, since drawing takes most of its time."""
+"""Makes a report's pages on several cores, since drawing takes most of its time."""
 
 import multiprocessing
 import signal
@@ -8,17 +8,17 @@ from dataclasses import replace
 from itertools import chain
 
 from fairlap.common.watchdog import die_with_parent
-from fairlap.report.blocks import Figure, Section
+from fairlap.report.blocks import Figure, Page, Section
 
-Job = Callable[[], Iterable[Section]]
+Job = Callable[[], Iterable[Page]]
 
 _jobs: Sequence[Job] = ()  # set only in a worker
 
 
-def sections_from(jobs: Sequence[Job], processes: int) -> Iterable[Section]:
+def pages_from(jobs: Sequence[Job], processes: int) -> list[Page]:
     if processes == 1:
-        return chain.from_iterable(job() for job in jobs)
-    # Forked workers inherit the jobs and the run's tables, so only the sections are pickled.
+        return list(chain.from_iterable(job() for job in jobs))
+    # Forked workers inherit the jobs and the run's tables, so only the pages are pickled.
     fork = multiprocessing.get_context("fork")
     with ProcessPoolExecutor(min(processes, len(jobs)), fork, _start, (jobs,)) as pool:
         return list(chain.from_iterable(pool.map(_do, range(len(jobs)))))
@@ -31,8 +31,8 @@ def _start(jobs: Sequence[Job]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports an interrupt
 
 
-def _do(place: int) -> list[Section]:
-    return [_without_pdfs(section) for section in _jobs[place]()]
+def _do(place: int) -> list[Page]:
+    return [replace(one, sections=list(map(_without_pdfs, one.sections))) for one in _jobs[place]()]
 
 
 def _without_pdfs(section: Section) -> Section:

@@ -2,6 +2,8 @@
 
 import math
 
+from fairlap.analysis.findings import BreakEven
+
 
 def number(value: float) -> str:
     """Three significant digits, or every whole digit of a larger number."""
@@ -18,6 +20,44 @@ def with_interval(value: float, low: float, high: float, unit: str = "", digits:
 
 def ratio_range(least: float, most: float) -> str:
     return " to ".join(dict.fromkeys(f"{number(ratio)}×" for ratio in (least, most)))
+
+
+def speedup_text(ratio: float) -> str:
+    """Such as "1.86×", or for 0.08, "12.5× slower"."""
+    return f"{number(1 / ratio)}× slower" if _is_slower(ratio) else f"{number(max(ratio, 1))}×"
+
+
+def speedup_with_interval(ratio: float, low: float, high: float) -> str:
+    if _is_slower(ratio):
+        return with_interval(1 / ratio, 1 / high, 1 / low, "× slower")
+    return with_interval(max(ratio, 1), low, high, "×")
+
+
+def faster(ratio: float) -> str:
+    """For a sentence."""
+    return speedup_text(ratio) + " faster" * (not _is_slower(ratio))
+
+
+def speedup_range(least: float, most: float) -> str:
+    if faster(least) == faster(most):
+        return faster(least)
+    if _is_slower(most):
+        return f"{number(1 / most)}× to {faster(least)}"
+    return f"{speedup_text(least)} to {faster(most)}"
+
+
+def crossing(sizes: BreakEven) -> str:
+    """From which size the faster side wins, to follow its name."""
+    if sizes.first_win is None:
+        return "wins at no size in this run"
+    if sizes.always_from == sizes.smallest:
+        return f"wins at every size here, down to {byte_size(sizes.smallest)} of input to read"
+    start = f"first wins at {byte_size(sizes.first_win)} of input to read"
+    if sizes.always_from is None:
+        return f"{start}, but does not win the largest case"
+    if sizes.always_from == sizes.first_win:
+        return f"{start}, and wins every larger case"
+    return f"{start}, and wins every case from {byte_size(sizes.always_from)}"
 
 
 def percent(ratio: float) -> str:
@@ -39,6 +79,10 @@ def axis_text(value: object) -> str:
 
 def count(many: int, noun: str) -> str:
     return f"{many:,} {noun}{'' if many == 1 else 's'}"
+
+
+def _is_slower(ratio: float) -> bool:
+    return round(1 / ratio, 2) > 1
 
 
 def _decimals(value: float, digits: int = 3) -> int:

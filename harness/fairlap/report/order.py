@@ -9,10 +9,10 @@ _ARGUMENT = (
     # Fused padding.
     "topk_padding",
     # The kernels on what engines run, and then on what is hard for them.
-    *("ngram_prompt_lookup", "ngram_lookup_one_n", "ngram_lookup_first", "ngram_text"),
-    *("ngram_corpus", "ngram_ragged", "ngram_worst"),
-    *("topk_engines", "topk_serving", "topk_transforms", "topk_routing", "topk_one_row"),
-    *("topk_options", "topk_batch", "topk_segment_size", "topk_k"),
+    *("ngram_prompt_lookup", "ngram_lookup_one_n", "ngram_suffix", "ngram_lookup_first"),
+    *("ngram_text", "ngram_corpus", "ngram_ragged", "ngram_worst"),
+    *("topk_decode", "topk_engines", "topk_routing", "topk_serving", "topk_transforms"),
+    *("topk_one_row", "topk_options", "topk_batch", "topk_segment_size", "topk_k"),
     *("topk_long_rows", "topk_pattern", "topk_worst", "topk_transform_inputs", "topk_scores"),
     *("topk_page_size", "cub_segmented", "cub_device", "call_cost"),
 )

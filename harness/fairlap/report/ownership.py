@@ -6,33 +6,48 @@ from pathlib import Path
 
 from fairlap.errors import FairlapError
 
-PAGES = ("report.md", "index.html")
+FIRST_PAGE = {".md": "report.md", ".html": "index.html"}
+DETAILS, EXPERIMENTS = "details/", "experiments/"  # the folders of the other pages
 SIGNATURE = "Written by fairlap, which replaces this file."
 _OURS = re.compile(rf"(<!doctype html>\n)?<!-- {SIGNATURE} -->\n")
-_FIGURE_LINK = re.compile(r"\]\((figures/[\w.-]+)\.svg\)$", re.MULTILINE)
+_FIGURE_LINK = re.compile(r"\]\((?:\.\./)?(figures/[\w.-]+)\.svg\)$", re.MULTILINE)
 
 
-def refuse_foreign(folder: Path, figures: Iterable[Path] = ()) -> None:
-    """Refuses a folder in which writing the pages and `figures` would replace a user's file."""
+def safe_stem(*parts: str) -> str:
+    """Safe as a path and as a link, and different for different names."""
+    return ".".join(re.sub(r"\W", _hexadecimal, part, flags=re.ASCII) for part in parts)
+
+
+def refuse_foreign(folder: Path, others: Iterable[Path] = ()) -> None:
+    """Refuses a folder in which writing the first page and `others` would replace a user's file."""
     if folder.is_file():
         raise FairlapError(f"--out {folder} is a file. Give a folder.")
-    pages = (folder / name for name in PAGES if (folder / name).exists())
-    foreign = [page for page in pages if (text := _text(page)) and not _OURS.match(text)]
-    own = own_figures(folder)
-    foreign += [path for path in figures if path.exists() and path not in own]
-    if foreign:
-        raise FairlapError(
-            f"{foreign[0]} is not part of a report that fairlap wrote, so it is not replaced. "
-            "Move it, or give another --out."
-        )
+    own = own_files(folder)
+    for path in (*(folder / name for name in FIRST_PAGE.values()), *others):
+        is_empty_page = path.suffix in FIRST_PAGE and path.is_file() and not path.stat().st_size
+        if path.exists() and path not in own and not is_empty_page:
+            raise FairlapError(
+                f"{path} is not part of a report that fairlap wrote, so it is not replaced. "
+                "Move it, or give another --out."
+            )
 
 
-def own_figures(folder: Path) -> set[Path]:
-    """The files of the figures that the folder's report.md shows."""
-    page = folder / PAGES[0]
-    stems = _FIGURE_LINK.findall(_text(page)) if page.is_file() else []
-    return {folder / f"{stem}.{suffix}" for stem in stems for suffix in ("svg", "png")}
+def own_files(folder: Path) -> set[Path]:
+    """The pages that carry our signature, and the figures that those show."""
+    pages = [folder / name for name in FIRST_PAGE.values()]
+    pages += [path for part in (DETAILS, EXPERIMENTS) for path in folder.glob(f"{part}*")]
+    own = set()
+    for page in pages:
+        if page.suffix in FIRST_PAGE and page.is_file():
+            text = page.read_text(encoding="utf-8", errors="replace")
+            if _OURS.match(text):
+                stems = _FIGURE_LINK.findall(text)
+                own |= {
+                    page,
+                    *(folder / f"{one}.{kind}" for one in stems for kind in ("svg", "png")),
+                }
+    return own
 
 
-def _text(page: Path) -> str:
-    return page.read_text(encoding="utf-8", errors="replace")
+def _hexadecimal(character: re.Match[str]) -> str:
+    return f"-{ord(character[0]):x}-"

@@ -7,97 +7,116 @@ from dataclasses import dataclass
 import pandas as pd
 
 from fairlap.analysis.findings import featured_impl, gpu_peers, over_fastest
+from fairlap.report import terms
 from fairlap.report.blocks import Block, Heading, Paragraph, Section, Table
 from fairlap.report.figures.strips import peers_figure
-from fairlap.report.numbers import count, number, ratio_range
+from fairlap.report.numbers import count, faster, speedup_text
 from fairlap.report.order import in_reading_order
-from fairlap.report.study import origin
-from fairlap.report.tables import labels_of
+from fairlap.report.study import context
+from fairlap.report.tables import ABSENT, labels_of
 from fairlap.results.records import FamilyInfo, Run
 
-_COLUMNS = ["fastest peer", "cases", "geometric mean", "range", "slower in"]
+TIMERS = "cold", "warm"
+_COLUMNS = ["cases", *TIMERS, "cases lost, cold", "cases lost, warm", "worst case"]
+_RULE = (
+    "A peer is another GPU kernel for the same job. Where several share a line, each case is "
+    "against the fastest of them under that timer. Cases on data files are in no mean here."
+)
 
 
 @dataclass(frozen=True)
 class Standing:
     family: FamilyInfo
     impl: str
-    speedups: pd.DataFrame  # one row per case and timer, over that case's fastest peer
+    titles: dict[str, str]  # of the experiments
+    speedups: pd.DataFrame  # over every GPU baseline, on the cases that anyone can reproduce
 
-    def headline(self, timer: str = "cold") -> pd.DataFrame:
-        """The cases that need no file of the user's, so that anyone can reproduce them."""
-        return self.speedups[(self.speedups["timer"] == timer) & ~self.speedups["own_data"]]
+    @property
+    def groups(self) -> dict[str, list[str]]:
+        """The baselines that share a line, strongest first, with those of other projects ahead."""
+        info = {impl.name: impl for impl in self.family.implementations}
+        timed = [
+            info[one] for one in self.family.baselines if one in set(self.speedups["baseline"])
+        ]
+        found: dict[str, list[str]] = {}
+        for impl in sorted(timed[::-1], key=lambda impl: not (impl.peer and impl.group)):
+            found.setdefault(impl.group or impl.label, []).append(impl.name)
+        return found
+
+    def headline(self) -> pd.DataFrame:
+        """Over the fastest of the first group."""
+        return over_fastest(self.speedups, next(iter(self.groups.values())))
 
     def sentence(self) -> str:
-        rows = self.headline().drop_duplicates("input")
-        if rows.empty:
-            return f"{self.impl} was timed beside a peer only on files of your own."
-        labels, losses = labels_of(self.family), int((rows["ci_high"] < 1).sum())
-        by_peer = "; ".join(
-            f"{number(statistics.geometric_mean(own))}× over {labels[str(peer)]} on {len(own)} "
-            f"({ratio_range(own.min(), own.max())})"
-            for peer, own in rows.groupby("baseline")["speedup"]
+        name, members = next(iter(self.groups.items()))
+        rows = self.headline().drop_duplicates(["input", "timer"])
+        means = rows.groupby("timer")["speedup"].agg(statistics.geometric_mean)
+        found = " and ".join(
+            f"{faster(means[timer])} {timer}" for timer in TIMERS if timer in means
         )
-        return (
-            f"In geometric mean over {count(len(rows), 'input')}, {self.impl} is "
-            f"{number(statistics.geometric_mean(rows['speedup']))}× as fast as the fastest peer "
-            f"that was measured on each, under the cold timer. By peer: {by_peer}. It is slower "
-            f"on {losses or 'none'}."
-        )
+        peers = f"the fastest of {name} ({', '.join(members)})" if members != [name] else name
+        inputs = count(rows["input"].nunique(), "input")
+        return f"Against {peers}, {self.impl} is {found}, in the mean over {inputs}."
 
-    def by_experiment(self) -> Table:
-        cold = self.speedups[self.speedups["timer"] == "cold"]
-        rows = [
-            [f"{name}{' (cross-check on data files)' if own_data else ''}", *self._cells(own)]
-            for (own_data, name), own in cold.groupby(["own_data", "experiment"], sort=False)
-        ]
-        rows.sort(key=lambda row: "cross-check" in row[0])
-        caption = f"Speedup of {self.impl} over the fastest peer of each case, cold timer"
-        return Table(caption, ["experiment", *_COLUMNS], rows, labels=2)
+    def table(self) -> Table:
+        rows = []
+        for place, (name, members) in enumerate(self.groups.items()):
+            own = over_fastest(self.speedups, members)
+            experiments = own.groupby("experiment", sort=False)
+            lines = [(self.titles[str(one)], part) for one, part in experiments]
+            if len(lines) > 1:
+                lines = [("All", own), *(lines if place == 0 else ())]
+            rows += [[name, title, *_cells(part)] for title, part in lines]
+        header = ["against", "experiment", *_COLUMNS]
+        return Table(f"Speedup of {self.impl}", header, rows, labels=2)
 
-    def by_timer(self) -> Table:
-        rows = [
-            [timer, *self._cells(own.drop_duplicates("input"))]
-            for timer in ("cold", "warm", "call")  # a peer in Python has no fair wall time
-            if len(own := self.headline(timer))
-        ]
-        caption = f"Speedup of {self.impl} over the fastest peer that each timer has"
-        return Table(caption, ["timer", *_COLUMNS], rows, labels=2)
+    def by_peer(self) -> Table:
+        name, members = next(iter(self.groups.items()))
+        labels, speedups = labels_of(self.family), self.speedups
+        rows = [[labels[one], *_cells(speedups[speedups["baseline"] == one])] for one in members]
+        caption = f"Speedup of {self.impl} over each of {name}, on the cases that it can run"
+        return Table(caption, ["against", *_COLUMNS], rows if len(rows) > 1 else [])
 
-    def _peers(self, rows: pd.DataFrame) -> str:
-        labels = labels_of(self.family)
-        return " or ".join(labels[str(peer)] for peer in rows["baseline"].value_counts().index)
 
-    def _cells(self, rows: pd.DataFrame) -> list[str]:
-        ratios = rows["speedup"]
-        return [
-            self._peers(rows),
-            str(len(rows)),
-            f"{number(statistics.geometric_mean(ratios))}×",
-            ratio_range(ratios.min(), ratios.max()),
-            str((rows["ci_high"] < 1).sum()),
-        ]
+def _cells(speedups: pd.DataFrame) -> list[str]:
+    rows = speedups.drop_duplicates(["input", "timer"])
+    by_timer = [rows[rows["timer"] == timer] for timer in TIMERS]
+    return [
+        str(rows["input"].nunique()),
+        *(
+            speedup_text(statistics.geometric_mean(t["speedup"])) if len(t) else ABSENT
+            for t in by_timer
+        ),
+        *(str((one["ci_high"] < 1).sum()) for one in by_timer),
+        speedup_text(rows["speedup"].min()),
+    ]
 
 
 def standings(run: Run, times: pd.DataFrame, speedups: pd.DataFrame) -> Iterator[Standing]:
+    titles = {one.name: one.title for one in run.header.experiments}
+    shown = speedups[speedups["timer"].isin(TIMERS) & speedups["has_work"] & ~speedups["own_data"]]
     for family in run.header.families:
         impl = featured_impl(family, times[times["family"] == family.name])
-        own = speedups[(speedups["family"] == family.name) & (speedups["impl"] == impl)]
-        rows = over_fastest(own, gpu_peers(family))
-        if impl and (rows["timer"] == "cold").any():
+        is_own = (shown["family"] == family.name) & (shown["impl"] == impl)
+        rows = shown[is_own & shown["baseline"].isin(gpu_peers(family))]
+        if impl and len(rows):
             names = in_reading_order(rows["experiment"].unique())
-            yield Standing(family, impl, pd.concat(rows[rows["experiment"] == n] for n in names))
+            yield Standing(
+                family, impl, titles, pd.concat(rows[rows["experiment"] == n] for n in names)
+            )
 
 
 def peer_sections(run: Run, times: pd.DataFrame, speedups: pd.DataFrame) -> Iterator[Section]:
     blocks: list[Block] = []
     for standing in standings(run, times, speedups):
-        blocks += (
-            Heading(f"{standing.family.name}: {standing.impl}"),
-            Paragraph(standing.sentence()),
+        family, headline = standing.family, standing.headline()
+        peers = terms.implementations(family, set(standing.speedups["baseline"]), "The peers")
+        blocks += Heading(f"{family.name}: {standing.impl}"), Paragraph(standing.sentence())
+        blocks += (one for one in (standing.table(), standing.by_peer(), peers) if one.rows)
+        cases = [case for case in run.cases if case.experiment in set(headline["experiment"])]
+        placed = headline.assign(experiment=headline["experiment"].map(standing.titles))
+        blocks.append(
+            peers_figure(family, placed, next(iter(standing.groups)), context(run, cases))
         )
-        if len(headline := standing.headline()):
-            blocks.append(peers_figure(standing.family, headline, origin(run)))
-        blocks += (table for table in (standing.by_experiment(), standing.by_timer()) if table.rows)
     if blocks:
-        yield Section("The kernels against their peers", blocks)
+        yield Section("The kernels against their peers", [Paragraph(_RULE), *blocks])

@@ -2,14 +2,14 @@
 
 import base64
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from fairlap.common.output import write_whole
-from fairlap.report.blocks import Block, Figure, Section
-from fairlap.report.ownership import PAGES, SIGNATURE, own_figures, refuse_foreign
+from fairlap.report.blocks import Block, Figure, Page, Section
+from fairlap.report.ownership import FIRST_PAGE, SIGNATURE, own_files, refuse_foreign
 
 # Underscores inside a word are not markup, so they stay. URLs are escaped, or GitHub links them.
 _MARKUP = re.compile(
@@ -32,10 +32,11 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
+_TEMPLATES.globals["is_subpage"] = False
 _TEMPLATES.filters |= {
     "markdown": _escape_markdown,
     "base64": lambda data: base64.b64encode(data).decode(),
-    "anchor": lambda title: re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-"),  # as GitHub
+    "address": lambda target, suffix: target if target.startswith("https:") else target + suffix,
     "kind": lambda block: type(block).__name__,
 }
 
@@ -50,27 +51,31 @@ def to_markdown(blocks: Iterable[Block]) -> str:
     return _TEMPLATES.get_template("blocks.md").render(section=Section("", list(blocks))).lstrip()
 
 
-def write_pages(title: str, sections: Iterable[Section], folder: Path) -> list[Path]:
-    """Returns the pages. index.html holds its own figures, and report.md links to the files."""
-    refuse_foreign(folder)  # before the slow part, which is drawing
-    content = list(sections)
+def write_pages(
+    title: str, sections: Iterable[Section], folder: Path, others: Sequence[Page] = ()
+) -> list[Path]:
+    """Returns the first page's files. HTML holds its own figures, and Markdown links to them."""
+    refuse_foreign(folder)  # before `sections` draws anything
+    pages = [Page("", title, list(sections)), *others]
     figures = {
         folder / f"{block.stem}.{suffix}": data
-        for section in content
+        for page in pages
+        for section in page.sections
         for block in section.blocks
         if isinstance(block, Figure)
         for suffix, data in (("svg", block.svg), ("png", block.png))
     }
-    refuse_foreign(folder, figures)
-    pages = {
-        folder / name: _TEMPLATES.get_template(name).render(
-            title=title, sections=content, signature=SIGNATURE
+    texts = {
+        folder / (page.stem + suffix if page.stem else name): _TEMPLATES.get_template(name).render(
+            title=page.title, sections=page.sections, is_subpage=page.stem, signature=SIGNATURE
         )
-        for name in PAGES
+        for page in pages
+        for suffix, name in FIRST_PAGE.items()
     }
-    stale = own_figures(folder) - figures.keys()
+    refuse_foreign(folder, [*texts, *figures])
+    stale = own_files(folder).difference(texts, figures)
     # The pages go first. They are the record of which figures are fairlap's.
-    write_whole({**pages, **figures})
+    write_whole({**texts, **figures})
     for path in stale:
         path.unlink(missing_ok=True)
-    return list(pages)
+    return [folder / name for name in FIRST_PAGE.values()]

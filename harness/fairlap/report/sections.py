@@ -1,55 +1,75 @@
-"""What a run's report says, and in what order."""
+"""What a run's report says, and on which page."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from fairlap.analysis.caveats import SKIPPED, disturbances, gaps
+import pandas as pd
+
+from fairlap.analysis.caveats import disturbances, gaps
 from fairlap.analysis.tables import speedup_table, time_table
 from fairlap.report.answers import answers
-from fairlap.report.blocks import Bullets, Contents, Section
-from fairlap.report.call_cost import call_cost_sections
-from fairlap.report.claim import claim_sections
-from fairlap.report.closing import closing_sections
-from fairlap.report.experiment import experiment_section
-from fairlap.report.findings import bandwidth_sections, findings_section
-from fairlap.report.forking import Job, sections_from
+from fairlap.report.blocks import Block, Bullets, Link, Links, Page, Paragraph, Section
+from fairlap.report.claim import claim_pages
+from fairlap.report.closing import RUN_PAGE, run_page
+from fairlap.report.experiment import experiment_page
+from fairlap.report.findings import speedups_page
+from fairlap.report.forking import Job, pages_from
+from fairlap.report.introduction import introduction
+from fairlap.report.numbers import count
 from fairlap.report.order import in_reading_order
+from fairlap.report.ownership import EXPERIMENTS, refuse_foreign
 from fairlap.report.peers import peer_sections
 from fairlap.report.render import write_pages
-from fairlap.report.study import hardware, studies
+from fairlap.report.study import Study, hardware, studies
 from fairlap.results.records import Run
+
+_FIRST_PAGES_GAPS = 8
 
 
 def write_report(run: Run, folder: Path, *, processes: int = 1) -> list[Path]:
-    return write_pages(f"fairlap on {hardware(run)}", _sections(run, processes), folder)
-
-
-def _sections(run: Run, processes: int) -> Iterator[Section]:
+    """Returns the first page, as Markdown and as HTML."""
+    refuse_foreign(folder)  # before the slow part, which is drawing
     times, speedups = time_table(run), speedup_table(run)
     warnings = disturbances(run, times)
     by_name = {study.info.name: study for study in studies(run, times, speedups)}
 
-    def experiment(name: str) -> list[Section]:
-        return [experiment_section(by_name[name])]
+    def experiment(study: Study) -> list[Page]:
+        return [experiment_page(study)]
 
     jobs: list[Job] = [
-        lambda: _opening(run),
-        lambda: peer_sections(run, times, speedups),
-        lambda: call_cost_sections(run, times),
-        lambda: [Section("Contents of the details", [Contents()])],
-        lambda: claim_sections(run, speedups),
-        lambda: [findings_section(run, times, speedups, warnings)],
-        lambda: bandwidth_sections(run, times),
-        *(partial(experiment, name) for name in in_reading_order(by_name)),
-        lambda: closing_sections(run, warnings),
+        lambda: [Page("", "", list(_first_sections(run, times, speedups, warnings)))],
+        lambda: claim_pages(run, speedups),
+        lambda: [speedups_page(run, times, speedups), run_page(run, warnings)],
+        *(partial(experiment, by_name[name]) for name in in_reading_order(by_name)),
     ]
-    yield from sections_from(jobs, processes)
+    first, *others = pages_from(jobs, processes)
+    sections = [*first.sections, *_contents(others)]
+    return write_pages(f"fairlap on {hardware(run)}", sections, folder, others)
 
 
-def _opening(run: Run) -> list[Section]:
-    lacks = [Section("What this run lacks", [Bullets(alerts)])] if (alerts := gaps(run)) else []
-    # An answer says itself if a skipped case matters to it. Anything worse comes before them.
-    only_skips = all(alert.startswith(SKIPPED) for alert in alerts)
-    answered = [answer.section() for answer in answers(run)]
-    return answered + lacks if only_skips else lacks + answered
+def _first_sections(
+    run: Run, times: pd.DataFrame, speedups: pd.DataFrame, warnings: list[str]
+) -> Iterator[Section]:
+    yield introduction(run, times)
+    blocks: list[Block] = []
+    if lacks := gaps(run, with_unsupported=False):
+        more = (
+            [f"And {count(rest, 'more line')}."] if (rest := len(lacks[_FIRST_PAGES_GAPS:])) else []
+        )
+        blocks.append(Bullets([*lacks[:_FIRST_PAGES_GAPS], *more]))
+    if blocks or warnings:
+        note = f"{count(len(warnings), 'warning')} about the timing, and all that was not timed"
+        yield Section("Caveats", [*blocks, Links([replace(RUN_PAGE, note=note)])])
+    if {"ngram", "topk"} & {family.name for family in run.header.families}:
+        yield from (answer.section() for answer in answers(run))
+    yield from peer_sections(run, times, speedups)
+    if note := run.header.settings.note:
+        yield Section("Note", [Paragraph(note)])
+
+
+def _contents(pages: list[Page]) -> Iterator[Section]:
+    for title, is_experiment in (("Details", False), ("Experiments", True)):
+        chosen = [page for page in pages if page.stem.startswith(EXPERIMENTS) == is_experiment]
+        yield Section(title, [Links([Link(page.title, page.stem, page.note) for page in chosen])])

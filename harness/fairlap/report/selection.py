@@ -15,7 +15,7 @@ from fairlap.errors import FairlapError
 from fairlap.report.order import in_reading_order
 from fairlap.report.study import Study, studies
 from fairlap.report.tables import TIMERS
-from fairlap.results.records import CaseRecord, Run
+from fairlap.results.records import Run
 
 FASTEST = "fastest"  # for --over: the fastest peer of each case
 
@@ -25,6 +25,7 @@ class Selection:
     studies: list[Study]  # their speedups are those over `over`
     timer: str
     over: str | None
+    title: str | None  # of several studies. A single one takes it as its own
 
 
 def select(
@@ -34,6 +35,7 @@ def select(
     conditions: Sequence[str],
     timer: str | None,
     over: str | None,
+    title: str | None = None,
 ) -> Selection:
     run = screened(run)
     known = in_reading_order({case.experiment: None for case in run.cases})
@@ -49,10 +51,10 @@ def select(
     over = over and resolve("implementation for --over", over, [*impls, FASTEST])
     timer = _timer(timer, only or impls, over, {(one.impl, one.timer) for one in ran})
 
-    whole = Run(run.header, cases)
+    chosen = Run(run.header, cases)
     found = [
-        _narrowed(study, whole, only, timer, over)
-        for study in studies(whole, time_table(whole), ratio_table(whole, {}))
+        _narrowed(study, run, only, timer, over, title if len(names) == 1 else None)
+        for study in studies(chosen, time_table(chosen), ratio_table(chosen, {}))
     ]
     found = [study for study in found if len(study.speedups if over else study.times)]
     if not found and over == FASTEST:
@@ -62,7 +64,12 @@ def select(
             f"nothing here has a {timer} time that can be divided by that of {over}. A time with "
             "Python is never divided by one without, so try --timer call."
         )
-    return Selection(sorted(found, key=lambda one: names.index(one.info.name)), timer, over)
+    return Selection(
+        sorted(found, key=lambda one: names.index(one.info.name)),
+        timer,
+        over,
+        title if len(names) > 1 else None,
+    )
 
 
 def _timer(given: str | None, impls: list[str], over: str | None, ran: set[tuple[str, str]]) -> str:
@@ -78,8 +85,9 @@ def _timer(given: str | None, impls: list[str], over: str | None, ran: set[tuple
     return next((t for t in some if all((impl, t) in ran for impl in needed)), some[0])
 
 
-def _narrowed(study: Study, run: Run, only: list[str], timer: str, over: str | None) -> Study:
-    """Cases are renamed after the axes that still vary."""
+def _narrowed(
+    study: Study, run: Run, only: list[str], timer: str, over: str | None, title: str | None
+) -> Study:
     family, times = study.family, study.times
     times = times[(times["timer"] == timer) & (times["status"] != "skipped")]
     baselines = gpu_peers(family) if over == FASTEST else [over] if over else []
@@ -93,16 +101,6 @@ def _narrowed(study: Study, run: Run, only: list[str], timer: str, over: str | N
     times = times[times["impl"].isin([*shown, over])]
 
     swept = [a for a in study.info.swept if len({case.axes.get(a) for case in study.cases}) > 1]
-    names = {case.case: _name(case, swept or study.info.swept) for case in study.cases}
-    return with_fields(
-        study,
-        info=replace(study.info, swept=swept, overhead=None if only else study.info.overhead),
-        cases=[replace(case, case=names[case.case]) for case in study.cases],
-        times=times.assign(case=times["case"].map(names)),
-        speedups=speedups.assign(case=speedups["case"].map(names)),
-    )
-
-
-def _name(case: CaseRecord, axes: Sequence[str]) -> str:
-    parts = [f"{axis}={case.axes[axis]}" for axis in axes if case.axes.get(axis) is not None]
-    return " ".join(parts) or case.case
+    overhead = None if only else study.info.overhead
+    info = replace(study.info, title=title or study.info.title, swept=swept, overhead=overhead)
+    return with_fields(study, info=info, run=run, times=times, speedups=speedups)

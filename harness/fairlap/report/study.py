@@ -2,13 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
 
+from fairlap.analysis.caveats import caveats_of
+from fairlap.analysis.plausibility import screened
 from fairlap.analysis.tables import part_table
+from fairlap.report import words
 from fairlap.report.tables import TIMERS
 from fairlap.results.records import CaseRecord, ExperimentInfo, FamilyInfo, Run
 
@@ -32,6 +35,11 @@ def origin(run: Run) -> str:
     return text
 
 
+def context(run: Run, cases: Sequence[CaseRecord], timers: Collection[str] = TIMERS) -> str:
+    """The run's origin, and under it any caveats about those cases."""
+    return f"{origin(run)}\n{' '.join(caveats_of(run, cases, timers))}".strip()
+
+
 def is_as_shipped(run: Run, experiment: str) -> bool:
     settings = run.header.settings
     return not (settings.overrides or f"{experiment}.toml" in settings.experiments)
@@ -43,7 +51,7 @@ class Study:
 
     info: ExperimentInfo
     family: FamilyInfo
-    hardware: str
+    run: Run  # all of it
     cases: list[CaseRecord]
     times: pd.DataFrame
     speedups: pd.DataFrame
@@ -59,15 +67,22 @@ class Study:
 
     @property
     def fixed(self) -> str:
-        """The axes that every case shares."""
+        """The axes that every case shares, but for the flags that are off."""
         axes = self.cases[0].axes if self.cases else {}
-        shared = (name for name in axes if name not in self.info.swept and axes[name] is not None)
-        return ", ".join(f"{name} {axes[name]}" for name in shared)
+        shared = [name for name in axes if name not in self.info.swept and axes[name] is not False]
+        return words.describe(self.cases[0], shared) if shared else ""
 
     @property
     def context(self) -> str:
         """What a figure must say to stand alone."""
-        return f"{self.hardware}\n{self.info.family}: {self.fixed}" if self.fixed else self.hardware
+        return f"{context(self.run, self.cases, self.timers)}\n{self.fixed}".strip()
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        """Each case in words."""
+        return {
+            one.case: words.describe(one, self.info.swept) or "the one case" for one in self.cases
+        }
 
     def values(self, axis: str) -> dict[str, float]:
         """By case, for the cases in which the axis is a number."""
@@ -81,11 +96,11 @@ class Study:
 
 def studies(run: Run, times: pd.DataFrame, speedups: pd.DataFrame) -> Iterator[Study]:
     cases = defaultdict(list)
-    for case in run.cases:
+    for case in screened(run).cases:
         cases[case.experiment].append(case)
     frames = [
         (frame, frame.groupby("experiment").indices) for frame in (times, speedups, part_table(run))
     ]
     for info in run.header.experiments:
         own = (frame.iloc[rows.get(info.name, [])] for frame, rows in frames)
-        yield Study(info, run.header.family(info.family), origin(run), cases[info.name], *own)
+        yield Study(info, run.header.family(info.family), run, cases[info.name], *own)

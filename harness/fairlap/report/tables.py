@@ -1,19 +1,20 @@
 """Formats data frames as tables of text."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, get_args
 
 import pandas as pd
 
 from fairlap.analysis.tables import fair_pairs, summarise
 from fairlap.report.blocks import Table
-from fairlap.report.numbers import number, with_interval
+from fairlap.report.numbers import number, speedup_text, speedup_with_interval, with_interval
 from fairlap.results.records import FamilyInfo, TimerName
 
 TIMERS: tuple[str, ...] = get_args(TimerName)
 _LAUNCHES = "launches"
 ABSENT = "–"
-WITH_PYTHON = "†"  # marks a wall time that includes Python
+WITH_PYTHON = "†"  # marks a time that includes Python
 
 
 def role(name: str, reference: bool, baselines: Sequence[str]) -> str:
@@ -36,13 +37,19 @@ def summary(family: FamilyInfo, speedups: pd.DataFrame, caption: str) -> Table:
     rows = [
         [
             *(labels[row["impl"]], labels[row["baseline"]], row["timer"]),
-            *(f"{number(row[column])}×" for column in ("geometric_mean", "least", "most")),
+            *(speedup_text(row[column]) for column in ("geometric_mean", "least", "most")),
             f"{row['losses']} of {row['cases']}",
         ]
         for row in sorted(ranges, key=lambda row: pairs.index((row["impl"], row["baseline"])))
     ]
-    header = ["implementation", "over", "timer", "geometric mean", "least", "most", "slower in"]
+    header = ["implementation", "over", "timer", "geometric mean", "least", "most", "cases lost"]
     return Table(caption, header, rows, labels=3)
+
+
+def summary_of(family: FamilyInfo, speedups: pd.DataFrame) -> Table:
+    """For one implementation's speedups. Without its name in each row, they fit a narrow screen."""
+    table = summary(family, speedups, f"Speedups of {speedups['impl'].iloc[0]}")
+    return replace(table, header=table.header[1:], rows=[row[1:] for row in table.rows], labels=2)
 
 
 def losses(impl: str, speedups: pd.DataFrame) -> Table:
@@ -99,7 +106,7 @@ def median_cell(row: Any) -> str:
 
 
 def speedup_cell(row: Any) -> str:
-    return with_interval(row["speedup"], row["ci_low"], row["ci_high"], "×")
+    return speedup_with_interval(row["speedup"], row["ci_low"], row["ci_high"])
 
 
 def _time_cell(row: Any) -> str:

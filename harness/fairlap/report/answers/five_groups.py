@@ -1,85 +1,107 @@
-"""What does each of the RFC's five groups of cases gain over true CPU compute?"""
+"""Is drafting faster on the GPU or on a CPU, in the RFC's five groups of cases?"""
 
 import statistics
 from itertools import product
 
 import pandas as pd
 
+from fairlap.analysis.findings import break_even
 from fairlap.analysis.tables import ratio_table
+from fairlap.report import words
 from fairlap.report.answers.answer import HOST_WAS_BUSY, Answer, had_busy_host, part_of, unanswered
 from fairlap.report.blocks import Figure, Table
-from fairlap.report.claim import TIMER, read_claim
+from fairlap.report.claim import read_claim
 from fairlap.report.figures.groups import groups_figure
-from fairlap.report.numbers import axis_text, number, ratio_range
-from fairlap.report.study import origin
+from fairlap.report.numbers import crossing, speedup_range, speedup_text
+from fairlap.report.study import context
+from fairlap.report.tables import ABSENT
 from fairlap.results.records import ExperimentInfo, Run
 
-_QUESTION = "What does each of the five groups gain over true CPU compute?"
+_QUESTION = "Is drafting faster on the GPU than on a CPU?"
+_OURS, _TUNED, _SERIAL = "gpu_fused", "cpu_tuned", "cpu_serial"
 _NAMES = {
     "gpu_two_phase": "RFC's design",
-    "gpu_fused": "ours",
-    "cpu_serial": "serial CPU",
-    "cpu_tuned": "tuned CPU",
+    _OURS: "ours",
+    _SERIAL: "serial CPU",
+    _TUNED: "tuned CPU",
 }
+_CONDITIONS = {"step": "in a decoding step", "wall": "compute against compute"}
 
 
 def five_groups(run: Run) -> Answer:
     claim = read_claim("ngram")
-    run, groups = part_of(run, claim.range_in), claim.range_in
-    pairs = list(product(claim.kernels, claim.range_over))
+    groups, ends = claim.range_in, list(reversed(claim.cases.values()))
+    run, pairs = part_of(run, [*groups, *ends]), list(product(claim.kernels, claim.range_over))
     speedups = ratio_table(run, {"ngram": pairs})
-    speedups = speedups[speedups["timer"] == TIMER]
-    infos = {one.name: one for one in run.header.experiments if one.name in groups}
-    planned = sum(len(one.cases) for one in infos.values())
-    if len(infos) < len(groups) or len(speedups) < planned * len(pairs):
+    infos = {one.name: one for one in run.header.experiments if one.name in (*groups, *ends)}
+    planned = sum(len(infos[name].cases) for name in groups if name in infos) * len(pairs)
+    found = speedups.loc[speedups["experiment"].isin(groups), "timer"].value_counts()
+    if not infos.keys() >= set(groups) or found.get("wall", 0) < planned:
         return unanswered(_QUESTION, run, groups)
     if had_busy_host(run):
         return Answer(_QUESTION, HOST_WAS_BUSY)
 
-    speedups = pd.concat(speedups[speedups["experiment"] == name] for name in groups)
-    speedups = speedups[speedups["has_work"]]
-    means = speedups.groupby(["impl", "baseline", "experiment"])["speedup"].agg(
-        statistics.geometric_mean
-    )
-    spans = means.groupby(["impl", "baseline"]).agg(lambda of: ratio_range(of.min(), of.max()))
-    serial, tuned = ([spans[impl, cpu] for impl in claim.kernels] for cpu in claim.range_over)
-    lost = sum(means[claim.kernels[1], claim.range_over[1], name] < 1 for name in groups)
-    sentence = (
-        f"A tuned CPU beats our kernel in {lost} of the {len(groups)} groups. Ours is {tuned[1]} "
-        f"as fast as the tuned CPU, and {serial[1]} as fast as a serial one. For the RFC's design, "
-        f"those are {tuned[0]} and {serial[0]}."
-    )
-    rows = []
-    for name in groups:
-        with_work = speedups.loc[speedups["experiment"] == name, "case"].nunique()
-        idle = len(infos[name].cases) - with_work
-        cases = (
-            f"{with_work}; in {idle} more the budget allows no draft" if idle else str(with_work)
+    timers = [timer for timer in _CONDITIONS if found.get(timer) == planned]
+    speedups = speedups[speedups["has_work"] & speedups["timer"].isin(timers)]
+    speedups = pd.concat(speedups[speedups["experiment"] == name] for name in (*groups, *ends))
+    keys = ["timer", "impl", "baseline", "experiment"]
+    means = speedups.groupby(keys)["speedup"].agg(statistics.geometric_mean)
+
+    def verdict(timer: str) -> str:
+        own = pd.Series([means[timer, _OURS, _TUNED, name] for name in groups])
+        rows = speedups.query("timer == @timer and impl == @_OURS and baseline == @_TUNED")
+        return (
+            f"ours is {speedup_range(own.min(), own.max())} than a tuned CPU (SIMD and threads), "
+            f"and ahead in {(own > 1).sum()} of the {len(groups)} groups. The GPU "
+            f"{crossing(break_even(rows))}."
         )
-        rows.append([infos[name].title, cases, *(f"{number(means[*p, name])}×" for p in pairs)])
-    header = ["group", "cases", *(f"{_NAMES[impl]} over {_NAMES[cpu]}" for impl, cpu in pairs)]
-    caption = (
-        f"Geometric mean of the speedup, {TIMER} timer. The RFC's design is {claim.kernels[0]}, "
-        f"and ours {claim.kernels[1]}"
+
+    in_a_step = "This run has no step times, which are what count in an engine."
+    if "step" in timers:
+        in_a_step = (
+            "Where the drafts are needed on the GPU, as in an engine, the step timer applies. "
+            f"In the RFC's five groups of cases, {verdict('step')}"
+        )
+    sentence = (
+        f"{in_a_step} Where the tokens and the drafts stay on the host, and the CPU does nothing "
+        f"else, the wall timer applies: compute against compute. There {verdict('wall')}"
     )
+
+    columns = [
+        (timer, *pair)
+        for timer in timers
+        for pair in reversed(pairs)
+        if timer == "wall" or pair[1] == _TUNED
+    ]
+    rows = [
+        [
+            infos[str(name)].title,
+            str(own["case"].nunique()),
+            *(speedup_text(means[*c, name]) if (*c, name) in means else ABSENT for c in columns),
+        ]
+        for name, own in speedups.groupby("experiment", sort=False)
+    ]
+    header = [f"{timer}: {_NAMES[impl]} over {_NAMES[cpu]}" for timer, impl, cpu in columns]
+    caption = "Mean speedup of the GPU, over the cases in which the token budget allows a draft"
 
     def figure() -> Figure:
+        family = run.header.family("ngram")
+        shown = speedups[speedups["experiment"].isin(groups)]
         ticks = {
-            (case.experiment, case.case): ", ".join(
-                axis_text(case.axes[axis]) for axis in infos[case.experiment].swept
-            )
+            case.place: ", ".join(words.value_of(case, a) for a in infos[case.experiment].swept)
             for case in run.cases
         }
-        placed = speedups.assign(
-            tick=[ticks[place] for place in speedups[["experiment", "case"]].itertuples(False)],
-            is_sweep=[_is_sweep(run, infos[name]) for name in speedups["experiment"]],
-            axes=[", ".join(infos[name].swept) for name in speedups["experiment"]],
+        axes = {n: ", ".join(words.heading(family, a) for a in infos[n].swept) for n in groups}
+        placed = shown.assign(
+            tick=[ticks[place] for place in shown[["experiment", "case"]].itertuples(False)],
+            is_sweep=[_is_sweep(run, infos[name]) for name in shown["experiment"]],
+            axes=shown["experiment"].map(axes),
         )
-        names = _NAMES | {name: info.title for name, info in infos.items()}
-        title = "The GPU's gain over true CPU compute, in the RFC's five groups"
-        return groups_figure(run.header.family("ngram"), placed, names, title, origin(run))
+        names = _NAMES | _CONDITIONS | {name: info.title for name, info in infos.items()}
+        title = "The GPU against the CPU, in the RFC's five groups"
+        return groups_figure(family, placed, timers, names, title, context(run, run.cases))
 
-    return Answer(_QUESTION, sentence, Table(caption, header, rows, labels=2), figure)
+    return Answer(_QUESTION, sentence, Table(caption, ["group", "cases", *header], rows), figure)
 
 
 def _is_sweep(run: Run, info: ExperimentInfo) -> bool:

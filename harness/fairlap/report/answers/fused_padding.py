@@ -1,87 +1,87 @@
 """Does fusing the padding into CUB's launch pay? Only CUB's variants are compared."""
 
-import statistics
-
 import pandas as pd
 
 from fairlap.analysis.tables import ratio_table
 from fairlap.report.answers.answer import Answer, part_of, unanswered
 from fairlap.report.blocks import Figure, Table
 from fairlap.report.figures.strips import savings_figure
-from fairlap.report.numbers import number
-from fairlap.report.study import origin
-from fairlap.report.tables import ABSENT, TIMERS
-from fairlap.results.records import Run
+from fairlap.report.study import context
+from fairlap.report.tables import ABSENT
+from fairlap.results.records import CaseRecord, Run
 
-_QUESTION = "Does fusing the padding pay?"
+_QUESTION = "Does fusing the padding into CUB's launch pay?"
 _EXPERIMENT, _FUSED, _STOCK = "topk_padding", "cub_fused", "cub_unpadded"
-_WORKAROUNDS = {"cub_tail_kernel": "a tail kernel", "cub_prefill": "filling first"}
+_TAIL, _PREFILL = "cub_tail_kernel", "cub_prefill"
+_WORKAROUNDS = {_TAIL: "a tail kernel", _PREFILL: "filling first"}
+_BOTH, _COPIES, _SELECTS = "selects and pads", "only copies and pads", "only selects"
+_TIMERS = "cold", "warm", "wall"
 
 
 def fused_padding(run: Run) -> Answer:
-    pairs = [(_FUSED, other) for other in (*_WORKAROUNDS, _STOCK)]
-    ratios = ratio_table(part_of(run, [_EXPERIMENT]), {"topk": pairs})
-    cases = sum(len(one.cases) for one in run.header.experiments if one.name == _EXPERIMENT)
+    run = part_of(run, [_EXPERIMENT, "topk_serving"])
+    ratios = ratio_table(run, {"topk": [(_FUSED, other) for other in (*_WORKAROUNDS, _STOCK)]})
+    work = {case.place: _work_of(case) for case in run.cases}
+    places = ratios[["experiment", "case"]].itertuples(False)
+    ratios = ratios.assign(work=[work[place] for place in places])
+    planned = sum(len(one.cases) for one in run.header.experiments if one.name == _EXPERIMENT)
     cold = ratios[ratios["timer"] == "cold"]
-    if not cases or len(cold) < cases * (len(_WORKAROUNDS) + 1):
+    if not planned or (cold["experiment"] == _EXPERIMENT).sum() < planned * (len(_WORKAROUNDS) + 1):
         return unanswered(_QUESTION, run, [_EXPERIMENT])
 
-    savings = ratios[ratios["baseline"] != _STOCK]
-    on_device = savings[savings["timer"] == "cold"]
-    wins, losses = (on_device["ci_low"] > 1).mean(), (savings["ci_high"] < 1)
-    verdict = "No" if wins <= 0.5 else "Mostly" if losses.any() else "Yes"
-    saved = cold.groupby("baseline")["saved_us"].median()
-    against = " and ".join(
-        f"{saved[way]:.1f} µs against {_WORKAROUNDS[way]}" for way in _WORKAROUNDS
-    )
-    sentence = (
-        f"{verdict}. In the median case it saves {against}, and costs {-saved[_STOCK]:.1f} µs more "
-        f"than no padding (device time, cold timer).{_losses(savings[losses], cases)}"
-        f"{_on_serving_shapes(run)}"
-    )
+    ratios = ratios[ratios["timer"].isin(_TIMERS)].drop_duplicates(["input", "baseline", "timer"])
     rows = [
         [
-            timer,
-            *(_cell(own[own["baseline"] == way]) for way in _WORKAROUNDS),
+            *(kind, timer, str(own["input"].nunique())),
+            *(_saving(own[own["baseline"] == way]) for way in _WORKAROUNDS),
             _median(-own.loc[own["baseline"] == _STOCK, "saved_us"]),
         ]
-        for timer in TIMERS
-        if len(own := ratios[ratios["timer"] == timer])
+        for kind in (_BOTH, _COPIES, _SELECTS)
+        for timer in _TIMERS
+        if len(own := ratios[(ratios["work"] == kind) & (ratios["timer"] == timer)])
     ]
-    header = [
-        "timer",
-        *(f"saved against {way}" for way in _WORKAROUNDS.values()),
-        "added to stock CUB",
-    ]
-    caption = f"{_FUSED} in the {cases} cases of {_EXPERIMENT}: median µs, and cases won and lost"
+    saved = [f"saved against {way}" for way in _WORKAROUNDS.values()]
+    header = ["where CUB", "timer", "cases", *saved, "added to no padding"]
+    table = Table(f"{_FUSED}: µs in the median case, and the cases won and lost", header, rows, 2)
 
     def figure() -> Figure:
         title = "What fusing the padding into CUB's launch saves"
-        return savings_figure(run.header.family("topk"), savings, _WORKAROUNDS, title, origin(run))
+        savings = ratios[(ratios["baseline"] != _STOCK) & (ratios["work"] != _SELECTS)]
+        lines = savings.assign(line=savings["work"] + ", " + savings["timer"] + " timer")
+        lines = lines.sort_values("work", ascending=False, kind="stable")
+        family = run.header.family("topk")
+        return savings_figure(family, lines, _WORKAROUNDS, title, context(run, run.cases))
 
-    return Answer(_QUESTION, sentence, Table(caption, header, rows), figure)
-
-
-def _losses(losses: pd.DataFrame, cases: int) -> str:
-    lost = losses.groupby("timer", sort=False)["case"].nunique()
-    where = [f"{many} of the {cases} cases under the {timer} timer" for timer, many in lost.items()]
-    return f" A workaround is faster in {' and '.join(where)}." if where else ""
+    return Answer(_QUESTION, _sentence(ratios[ratios["work"] == _BOTH]), table, figure)
 
 
-def _on_serving_shapes(run: Run) -> str:
-    """Most cases of the experiment are short rows, which CUB only copies. These it selects from."""
-    ratios = ratio_table(part_of(run, ["topk_serving"]), {"topk": [(_FUSED, "cub_tail_kernel")]})
-    means = ratios.groupby("timer")["speedup"].agg(statistics.geometric_mean)
-    if not {"cold", "wall"} <= set(means.index):
-        return ""
+def _work_of(case: CaseRecord) -> str:
+    if case.axes.get("lengths") not in (None, "full"):
+        return _BOTH
+    return _COPIES if case.axes.get("padded") else _SELECTS
+
+
+def _sentence(ratios: pd.DataFrame) -> str:
+    cold = ratios[ratios["timer"] == "cold"]
+    workarounds = ratios[ratios["baseline"] != _STOCK]
+    won = (workarounds.loc[workarounds["timer"] == "cold", "ci_low"] > 1).mean()
+    verdict = "No" if won <= 0.5 else "Mostly" if (workarounds["ci_high"] < 1).any() else "Yes"
+    saved = ratios.groupby(["timer", "baseline"])["saved_us"].median()
+    added = -cold.loc[cold["baseline"] == _STOCK, "saved_us"]
+
+    def against(timer: str, way: str) -> str:
+        return f"{'saves' if saved[timer, way] >= 0 else 'loses'} {abs(saved[timer, way]):.1f} µs"
+
     return (
-        " On serving shapes, where selecting takes most of the time, it is "
-        f"{number(means['cold'])}× as fast as a tail kernel on the device, and "
-        f"{number(means['wall'])}× as seen from the host."
+        f"{verdict}. In the median of the {len(added)} cases where CUB both selects and pads, it "
+        f"{against('cold', _TAIL)} against a second kernel that pads the tails, and "
+        f"{against('cold', _PREFILL)} against filling the output first (cold timer). It still adds "
+        f"{added.min():.1f} to {added.max():.1f} µs to not padding at all. As the host sees it "
+        f"(wall timer), it {against('wall', _TAIL)} against the tail kernel."
     )
 
 
-def _cell(ratios: pd.DataFrame) -> str:
+def _saving(ratios: pd.DataFrame) -> str:
     wins, losses = (ratios["ci_low"] > 1).sum(), (ratios["ci_high"] < 1).sum()
     return f"{_median(ratios['saved_us'])} (won {wins}, lost {losses})" if len(ratios) else ABSENT
 

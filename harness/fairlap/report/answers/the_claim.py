@@ -4,8 +4,8 @@ from fairlap.report.answers.answer import HOST_WAS_BUSY, Answer, had_busy_host, 
 from fairlap.report.blocks import Figure, Table
 from fairlap.report.claim import TIMER, claimed_ratios, claimed_times, read_claim
 from fairlap.report.figures.ratios import ratio_figure
-from fairlap.report.numbers import number
-from fairlap.report.study import origin
+from fairlap.report.numbers import faster, number, speedup_text
+from fairlap.report.study import context
 from fairlap.results.records import Run
 
 _PUBLISHED = 1700
@@ -26,20 +26,20 @@ def the_claim(run: Run) -> Answer:
     sentence = (
         f"{'Yes, on this machine' if holds else 'No'}. The RFC divided the time of copies by the "
         f"time of its kernel, which here gives {number(at_large['copy_only'])}× at {large}. "
-        f"Against real CPU work, its design is {number(at_large['cpu_serial'])}× as fast as serial "
-        f"code and {number(at_large['cpu_tuned'])}× as fast as tuned code (SIMD and threads). "
-        f"At {small}, those are {number(at_small['cpu_serial'])}× and "
-        f"{number(at_small['cpu_tuned'])}×."
+        f"Against real CPU work in a hot loop ({TIMER} timer), its design is "
+        f"{faster(at_large['cpu_serial'])} than serial code and {faster(at_large['cpu_tuned'])} "
+        f"than tuned code. At {small} it is {faster(at_small['cpu_serial'])} and "
+        f"{faster(at_small['cpu_tuned'])}."
     )
     rows = [
-        [way, *(f"{number(at[impl])}×" for at in (at_large, at_small))]
+        [way, *(speedup_text(at[impl]) for at in (at_large, at_small))]
         for impl, way in claim.ways.items()
     ]
-    caption = f"Each time ÷ that of the RFC's design ({design}), {TIMER} timer"
+    caption = f"Speedup of the RFC's design ({design}), {TIMER} timer"
 
     def figure() -> Figure:
         title = "The same kernels, divided into four different times"
         ratios = claimed_ratios(claim, times)
-        return ratio_figure(run.header.family("ngram"), ratios, title, origin(run))
+        return ratio_figure(run.header.family("ngram"), ratios, title, context(run, run.cases))
 
-    return Answer(_QUESTION, sentence, Table(caption, ["the time of", large, small], rows), figure)
+    return Answer(_QUESTION, sentence, Table(caption, ["over", large, small], rows), figure)

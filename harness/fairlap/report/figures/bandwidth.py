@@ -8,7 +8,7 @@ from fairlap.report.figures.canvas import Canvas, add_legend, make_figure, style
 from fairlap.results.records import READ_FLOOR, FamilyInfo
 
 
-def bandwidth_figure(family: FamilyInfo, reads: pd.DataFrame, impl: str, hardware: str) -> Figure:
+def bandwidth_figure(family: FamilyInfo, reads: pd.DataFrame, impl: str, context: str) -> Figure:
     """`reads` is a table of whole_reads."""
     styles = dict(styles_of(family))
     styles[impl] = {**styles[impl], "linestyle": "none"}
@@ -27,4 +27,4 @@ def bandwidth_figure(family: FamilyInfo, reads: pd.DataFrame, impl: str, hardwar
         add_legend(canvas, styles, [impl, READ_FLOOR])
 
     title = f"How close {impl} comes to a plain read of its input"
-    return make_figure((family.name, "bandwidth"), title, hardware, (8, 4.4), draw)
+    return make_figure((family.name, "bandwidth"), title, context, (8, 4.4), draw)

@@ -2,7 +2,6 @@
 
 import io
 import math
-import re
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -20,6 +19,7 @@ from PIL import Image
 
 from fairlap.report.blocks import Figure
 from fairlap.report.figures.svg import compact
+from fairlap.report.ownership import safe_stem
 from fairlap.results.records import EMPTY_LAUNCH, READ_FLOOR, FamilyInfo
 
 T = TypeVar("T", bound=float)
@@ -32,11 +32,20 @@ INCHES_PER_LINE = 0.34
 COLOURS = (
     *("#0072B2", "#D55E00", "#882255", "#999933", "#332288"),
     *("#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#AA4499"),
+    *("#117733", "#CC3311", "#44AA99", "#663333", "#EE3377", "#222255"),
 )
-MARKERS = "osv^<DPX>h"
+MARKERS = "osv^<DPX>hpd*8H."
 _FLOORS = {READ_FLOOR: ("#000000", "--"), EMPTY_LAUNCH: ("#888888", ":")}
 _OTHER_REFERENCE = "#666666", "-."
 _PNG_DPI = 130
+_INCHES_PER_HEADING_LINE = 0.17
+# The factors to mark on an axis whose ends are less than so far apart.
+_SPEEDUP_TICKS = (
+    (2.5, (1.1, 1.25, 1.5, 2)),
+    (8, (1.5, 2, 3, 5, 8)),
+    (100, (2, 5, 10, 20, 50, 100)),
+    (math.inf, tuple(10**power for power in range(1, 9))),
+)
 _STYLE: Any = {
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Verdana"],  # an SVG repeats this list for every label
@@ -58,15 +67,19 @@ def make_figure(
     size: tuple[float, float],
     draw: Callable[[Canvas], None],
 ) -> Figure:
+    heading = "\n".join(
+        label(line, int(size[0] * 12), 4) for line in (title, *context.splitlines())
+    )
+    height = size[1] + _INCHES_PER_HEADING_LINE * (heading.count("\n") - 2)
+
     @contextmanager
     def drawn() -> Iterator[Canvas]:
         # "default" sets aside the user's matplotlibrc.
         with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            canvas = Canvas(figsize=size, layout="constrained")
+            canvas = Canvas(figsize=(size[0], height), layout="constrained")
             draw(canvas)
-            heading = (label(line, int(size[0] * 12)) for line in (title, *context.splitlines()))
-            canvas.suptitle("\n".join(heading), fontsize=10)
+            canvas.suptitle(heading, fontsize=10)
             yield canvas
 
     def pdf() -> bytes:
@@ -82,27 +95,14 @@ def make_figure(
     # A palette makes the file a third of the size.
     image = Image.open(pixels).convert("RGB")
     image.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(png, "png")
-    stem = f"figures/{_file_stem(name)}"
+    stem = f"figures/{safe_stem(*name)}"
     return Figure(stem, title, compact(svg.getvalue()), png.getvalue(), pdf)
-
-
-def _file_stem(parts: tuple[str, ...]) -> str:
-    """Safe as a path and as a link, and different for different names."""
-    return ".".join(re.sub(r"\W", _hexadecimal, part, flags=re.ASCII) for part in parts)
-
-
-def _hexadecimal(character: re.Match[str]) -> str:
-    return f"-{ord(character[0]):x}-"
 
 
 def label(text: str, width: int, lines: int = 2) -> str:
     """Wrapped, and without the control characters that XML cannot hold."""
     printable = "".join(char if char.isprintable() else " " for char in text)
     return textwrap.fill(printable, width, max_lines=lines, placeholder="…")
-
-
-def axis_label(family: FamilyInfo, axis: str) -> str:
-    return f"{axis} ({family.units[axis]})" if axis in family.units else axis
 
 
 def styles_of(family: FamilyInfo) -> Styles:
@@ -135,7 +135,7 @@ def name_lines(panel: Axes, names: Sequence[str]) -> None:
     """Gives each name a striped line, from the top: line `i` is at y = i."""
     for line in range(1, len(names), 2):
         panel.axhspan(line - 0.5, line + 0.5, color="#f4f4f4", linewidth=0, zorder=0)
-    panel.set_yticks(range(len(names)), [label(name, 46) for name in names])
+    panel.set_yticks(range(len(names)), [label(name, 52) for name in names])
     panel.set_ylim(len(names) - 0.5, -0.5)
     panel.tick_params(axis="y", length=0)
 
@@ -157,3 +157,22 @@ def mark_log_axis(axis: Axis, decades: int, unit: str = "") -> None:
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.7g}{unit}"))
     axis.set_minor_locator(NullLocator())
     axis.grid(True)
+
+
+def mark_speedup_axis(axis: Axis) -> None:
+    """Round factors on both sides of 1×. Those under it read "slower"."""
+    low, high = axis.get_view_interval()
+    factors = next(factors for span, factors in _SPEEDUP_TICKS if high / low < span)
+    slower = "\nslower" if axis.axis_name == "x" else " slower"  # type: ignore[attr-defined]
+    ticks = {1 / one: f"{one:,}×{slower}" for one in factors} | {
+        f: f"{f:,}×" for f in (1, *factors)
+    }
+    shown = {place: text for place, text in ticks.items() if low <= place <= high}
+    axis.set_ticks(list(shown), list(shown.values()))
+    axis.set_minor_locator(NullLocator())
+    axis.grid(True)
+
+
+def dodged(place: int, count: int) -> float:
+    """How far from the middle of a line to draw one of several markers, so that none is hidden."""
+    return (place - (count - 1) / 2) * 0.8 / max(count, 2)

@@ -14,7 +14,7 @@ from fairlap.report.figures.canvas import (
     spaced_ticks,
     styles_of,
 )
-from fairlap.report.numbers import number
+from fairlap.report.numbers import speedup_text
 from fairlap.results.records import FamilyInfo
 
 _MOST_TICKS = 24
@@ -37,7 +37,7 @@ def course_figure(
                 style = styles[str(baseline)]
                 panel.plot(line["run"], line["relative"], **style)
                 pinned = line["anchor"].iloc[(line["run"] - history.pinned).abs().argmin()]
-                keys[f"over {baseline}, from {number(pinned)}×"] = Line2D([], [], **style)
+                keys[f"over {baseline}, from {speedup_text(pinned)}"] = Line2D([], [], **style)
             for step in steps:
                 panel.axvline(step, color="#bbbbbb", linewidth=4, alpha=0.5, zorder=0)
             panel.axvline(history.pinned, color="black", linestyle=":", linewidth=1)

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
+from fairlap.report import words
 from fairlap.report.blocks import Figure
 from fairlap.report.figures.canvas import (
     Canvas,
     add_legend,
-    axis_label,
     label,
     make_figure,
     spaced_ticks,
@@ -25,8 +25,7 @@ def overhead_figure(study: Study, overhead: Overhead) -> Figure | None:
     for case in study.cases:
         if case.case in places:
             others = (name for name in study.info.swept if name != axis)
-            shape = (f"{name}={case.axes[name]}" for name in others if case.axes[name] is not None)
-            shapes[" ".join(shape)].append(case.case)
+            shapes[words.describe(case, others)].append(case.case)
     shapes = dict([item for item in shapes.items() if len(item[1]) > 1][:_MOST_SHAPES])
 
     # Peers and CPU code differ from the reference by far more than the one step.
@@ -57,7 +56,7 @@ def overhead_figure(study: Study, overhead: Overhead) -> Figure | None:
             panel.axhline(0, **{**styles[overhead.over], "marker": "none"})
             panel.set_xticks(spaced_ticks(places.values()))
             panel.yaxis.grid(True)
-            panel.set(title=label(shape, 36), xlabel=axis_label(study.family, axis))
+            panel.set(title=label(shape, 36), xlabel=words.heading(study.family, axis))
         add_legend(canvas, styles, [*costs["impl"], overhead.over])
 
     title = f"{study.info.title}: time added to {overhead.over}"

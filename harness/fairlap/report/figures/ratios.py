@@ -3,12 +3,18 @@
 import pandas as pd
 
 from fairlap.report.blocks import Figure
-from fairlap.report.figures.canvas import Canvas, add_legend, make_figure, mark_log_axis, styles_of
-from fairlap.report.numbers import number
+from fairlap.report.figures.canvas import (
+    Canvas,
+    add_legend,
+    make_figure,
+    mark_speedup_axis,
+    styles_of,
+)
+from fairlap.report.numbers import speedup_text
 from fairlap.results.records import FamilyInfo
 
 
-def ratio_figure(family: FamilyInfo, ratios: pd.DataFrame, title: str, hardware: str) -> Figure:
+def ratio_figure(family: FamilyInfo, ratios: pd.DataFrame, title: str, context: str) -> Figure:
     """`ratios` has a row per case, way and kernel, with its ratio, low and high."""
     styles = styles_of(family)
     ways = list(ratios["way"].unique())
@@ -25,15 +31,15 @@ def ratio_figure(family: FamilyInfo, ratios: pd.DataFrame, title: str, hardware:
                 panel.barh(y, bars["ratio"] - 1, 0.9 * thickness, left=1, color=colour)
                 panel.hlines(y, bars["low"], bars["high"], color="black", linewidth=1)
                 for ratio, high, at in zip(bars["ratio"], bars["high"], y, strict=True):
-                    panel.text(1.15 * max(high, 1), at, f"{number(ratio)}×", va="center", size=8)
+                    panel.text(1.15 * max(high, 1), at, speedup_text(ratio), va="center", size=8)
             panel.axvline(1, color="black", linewidth=0.8)
-            reach = min(ratios["low"].min(), 1) / 2, 6 * max(ratios["high"].max(), 1)
+            reach = min(ratios["low"].min(), 1) / 2, 8 * max(ratios["high"].max(), 1)
             panel.set(title=f"{case}, wall timer", xscale="log", xlim=reach)
             panel.set(
-                xlabel="time of the row's label ÷ time of the kernel", ylim=(len(ways) - 0.5, -0.5)
+                xlabel="the kernel's speedup over the row's label", ylim=(len(ways) - 0.5, -0.5)
             )
             panel.set_yticks(range(len(ways)), ways)
-            mark_log_axis(panel.xaxis, decades=8, unit="×")
+            mark_speedup_axis(panel.xaxis)
         add_legend(canvas, styles, ratios["kernel"])
 
-    return make_figure((family.name, "claim"), title, hardware, (11, 4), draw)
+    return make_figure((family.name, "claim"), title, context, (11, 4), draw)

@@ -1,19 +1,23 @@
 """Figures with a line per name, and a dot on it per case."""
 
 import statistics
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 
 from fairlap.report.blocks import Figure
 from fairlap.report.figures.canvas import (
     INCHES_PER_LINE,
     Canvas,
-    Styles,
     add_legend,
+    dodged,
+    label,
     make_figure,
     mark_log_axis,
+    mark_speedup_axis,
     name_lines,
     styles_of,
 )
@@ -21,58 +25,72 @@ from fairlap.report.study import Study
 from fairlap.results.records import FamilyInfo
 
 
-def peers_figure(family: FamilyInfo, speedups: pd.DataFrame, hardware: str) -> Figure:
+def peers_figure(family: FamilyInfo, speedups: pd.DataFrame, peers: str, context: str) -> Figure:
     """One implementation's speedups by experiment, each marked as the peer that it is over."""
     styles, names = styles_of(family), list(speedups["experiment"].unique())
-    impl, timer = speedups.iloc[0][["impl", "timer"]]
+    impl, timers = speedups["impl"].iloc[0], speedups.groupby("timer")
+    markers = list(speedups["baseline"].unique())
 
     def draw(canvas: Canvas) -> None:
-        panel = canvas.subplots()
-        _draw_speedups(panel, speedups, "experiment", "baseline", styles)
-        panel.set_xlabel(f"the fastest peer's time ÷ that of {impl}, {timer} timer")
-        add_legend(canvas, styles, speedups["baseline"])
+        panels = canvas.subplots(1, timers.ngroups, squeeze=False, sharey=True)[0]
+        for panel, (timer, rows) in zip(panels, timers, strict=True):
+            for peer, own in rows.groupby("baseline"):
+                y = own["experiment"].map(names.index) + dodged(markers.index(peer), len(markers))
+                panel.plot(own["speedup"], y, **styles[str(peer)], linestyle="none", alpha=0.8)
+            _frame(panel, speedups, names)
+            panel.set(title=f"{timer} timer", xlabel=f"speedup of {impl}")
+            mark_speedup_axis(panel.xaxis)
+        add_legend(canvas, styles, markers)
 
-    title = f"{impl} against the fastest peer of each case"
-    size = 8, 2 + INCHES_PER_LINE * len(names)
-    return make_figure((family.name, "peers"), title, hardware, size, draw)
+    title = f"{impl} against {peers}: a dot for each case, marked as its fastest peer"
+    size = 11, 2.4 + (INCHES_PER_LINE + 0.05 * len(markers)) * len(names)
+    return make_figure((family.name, "peers"), title, context, size, draw)
 
 
-def speedup_figure(study: Study, over: str) -> Figure:
+def speedup_figure(study: Study, over: str, context: str) -> Figure:
     """Each implementation's speedup over one other, case by case."""
+    return _by_case(study, f"speedup over {over}", context, mark_speedup_axis)
+
+
+def multiples_figure(study: Study, over: str, context: str) -> Figure:
+    """The same, where `study.speedups` holds each time as a multiple of a reference's."""
+    mark = partial(mark_log_axis, decades=6, unit="×")
+    return _by_case(study, f"time ÷ that of {over}", context, mark)
+
+
+def _by_case(study: Study, what: str, context: str, mark: Callable[[Axis], None]) -> Figure:
     styles, rows = styles_of(study.family), study.speedups
+    cases, impls = list(rows["case"].unique()), rows.groupby("impl", sort=False)
 
     def draw(canvas: Canvas) -> None:
         panel = canvas.subplots()
-        _draw_speedups(panel, rows, "case", "impl", styles)
-        lines = rows["case"].map(list(rows["case"].unique()).index)
-        panel.hlines(lines, rows["ci_low"], rows["ci_high"], color="black", linewidth=1)
-        panel.set_xlabel(f"time of {over} ÷ own time, {study.timers[0]} timer")
+        for place, (impl, own) in enumerate(impls):
+            y = own["case"].map(cases.index) + dodged(place, impls.ngroups)
+            panel.plot(own["speedup"], y, **styles[str(impl)], linestyle="none")
+            panel.hlines(y, own["ci_low"], own["ci_high"], color="black", linewidth=1)
+        _frame(panel, rows, [study.labels[case] for case in cases])
+        mark(panel.xaxis)
+        panel.set_xlabel(label(f"{what}, {study.timers[0]} timer", 60))
         add_legend(canvas, styles, rows["impl"])
 
-    size = 8.8, 2.1 + INCHES_PER_LINE * rows["case"].nunique()
-    return make_figure((study.info.name,), study.info.title, study.context, size, draw)
+    size = 8.8, 2.3 + max(INCHES_PER_LINE, 0.085 * (impls.ngroups + 1)) * len(cases)
+    return make_figure((study.info.name,), study.info.title, context, size, draw)
 
 
-def _draw_speedups(panel: Axes, rows: pd.DataFrame, line: str, marker: str, styles: Styles) -> None:
-    """`line` and `marker` are the columns that decide where a dot goes and how it looks."""
-    names = list(rows[line].unique())
-    for name, own in rows.groupby(marker, sort=False):
-        style = styles[str(name)]
-        panel.plot(own["speedup"], own[line].map(names.index), **style, linestyle="none", alpha=0.8)
+def _frame(panel: Axes, rows: pd.DataFrame, lines: Sequence[str]) -> None:
     panel.axvline(1, color="black", linewidth=0.8)
     reach = min(rows["ci_low"].min(), 1) / 1.15, max(rows["ci_high"].max(), 1) * 1.15
     panel.set(xscale="log", xlim=reach)
-    mark_log_axis(panel.xaxis, decades=6, unit="×")
-    name_lines(panel, names)
+    name_lines(panel, lines)
 
 
 def savings_figure(
-    family: FamilyInfo, savings: pd.DataFrame, ways: Mapping[str, str], title: str, hardware: str
+    family: FamilyInfo, savings: pd.DataFrame, ways: Mapping[str, str], title: str, context: str
 ) -> Figure:
-    """The microseconds that one implementation saves against each of `ways`, by timer."""
-    styles, timers = styles_of(family), list(savings["timer"].unique())
+    """The microseconds that one implementation saves against each of `ways`, by `line`."""
+    styles, lines = styles_of(family), list(savings["line"].unique())
     # A few large cases would squeeze the rest against zero.
-    edge = 2.5 * savings.groupby(["baseline", "timer"])["saved_us"].median().abs().max()
+    edge = 2.5 * savings.groupby(["baseline", "line"])["saved_us"].median().abs().max()
     beyond = int((savings["saved_us"].abs() > edge).sum())
 
     def draw(canvas: Canvas) -> None:
@@ -80,8 +98,8 @@ def savings_figure(
         panels = canvas.subplots(1, groups.ngroups, squeeze=False, sharex=True, sharey=True)[0]
         for panel, (way, rows) in zip(panels, groups, strict=True):
             colour = styles[str(way)]["color"]
-            for timer, own in rows.groupby("timer", sort=False):
-                saved, line = own["saved_us"], timers.index(timer)
+            for name, own in rows.groupby("line", sort=False):
+                saved, line = own["saved_us"], lines.index(name)
                 inside, outside = saved[saved.abs() <= edge], saved[saved.abs() > edge]
                 panel.plot(inside, [line] * len(inside), "o", color=colour, alpha=0.45)
                 for far in outside:
@@ -90,7 +108,7 @@ def savings_figure(
             panel.axvline(0, color="black", linewidth=0.8)
             panel.set(title=f"against {ways[str(way)]}", xlabel="time saved (µs)")
             panel.xaxis.grid(True)
-            name_lines(panel, [f"{timer} timer" for timer in timers])
+            name_lines(panel, lines)
 
     key = "One dot per case, and a bar at the median." + " Arrows are off the scale." * bool(beyond)
-    return make_figure((family.name, "savings"), title, f"{hardware}\n{key}", (9, 3.4), draw)
+    return make_figure((family.name, "savings"), title, f"{context}\n{key}", (11, 4), draw)

@@ -1,11 +1,13 @@
-"""An experiment's times under one timer: a sweep along a number, or bars."""
+"""An experiment's times with a panel per timer: a sweep along a number, or bars."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
+from fairlap.report import words
 from fairlap.report.blocks import Figure
 from fairlap.report.figures.canvas import (
     INCHES_PER_LINE,
@@ -13,7 +15,7 @@ from fairlap.report.figures.canvas import (
     Canvas,
     Styles,
     add_legend,
-    axis_label,
+    dodged,
     make_figure,
     mark_log_axis,
     name_lines,
@@ -26,7 +28,7 @@ from fairlap.report.study import Study
 MOST_BARRED_CASES = 40
 _MOST_BARS = 30
 _WIDEST_LINEAR_RANGE = 40
-_INCHES_PER_BAR = 0.14
+_INCHES_PER_BAR, _INCHES_PER_DOT = 0.14, 0.085
 _BESIDE: dict[str, Any] = {
     "xytext": (5, 0),
     "textcoords": "offset points",
@@ -38,57 +40,71 @@ _BESIDE: dict[str, Any] = {
 }
 
 
-def sweep_figure(study: Study, timer: str, axis: str) -> Figure:
+def sweep_figure(study: Study, timers: Sequence[str], axis: str) -> Figure:
     styles, places = styles_of(study.family), study.values(axis)
     ticks = spaced_ticks(places.values())
-    times = study.timed[study.timed["timer"] == timer]
+    times = study.timed[study.timed["timer"].isin(timers)]
     times = times.assign(x=times["case"].map(places)).sort_values("x", kind="stable")
 
     def draw(canvas: Canvas) -> None:
-        panel = canvas.add_subplot(title=f"{timer} timer")
-        for impl, rows in times.groupby("impl", sort=False):
-            style = styles[str(impl)]
-            panel.plot(rows["x"], rows["median_us"], **style, zorder=_layer(styles, str(impl)))
-            band = rows["x"], rows["ci_low_us"], rows["ci_high_us"]
-            panel.fill_between(*band, color=style["color"], alpha=0.2, linewidth=0)
-        panel.set(xscale="log", yscale="log", ylabel=TIME_LABEL)
-        panel.set_xlabel(axis_label(study.family, axis))
-        panel.set_xticks(ticks, [f"{tick:,}" for tick in ticks], rotation=35)
-        panel.xaxis.set_minor_locator(NullLocator())
-        mark_log_axis(panel.yaxis, decades=7)
+        panels = canvas.subplots(1, len(timers), squeeze=False, sharey=True)[0]
+        for timer, panel in zip(timers, panels, strict=True):
+            for impl, rows in times[times["timer"] == timer].groupby("impl", sort=False):
+                style = styles[str(impl)]
+                panel.plot(rows["x"], rows["median_us"], **style, zorder=_layer(styles, str(impl)))
+                band = rows["x"], rows["ci_low_us"], rows["ci_high_us"]
+                panel.fill_between(*band, color=style["color"], alpha=0.2, linewidth=0)
+            panel.set(title=f"{timer} timer", xscale="log", yscale="log")
+            panel.set_xlabel(words.heading(study.family, axis))
+            panel.set_xticks(ticks, [f"{tick:,}" for tick in ticks], rotation=35)
+            panel.xaxis.set_minor_locator(NullLocator())
+        for panel in panels:
+            mark_log_axis(panel.yaxis, decades=7)
+        panels[0].set_ylabel(TIME_LABEL)
         add_legend(canvas, styles, times["impl"])
 
-    size = 5.4 + 2.2, 4.7  # not 7.6, whose last bit would change the pixels of stored reports
+    size = 5 + 2.5 * len(timers), 5
     return make_figure((study.info.name,), study.info.title, study.context, size, draw)
 
 
-def bar_figure(study: Study, timer: str) -> Figure:
+def bar_figure(study: Study, timers: Sequence[str]) -> Figure:
     """Labelled bars if they are few and alike. Otherwise a line of dots per case, on a log axis."""
-    styles, times = styles_of(study.family), study.timed[study.timed["timer"] == timer]
+    styles, times = styles_of(study.family), study.timed[study.timed["timer"].isin(timers)]
     cases = list(times["case"].unique())[:MOST_BARRED_CASES]
     times = times[times["case"].isin(cases)]
     times = times.assign(line=times["case"].map(cases.index))
     is_reference = times["impl"].isin(study.family.references)
     working = times[~is_reference]
-    bars = working["impl"].nunique()
+    impls = list(working["impl"].unique())
     alike = working["median_us"].max() < _WIDEST_LINEAR_RANGE * working["median_us"].min()
-    as_bars = alike and bars * len(cases) <= _MOST_BARS
+    as_bars = alike and len(impls) * len(cases) <= _MOST_BARS
 
     def draw(canvas: Canvas) -> None:
-        panel = canvas.add_subplot(title=f"{timer} timer")
-        for impl, rows in times[is_reference].groupby("impl", sort=False):
-            span = rows["line"] - 0.45, rows["line"] + 0.45
-            panel.vlines(rows["median_us"], *span, **styles[str(impl)], zorder=3)
-        if as_bars:
-            _draw_bars(panel, working, styles)
-            panel.set_xlim(0, 1.12 * times["ci_high_us"].max())
-        else:
-            _draw_dots(panel, working, styles)
-        name_lines(panel, cases)
+        panels = canvas.subplots(1, len(timers), squeeze=False, sharex=True, sharey=True)[0]
+        for timer, panel in zip(timers, panels, strict=True):
+            panel.set_title(f"{timer} timer")
+            floors = times[is_reference & (times["timer"] == timer)]
+            for impl, rows in floors.groupby("impl", sort=False):
+                span = rows["line"] - 0.45, rows["line"] + 0.45
+                panel.vlines(rows["median_us"], *span, **styles[str(impl)], zorder=3)
+            for impl, rows in working[working["timer"] == timer].groupby("impl", sort=False):
+                y = rows["line"] + dodged(impls.index(impl), len(impls))
+                (_draw_bars if as_bars else _draw_dots)(
+                    panel, rows, y, styles[str(impl)], len(impls)
+                )
+            name_lines(panel, [study.labels[case] for case in cases])
+        for panel in panels:
+            if as_bars:
+                panel.set(xlim=(0, 1.15 * times["ci_high_us"].max()), xlabel=TIME_LABEL)
+                panel.xaxis.grid(True)
+            else:
+                panel.set(xscale="log", xlabel="time (µs, log scale)")
+                mark_log_axis(panel.xaxis, decades=5)
         add_legend(canvas, styles, times["impl"])
 
-    inches_per_case = max(_INCHES_PER_BAR * (bars + 1) * as_bars, INCHES_PER_LINE)
-    size = 8.8, 2.1 + inches_per_case * len(cases)
+    inches_each = _INCHES_PER_BAR if as_bars else _INCHES_PER_DOT
+    inches_per_case = max(inches_each * (len(impls) + 1), INCHES_PER_LINE)
+    size = 6.5 + 2.25 * len(timers), 2.1 + inches_per_case * len(cases)
     return make_figure((study.info.name,), study.info.title, study.context, size, draw)
 
 
@@ -97,23 +113,17 @@ def _layer(styles: Styles, impl: str) -> float:
     return 3 - list(styles).index(impl) / len(styles)
 
 
-def _draw_bars(panel: Axes, times: pd.DataFrame, styles: Styles) -> None:
-    groups = times.groupby("impl", sort=False)
-    thickness = 0.84 / max(groups.ngroups, 2)
-    for place, (impl, rows) in enumerate(groups):
-        y = rows["line"] + (place - (groups.ngroups - 1) / 2) * thickness
-        panel.barh(y, rows["median_us"], 0.9 * thickness, color=styles[str(impl)]["color"])
-        panel.hlines(y, rows["ci_low_us"], rows["ci_high_us"], color="black", linewidth=1)
-        for median, high, at in zip(rows["median_us"], rows["ci_high_us"], y, strict=True):
-            panel.annotate(number(median), (high, at), **_BESIDE)
-    panel.set_xlabel(TIME_LABEL)
-    panel.xaxis.grid(True)
+def _draw_bars(
+    panel: Axes, rows: pd.DataFrame, y: Any, style: Mapping[str, Any], among: int
+) -> None:
+    panel.barh(y, rows["median_us"], 0.72 / max(among, 2), color=style["color"])
+    panel.hlines(y, rows["ci_low_us"], rows["ci_high_us"], color="black", linewidth=1)
+    for median, high, at in zip(rows["median_us"], rows["ci_high_us"], y, strict=True):
+        panel.annotate(number(median), (high, at), **_BESIDE)
 
 
-def _draw_dots(panel: Axes, times: pd.DataFrame, styles: Styles) -> None:
-    for impl, rows in times.groupby("impl", sort=False):
-        style, layer = styles[str(impl)], _layer(styles, str(impl)) + 1
-        panel.plot(rows["median_us"], rows["line"], **style, linestyle="none", zorder=layer)
-        panel.hlines(rows["line"], rows["ci_low_us"], rows["ci_high_us"], color=style["color"])
-    panel.set(xscale="log", xlabel="time (µs, log scale)")
-    mark_log_axis(panel.xaxis, decades=5)
+def _draw_dots(
+    panel: Axes, rows: pd.DataFrame, y: Any, style: Mapping[str, Any], among: int
+) -> None:
+    panel.plot(rows["median_us"], y, **style, linestyle="none", zorder=4)
+    panel.hlines(y, rows["ci_low_us"], rows["ci_high_us"], color=style["color"])

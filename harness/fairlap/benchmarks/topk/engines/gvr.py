@@ -9,8 +9,9 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import torch
@@ -83,10 +84,15 @@ def _dispatches(variant: Variant) -> Iterator[tuple[Any, _DeviceModule]]:
     own = torch.cuda.get_device_properties(variant.device).multi_processor_count
     for count in dict.fromkeys((_ASSUMED_SMS, min(own, _ASSUMED_SMS))):
         host: Any = ModuleType("fairlap_gvr")
-        source = re.sub(rf"\b{_ASSUMED_SMS}\b", str(count), file.read_text(encoding="utf-8"))
-        exec(compile(source, file, "exec"), vars(host))
+        exec(_compiled_for(file, count), vars(host))
         host._dev_mod = _DeviceModule()
         yield host, host._dev_mod
+
+
+@cache
+def _compiled_for(file: Path, multiprocessors: int) -> CodeType:
+    source = re.sub(rf"\b{_ASSUMED_SMS}\b", str(multiprocessors), file.read_text(encoding="utf-8"))
+    return compile(source, file, "exec")
 
 
 def _libraries(shape: Shape) -> Iterator[Library]:
