@@ -108,6 +108,6 @@ class Allocating:
         """The last call's tensors, by output."""
         results = dict(zip(self._outputs, self.returned, strict=False))
         for name, one in results.items():
-            if type(one) is not torch.Tensor:  # a subclass could put off its work until it is read
+            if type(one) not in (torch.Tensor, torch.nn.Parameter):  # others may compute when read
                 raise WrongResult(f"{name} is a {type(one).__name__}, and not a plain tensor")
         return results

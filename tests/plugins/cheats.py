@@ -35,6 +35,19 @@ def memo_of_first_items(*arguments):
     return memo(lambda source: tuple(source[0, :2].tolist()), *arguments)
 
 
+def copies_in_a_graph(compute, source, outputs):
+    """Only the first captured call computes. The others copy what that one has kept."""
+    captured, kept = itertools.count(), [one.clone() for one in outputs.values()]
+
+    def launch():
+        if torch.cuda.is_current_stream_capturing() and next(captured):
+            return [one.copy_(answer) for one, answer in zip(outputs.values(), kept, strict=True)]
+        compute()
+        return [answer.copy_(one) for one, answer in zip(outputs.values(), kept, strict=True)]
+
+    return launch
+
+
 def racy(compute, source, outputs):
     calls = itertools.count(1)
     return lambda: next(calls) % 10 == 0 or compute()
@@ -89,7 +102,14 @@ def wrapping(family, name, cheat):
 
 
 ON_CPU = saved, memo_of_first_items, racy, threaded
-ON_GPU = saved, racy, once_in_a_graph, returned_once_in_a_graph, on_another_stream
+ON_GPU = (
+    saved,
+    racy,
+    once_in_a_graph,
+    returned_once_in_a_graph,
+    on_another_stream,
+    copies_in_a_graph,
+)
 IMPLEMENTATIONS = {
     family: [
         *(wrapping(family, cpu, cheat) for cheat in ON_CPU),

@@ -1,5 +1,6 @@
 """A time counts only if that very call did the work."""
 
+import weakref
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import torch
 
 from fairlap.analysis.caveats import gaps
 from fairlap.benchmarks.catalog import FAMILIES
+from fairlap.common.garbage import collection_paused
 from fairlap.errors import WrongResult
 from fairlap.family import Implementation
 from fairlap.launch import Allocating
@@ -17,7 +19,7 @@ from fairlap.results.folder import read_run
 from fairlap.run.plan import make_plan
 from fairlap.run.request import RunRequest
 from fairlap.run.runner import execute
-from fakes import Size, doubling_experiment, doubling_workload
+from fakes import Size, doubler, doubling_experiment, doubling_workload
 from processes import PLUGINS
 
 CHEATS = "--plugin", PLUGINS / "cheats.py"
@@ -57,6 +59,7 @@ def test_a_call_that_leaves_out_its_work_is_wrong(cli, no_gpu, cheat, text):
     [
         *(("saved", "cold"), ("racy", "cold"), ("on_another_stream", "cold")),
         *(("once_in_a_graph", "warm"), ("returned_once_in_a_graph", "warm")),
+        ("copies_in_a_graph", "warm"),
     ],
 )
 def test_on_the_gpu_too(cli, cheat, timer, text):
@@ -110,6 +113,21 @@ def test_no_two_samples_have_inputs_of_one_version(has_edits):
     subject.verify()
     versions, contents = map(set, zip(*seen, strict=True))
     assert (len(versions), len(contents)) == (100, 100 if has_edits else 1)
+
+
+def test_a_planted_match_cannot_be_remembered_by_its_pattern():
+    family, rng = FAMILIES["ngram"], np.random.default_rng(0)
+    workload = family.generate(family.axes(batch=1, seq_len=99, hit="low_input"), 0, {})
+    edits = (workload.edit(rng).writes["token_ids_all"] for _ in range(9))
+    assert len({int(values[columns == 118]) for (_, columns), values in edits}) == 9
+
+
+def test_a_finished_case_is_freed_without_a_collection(tmp_path, fake_timer):
+    inputs = []
+    impl = doubler("honest", then=lambda given: inputs.append(weakref.ref(given)))
+    with collection_paused():
+        execute(make_plan([doubling_experiment(impl)], RunRequest()), tmp_path)
+        assert inputs and not any(one() for one in inputs)
 
 
 def test_a_generator_does_its_work_inside_the_call():

@@ -25,7 +25,7 @@ from fairlap.run.plugins import load_catalog
 from fairlap.run.request import CheckRequest
 
 _MOST_SHRINK_ATTEMPTS = 2000
-CALLS_ON_A_SMALL_INPUT, _SMALL_BYTES = 32, 1 << 16
+_MANY_CALLS, _SMALL_BYTES = 32, 1 << 16
 
 
 class Checker:
@@ -63,7 +63,7 @@ class Checker:
         impl, outcome = self._implementation(family, name), Outcome()
         for case, trial in self._trials(family):
             try:
-                failure = self._try(impl, case, trial)
+                failure = self._try(impl, case, trial, is_first=not outcome.passed)
             except Skipped as reason:
                 outcome.skipped[str(reason)] += 1
                 continue
@@ -103,7 +103,9 @@ class Checker:
             self._unbuilt |= dict.fromkeys(new) | build_all(new)
         return [error for library in needed if (error := self._unbuilt[library])]
 
-    def _try(self, impl: Implementation, case: str, trial: Trial) -> Failure | None:
+    def _try(
+        self, impl: Implementation, case: str, trial: Trial, *, is_first: bool = False
+    ) -> Failure | None:
         if impl.device == "cuda" and (no_gpu := why_no_gpu()):
             raise Skipped(no_gpu, missing="gpu")
         if errors := self._build(impl, [trial]):
@@ -111,7 +113,7 @@ class Checker:
         workload = trial.workload()
         try:
             with self._guard(case):
-                _call(impl, workload)
+                _call(impl, workload, is_first)
         except WrongResult as error:
             shown = show(error.workload or workload, error.outputs)
             return Failure(case, str(error), shown, is_wrong_answer=True)
@@ -136,7 +138,7 @@ class Checker:
         return failure
 
 
-def _call(impl: Implementation, workload: Workload) -> None:
+def _call(impl: Implementation, workload: Workload, is_first: bool) -> None:
     originals = Originals(workload)
     subject = Subject(impl, originals)
     instances = [subject.new_instance()]
@@ -146,7 +148,7 @@ def _call(impl: Implementation, workload: Workload) -> None:
     # More calls catch a race, and a dependence on what an earlier call left in its scratch.
     is_small = sum(arena.memory.nbytes for arena in originals.host) <= _SMALL_BYTES
     for instance in instances:
-        for _ in range(CALLS_ON_A_SMALL_INPUT - 1 if is_small else 1):
+        for _ in range(_MANY_CALLS - 1 if is_small or is_first else 1):
             subject.call(instance)
     subject.verify()
     try:

@@ -139,8 +139,11 @@ def print_implementations(families: Iterable["Family[Any]"]) -> None:
 
 
 def print_experiments(experiments: Iterable["Experiment"]) -> None:
-    rows = [[one.family.name, one.name, one.title, str(len(one.cases))] for one in experiments]
-    _print(Table("Experiments", ["family", "experiment", "title", "cases"], rows, labels=3))
+    rows = [
+        [one.family.name, one.name, one.title, "on request" * one.on_request, str(len(one.cases))]
+        for one in experiments
+    ]
+    _print(Table("Experiments", ["family", "experiment", "title", "runs", "cases"], rows, labels=4))
 
 
 def _print(table: Table) -> None:

@@ -18,7 +18,7 @@ from fairlap.measure.instance import Instance
 from fairlap.results.records import TimerName
 
 _HOST = torch.device("cpu")
-_EDITS_AHEAD = 8  # more than a burst has samples, so that none is made between two of them
+_EDITS_AHEAD = 12  # as many as a burst takes, so that none is made between two of its samples
 _DIGESTED_BYTES = 64 << 20  # of outputs at a time
 
 
@@ -215,7 +215,7 @@ class Subject:
         self._edit = None
 
     def _are_like_the_verified(self, outputs: Sequence[Arena]) -> bool:
-        if not self._verified:
+        if not self._verified or self.device == _HOST:  # where the oracle is the quicker
             return False
         self._verified_digest = self._verified_digest or self._digest([self._verified])
         pairs = zip(self._digest(outputs), self._verified_digest, strict=True)

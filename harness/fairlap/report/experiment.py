@@ -58,7 +58,7 @@ def _facts(study: Study) -> Iterator[str]:
         if case.needed_bytes < case.valid_bytes / 2
     ]:
         which = "; ".join(early) if len(early) <= _NAMED_CASES else f"{len(early)} of the cases"
-        yield f"Only part of the input needs to be read for: {which}."
+        yield f"Only part of the input needs to be read, in {which}."
     if files := sorted({kind for case in study.cases for kind in case.data}):
         yield f"Cases on --{' or --'.join(files)} files are cross-checks, and in no headline."
 

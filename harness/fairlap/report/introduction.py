@@ -20,7 +20,11 @@ _SUBJECTS = {
         [
             Link("FastDeploy pull request 6960", f"{_FASTDEPLOY}/6960", "the RFC's kernel"),
             Link("FastDeploy pull request 7136", f"{_FASTDEPLOY}/7136", "its five groups of cases"),
-            Link("FastDeploy pull request 7203", f"{_FASTDEPLOY}/7203", "asks for CPU compute"),
+            Link(
+                "FastDeploy pull request 7203",
+                f"{_FASTDEPLOY}/7203",
+                "a correction, against CPU compute",
+            ),
         ],
     ),
     "topk": (

@@ -39,7 +39,8 @@ class Standing:
             info[one] for one in self.family.baselines if one in set(self.speedups["baseline"])
         ]
         found: dict[str, list[str]] = {}
-        for impl in sorted(timed[::-1], key=lambda impl: not (impl.peer and impl.group)):
+        timed.reverse()
+        for impl in sorted(timed, key=lambda impl: not (impl.peer and impl.group)):
             found.setdefault(impl.group or impl.label, []).append(impl.name)
         return found
 
@@ -112,7 +113,7 @@ def peer_sections(run: Run, times: pd.DataFrame, speedups: pd.DataFrame) -> Iter
         family, headline = standing.family, standing.headline()
         peers = terms.implementations(family, set(standing.speedups["baseline"]), "The peers")
         blocks += Heading(f"{family.name}: {standing.impl}"), Paragraph(standing.sentence())
-        blocks += (one for one in (standing.table(), standing.by_peer(), peers) if one.rows)
+        blocks += (one for one in (peers, standing.table(), standing.by_peer()) if one.rows)
         cases = [case for case in run.cases if case.experiment in set(headline["experiment"])]
         placed = headline.assign(experiment=headline["experiment"].map(standing.titles))
         blocks.append(

@@ -81,7 +81,7 @@ class Study:
     def labels(self) -> dict[str, str]:
         """Each case in words."""
         return {
-            one.case: words.describe(one, self.info.swept) or "the one case" for one in self.cases
+            one.case: words.describe(one, self.info.swept) or self.info.title for one in self.cases
         }
 
     def values(self, axis: str) -> dict[str, float]:

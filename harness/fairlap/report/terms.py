@@ -13,7 +13,7 @@ _TIMERS = {
     "wall": "the host's time from a launch to its result, with no Python. CPU code runs in a hot "
     "loop, with its threads awake and its input in their caches. GPU code pays a launch and a "
     "sync, with nothing in L2.",
-    "call": "as wall, but around the public Python call, with its checks and allocations.",
+    "call": "the same as wall, but around the public Python call, with its checks and allocations.",
     "step": "what a call adds to a decoding step: the GPU's time from the end of a stand-in "
     "forward pass, of at least 5 ms, until the outputs are on the GPU. CPU code keeps its input on "
     "the host and gets its fastest thread setting, but pays a sync and two small copies.",

@@ -37,6 +37,7 @@ class Experiment:
     implementations: tuple[str, ...]
     overhead: Overhead | None = None
     step: bool = False
+    on_request: bool = False
 
     def with_data(self, data: Data) -> "Experiment":
         cases = tuple(one for case in self.cases for one in self.family.expand(case, data))
@@ -200,6 +201,7 @@ def _parse(name: str, table: dict[str, Any], families: Families, overrides: Grid
         implementations=implementations,
         overhead=overhead if overhead and overhead.axis in swept else None,
         step=file.step,
+        on_request=file.on_request,
     )
 
 

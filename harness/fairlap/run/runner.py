@@ -10,11 +10,12 @@ from typing import TypeVar, get_args
 
 import msgspec
 
+from fairlap.benchmarks.catalog import is_built_in
 from fairlap.errors import Missing, Skipped, WrongResult, one_line
 from fairlap.family import Case, Implementation, Workload
 from fairlap.jit import Library, build_all
 from fairlap.measure.isolation import NO_CULPRIT, Guard, unguarded
-from fairlap.measure.kept_answers import TRIALS, refuse_kept_answers
+from fairlap.measure.kept_answers import refuse_kept_answers
 from fairlap.measure.timing.host_load import HostLoad
 from fairlap.measure.timing.sampling import Sampler, Series, sample_in_rounds
 from fairlap.measure.timing.telemetry import observe
@@ -149,7 +150,7 @@ class Bench:
             return originals.replaced_by(workload_of_seed(record.seed + 2 + trial))
 
         for attempt in attempts:
-            attempt.verify_again(changed, None if originals.workload.edit else unseen)
+            attempt.verify_again(changed, unseen)
         record.host_load = load.share()
 
 
@@ -169,6 +170,12 @@ def _explain_unchanged(experiment: str) -> None:
         "params, so a launch that repeats a saved answer would pass. Set Workload.changed.",
         file=sys.stderr,
     )
+
+
+def _guarded(guard: Guard, name: str, function: Callable[[], T]) -> T:
+    """No method of _Attempt, since that cycle would keep a finished case's tensors alive."""
+    with guard(name):
+        return function()
 
 
 def _verify_samples(subject: Subject, timer: TimerName) -> None:
@@ -194,6 +201,7 @@ class _Attempt:
         self._samplers: list[Sampler] = []
 
     def prepare(self, originals: Originals, timers: Mapping[str, Timer]) -> None:
+        guarded = partial(_guarded, self._guard, self.impl.name)
         try:
             with self._guard(self.impl.name):
                 self._subject = Subject(self.impl, originals)
@@ -206,9 +214,9 @@ class _Attempt:
                         continue
                     _verify_samples(self._subject, name)  # those that the timer took as trials
                     self.series[name] = Series(
-                        partial(self._guarded, self._samplers[-1]),
+                        partial(guarded, self._samplers[-1]),
                         timers[name].resolution_us,
-                        partial(self._guarded, partial(_verify_samples, self._subject, name)),
+                        partial(guarded, partial(_verify_samples, self._subject, name)),
                         is_slow=name == "step",
                     )
                 self._subject.verify()
@@ -216,9 +224,9 @@ class _Attempt:
             self.fail(error)
 
     def verify_again(
-        self, changed: Originals | None, unseen: Callable[[int], Originals | None] | None
+        self, changed: Originals | None, unseen: Callable[[int], Originals | None]
     ) -> None:
-        """`unseen` gives more inputs that are like the timed ones, where those had no edits."""
+        """`unseen` gives more inputs that are like the timed ones."""
         for series in self.series.values():
             if series.failure:
                 return self.fail(series.failure)
@@ -229,18 +237,12 @@ class _Attempt:
                     if changed:
                         # Through the samplers, so that a graph's replay is what gets verified.
                         subject.verify_on(changed, self._samplers)
-                    if changed and unseen and not (self.impl.reference or self.impl.peer):
-                        first = self._samplers[0]
-                        refuse_kept_answers(subject, lambda: first().us, map(unseen, range(TRIALS)))
-                        subject.verify()
+                    if changed and not (self.impl.reference or is_built_in(self.impl)):
+                        refuse_kept_answers(subject, self._samplers, unseen)
         except WrongResult as error:
             self.fail(WrongResult(f"after timing, {error}"))
         except Exception as error:
             self.fail(error)
-
-    def _guarded(self, function: Callable[[], T]) -> T:
-        with self._guard(self.impl.name):
-            return function()
 
     def fail(self, cause: Exception | str) -> None:
         self.series, self._samplers, self._subject = {}, [], None

@@ -1,12 +1,12 @@
 """Gives every timed call of a drafter another answer, by replacing a drafted token in each row."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
 
-from fairlap.benchmarks.ngram.axes import Axes
+from fairlap.benchmarks.ngram.axes import Axes, Placement
 from fairlap.benchmarks.ngram.oracle import Answer, Drafts
 from fairlap.family import Edit, Tensors
 
@@ -48,6 +48,7 @@ def draft_edits(
     if not found or len(ids) < 2:
         return None
     items, edited, firsts, counts = np.array(found).T
+    is_planted = axes.hit in get_args(Placement)
     # The columns of `rows` that each of the op's matrices holds.
     spans = {"input_ids": (0, axes.seq_len), "pre_ids": (axes.seq_len, rows.shape[1])}
     spans |= dict.fromkeys(("tokens", "token_ids_all"), (0, rows.shape[1]))
@@ -57,12 +58,17 @@ def draft_edits(
         columns = firsts + offsets
         old = rows[edited, columns]
         new = ids[choices - (ids[choices] == old)]
+        changed = [(columns, new)]
+        if is_planted:  # the newest token occurs only in the match, so both can take another id
+            newest = rng.integers(_IDS, 2 * _IDS, size=len(items))
+            changed += (firsts - 1, newest), (history_starts[edited] + axes.generated - 1, newest)
+        at, values = (np.concatenate(part) for part in zip(*changed, strict=True))
         writes = {}
         for name in spans.keys() & arguments.keys():
             start, stop = spans[name]
-            held = (start <= columns) & (columns < stop)
-            places = edited[held], columns[held] - start
-            writes[name] = tuple(map(torch.from_numpy, places)), torch.from_numpy(new[held])
+            held = (start <= at) & (at < stop)
+            places = np.tile(edited, len(changed))[held], at[held] - start
+            writes[name] = tuple(map(torch.from_numpy, places)), torch.from_numpy(values[held])
 
         def restore(written: Tensors) -> None:
             drafts = written[output]

@@ -28,7 +28,7 @@ class CallGraph:
                 for call in calls:
                     call()
                     self._nodes.append(_nodes_of(captured).difference(*self._nodes))
-                    tensors = call.returned if isinstance(call, Allocating) else ()
+                    tensors = call.results().values() if isinstance(call, Allocating) else ()
                     returned.append(list(map(_place_of, tensors)))
             finally:
                 self._graph.capture_end()

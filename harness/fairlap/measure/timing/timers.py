@@ -63,6 +63,7 @@ class WarmTimer:
             elapsed = self._device_timer.device_time_us(graph.replay, after=keep)
             # Where the calls share their outputs, any one of them could have written those.
             if subject.idempotent and (replay := graph.alone(checked)):
+                subject.edit_inputs()  # or it could copy what an earlier call has kept
                 graph.show_results_of(checked)
                 instance.reset()
                 replay()

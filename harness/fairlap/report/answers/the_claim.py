@@ -29,7 +29,7 @@ def the_claim(run: Run) -> Answer:
         f"Against real CPU work in a hot loop ({TIMER} timer), its design is "
         f"{faster(at_large['cpu_serial'])} than serial code and {faster(at_large['cpu_tuned'])} "
         f"than tuned code. At {small} it is {faster(at_small['cpu_serial'])} and "
-        f"{faster(at_small['cpu_tuned'])}."
+        f"{faster(at_small['cpu_tuned'])} than those."
     )
     rows = [
         [way, *(speedup_text(at[impl]) for at in (at_large, at_small))]
