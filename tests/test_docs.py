@@ -63,13 +63,15 @@ def test_links_lead_somewhere(page):
 @pytest.mark.slow
 def test_the_generated_parts_are_the_reference_runs():
     pages = runpy.run_path(CHECKOUT / "docs/generate.py")["generated_pages"]()
-    assert "| gpu_fused | vllm |" in pages[CHECKOUT / "README.md"]
+    readme = pages[CHECKOUT / "README.md"]
+    assert "| vllm_suffix |" in readme and len(readme.splitlines()) <= 100
     for page, text in pages.items():
         assert page.read_text() == text, "run `make report`"
 
 
-def test_the_reference_run_measured_these_kernels():
-    measured = read_run(CHECKOUT / "results/h100").header.provenance.kernel_sha256
+@pytest.mark.parametrize("run", ["h100", "h100-on-request"])
+def test_the_reference_run_measured_these_kernels(run):
+    measured = read_run(CHECKOUT / "results" / run).header.provenance.kernel_sha256
     assert {"topk/native.cu", "ngram/gpu_fused.cu"} <= measured.keys()
     now = {name: compiled_sha256(KERNELS / name) for name in measured}
     assert now == measured, "replace the reference run, as docs/runs.md says"

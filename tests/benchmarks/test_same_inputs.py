@@ -11,9 +11,10 @@ from fairlap.run.experiment import load_experiments
 
 @pytest.mark.slow
 def test_each_form_of_call_has_the_inputs_of_the_reference_run():
-    stored = {case.place: case for case in read_run(CHECKOUT / "results/h100").cases}
+    runs = map(read_run, CHECKOUT.glob("results/h100*"))
+    stored = {case.place: case for run in runs for case in run.cases}
     smallest = {}
-    for experiment in load_experiments([], FAMILIES):
+    for experiment in load_experiments(list({name for name, _ in stored}), FAMILIES):
         for case in experiment.cases:
             record = stored.get((experiment.name, case.name))
             if record and not record.data:

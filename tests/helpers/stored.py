@@ -1,5 +1,7 @@
 """Stored runs with made-up times, for the code that reads runs."""
 
+from pathlib import Path
+
 import numpy as np
 
 from fairlap.measure.timing.sampling import FULL
@@ -106,3 +108,8 @@ def _header(cases, gpu, card, day):
             )
         ],
     )
+
+
+def pages_in(folder):
+    """The Markdown of all of a report's pages."""
+    return "".join(page.read_text() for page in sorted(Path(folder).rglob("*.md")))

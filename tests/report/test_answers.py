@@ -19,33 +19,53 @@ def run():
     return read_run(CHECKOUT / "results/h100")
 
 
-def set_times(run, us):
-    for one in (one for case in run.cases for one in case.measurements if one.impl in us):
-        one.rounds = [[us[one.impl]]] * len(one.rounds)
+def set_times(run, us, where=lambda case, one: True):
+    for case in run.cases:
+        for one in case.measurements:
+            if one.impl in us and where(case, one):
+                one.rounds = [[us[one.impl]]] * len(one.rounds)
 
 
 def test_the_answers_follow_the_times(run):
     ngram = {"gpu_two_phase": 200, "gpu_fused": 100, "cpu_serial": 1000, "cpu_tuned": 50}
     topk = {"cub_fused": 101, "cub_tail_kernel": 103, "cub_prefill": 106, "cub_unpadded": 100}
     set_times(run, ngram | topk | {"copy_only": 80_000})
+    set_times(run, {"cpu_tuned": 300}, lambda case, one: one.timer == "step")
     claim, groups, padding = answers(run)
     assert claim.sentence.startswith("No") and "gives 400×" in claim.sentence
-    assert [row[1] for row in claim.table.rows][2:] == ["5.00×", "0.250×"]
-    assert {tuple(row[2:]) for row in groups.table.rows} == {("5.00×", "0.250×", "10.0×", "0.500×")}
-    assert len(groups.table.rows) == 5 and "beats our kernel in 5 of the 5" in groups.sentence
-    assert padding.sentence.startswith("Yes. In the median case it saves 2.0 µs against a tail")
-    assert "it is 1.02× as fast as a tail kernel on the device" in padding.sentence
+    assert [row[1] for row in claim.table.rows][2:] == ["5.00×", "4.00× slower"]
+    in_a_step, alone = ("3.00×", "1.50×"), ("2.00× slower", "10.0×", "4.00× slower", "5.00×")
+    assert {tuple(row[2:]) for row in groups.table.rows} == {(*in_a_step, *alone)}
+    first, second = groups.sentence.split("the wall timer applies")
+    assert "3.00× faster than a tuned CPU" in first and "ahead in 5 of the 5" in first
+    assert "2.00× slower than a tuned CPU" in second and "ahead in 0 of the 5" in second
+    assert "wins at every size" in first and "wins at no size" in second
+    assert len(groups.table.rows) == 7
+    assert padding.sentence.startswith(
+        "Yes. In the median of the 8 cases where CUB both selects and pads, it saves 2.0 µs"
+    )
     assert padding.table.rows[0] == [
-        "cold",
-        "2.00 (won 16, lost 0)",
-        "5.00 (won 16, lost 0)",
-        "1.00",
+        *("selects and pads", "cold", "8"),
+        *("2.00 (won 8, lost 0)", "5.00 (won 8, lost 0)", "1.00"),
     ]
-    assert [row[0] for row in padding.table.rows] == ["cold", "warm", "wall", "call"]
 
     set_times(run, {"cpu_serial": 1e6, "cpu_tuned": 1e6, "cub_fused": 120})
     claim, _, padding = answers(run)
     assert claim.sentence.startswith("Yes") and padding.sentence.startswith("No")
+
+
+def test_the_crossing_is_named(run):
+    set_times(run, {"gpu_fused": 100, "cpu_tuned": 50})
+    set_times(run, {"cpu_tuned": 200}, lambda case, one: case.needed_bytes > 10**7)
+    assert (
+        "first wins at 16.8 MB of input to read, and wins every larger" in answers(run)[1].sentence
+    )
+
+
+def test_paddings_cost_is_that_where_cub_also_selects(run):
+    set_times(run, {"cub_fused": 100.2, "cub_unpadded": 100})
+    set_times(run, {"cub_fused": 104}, lambda case, one: case.axes["lengths"] not in (None, "full"))
+    assert "adds 4.0 to 4.0 µs" in answers(run)[2].sentence
 
 
 def test_a_run_that_lacks_the_cases_says_so_in_one_line(run):
@@ -69,20 +89,31 @@ def test_the_headline_is_over_each_cases_fastest_peer_and_no_file_of_the_users()
     for one in run.cases[0].measurements:
         one.rounds = [[60.0]] * 15 if one.impl == "theirs" else one.rounds
     run.cases[2].data = ["trace"]
+    for impl in run.header.families[0].implementations:
+        impl.group = "the others"
     (standing,) = standings(run, time_table(run), speedup_table(run))
-    assert standing.headline()[["baseline", "speedup"]].values.tolist() == [
+    assert standing.headline().query("timer == 'cold'")[
+        ["baseline", "speedup"]
+    ].values.tolist() == [
         ["theirs", 2],
         ["old", 3],
     ]
-    assert f"2 inputs, fast is {statistics.geometric_mean([2, 3]):.2f}×" in standing.sentence()
-    assert standing.by_experiment().rows[1][0] == "sweep (cross-check on data files)"
+    mean = f"{statistics.geometric_mean([2, 3]):.2f}× faster"
+    assert f"fast is {mean} cold and {mean} warm, in the mean over 2 inputs" in standing.sentence()
 
 
-def test_the_report_opens_with_the_answers():
-    head = (CHECKOUT / "reports/h100/report.md").read_text().splitlines()[:90]
-    assert [line for line in head if line.startswith("## ")][:3] == [
-        f"## {answer.question}" for answer in answers(make_run())
-    ]
+def test_top_k_is_against_the_engines_kernels_and_cub_has_its_own_line(run):
+    _, standing = standings(run, time_table(run), speedup_table(run))
+    engines, cub, _ = standing.groups.values()
+    assert {"sglang", "gvr", "deepselect", "vllm_topk", "sglang_route"} <= set(engines)
+    assert all(name.startswith("cub_") for name in cub)
+    assert set(standing.headline()["baseline"]) <= set(engines)
+
+
+def test_the_report_opens_with_its_subject_and_the_answers():
+    head = (CHECKOUT / "reports/h100/report.md").read_text().splitlines()
+    titles = [line[3:] for line in head if line.startswith("## ") and line != "## Caveats"]
+    assert titles[:4] == ["What is measured", *(one.question for one in answers(make_run()))]
 
 
 def test_every_shipped_experiment_has_its_place_in_the_argument():

@@ -6,7 +6,8 @@ from xml.etree import ElementTree
 import pytest
 
 from fairlap.common.paths import CHECKOUT
-from stored import make_run, save
+from fairlap.results.records import Telemetry
+from stored import make_run, save, void
 
 
 @pytest.fixture
@@ -40,7 +41,9 @@ def test_a_table_names_its_gpu_timer_and_commit(cli, run):
         ("--over read_floor --only fast", "| fast ÷ read_floor |"),
         ("--over read_floor --only fast", "| 1.50× (1.49–1.51) |"),
         ("--timer wall", "200†"),
-        ("--where size=1", "Fixed: size 1."),
+        ("--where size=1", "In every case: size 1."),
+        ("--over fast --only old", "| 3.00× slower (2.99–3.01) |"),
+        ("--title Mine", "**Mine: µs, cold timer**"),
     ],
 )
 def test_the_filters(cli, run, flags, shown):
@@ -73,6 +76,44 @@ def test_a_figure_names_its_gpu_timer_and_commit(cli, run, flags):
     assert "H100" in labels and "warm timer" in labels and "commit01" in labels
 
 
+def cut_short(run):
+    del run.cases[2:]
+
+
+def quick(run):
+    run.header.settings.quick = True
+
+
+def shared(run):
+    run.cases[0].telemetry = Telemetry(other_processes=1)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "caveat"),
+    [
+        (cut_short, "it holds 2 of these 11 cases"),
+        (quick, "This is a --quick run"),
+        (shared, "The GPU was throttled or shared"),
+        (lambda run: void(run.cases[0], "old", "wrong"), "where wrong or in error: old"),
+        (lambda run: void(run.cases[0], "theirs", "skipped", "vllm"), "or a package: theirs"),
+    ],
+)
+def test_an_excerpt_carries_its_runs_caveats(cli, spoil, caveat):
+    spoil(run := make_run(cases=11))
+    flags = save(run, Path("run")), "sweep", "--over", "fastest", "--where", "size=1,2"
+    assert caveat in cli("table", *flags)[1]
+    assert cli("figure", *flags, "--out", "f.svg")[0] == 0
+    assert caveat in " ".join(" ".join(ElementTree.parse("f.svg").getroot().itertext()).split())
+
+
+def test_a_figure_takes_a_title_and_a_reference(cli, run):
+    flags = "--over", "read_floor", "--title", "Against $a$ read", "--out", "f.svg"
+    assert cli("figure", run, "sweep", *flags)[0] == 0
+    labels = " ".join(ElementTree.parse("f.svg").getroot().itertext())
+    assert "Against $a$ read" in labels and "time ÷ that of read_floor" in labels
+    assert "speedup" not in labels and "Sweep" not in labels
+
+
 def test_the_suffix_picks_the_format(cli, run):
     for name, magic in [("f.PNG", b"\x89PNG"), ("f.pdf", b"%PDF")]:
         assert cli("figure", run, "sweep", "--out", name)[0] == 0
@@ -85,7 +126,9 @@ def test_the_fastest_peer_is_named_and_cross_checks_are_in_no_mean(cli):
     table = "table", CHECKOUT / "results/h100"
     out = cli(*table, "ngram_prompt_lookup", "--only", "gpu_fused", "--over", "fastest")[1]
     assert out.count("| vllm |") == 14 and "× (7 cases not on data files) |" in out
-    code, _, error = cli(*table, "ngram_worst", "--over", "fastest")
+    code, _, error = cli(
+        "table", CHECKOUT / "results/h100-on-request", "ngram_worst", "--over", "fastest"
+    )
     assert code == 2 and "no peer has a cold time here" in error
 
 

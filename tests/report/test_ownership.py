@@ -4,14 +4,17 @@ from pathlib import Path
 
 import pytest
 
-from fairlap.report.blocks import Figure, Section
+from fairlap.report.blocks import Figure, Page, Section
 from fairlap.report.render import write_pages
 from stored import make_run, save
 
 
+def figure(stem):
+    return Figure(f"figures/{stem}", stem, b"svg", b"png")
+
+
 def write(folder, *stems):
-    figures = [Figure(f"figures/{stem}", stem, b"svg", b"png") for stem in stems]
-    return write_pages("fairlap history", [Section("A section", figures)], folder)
+    return write_pages("fairlap history", [Section("A section", [*map(figure, stems)])], folder)
 
 
 @pytest.mark.parametrize("page", ["index.html", "report.md"])
@@ -38,3 +41,17 @@ def test_only_stale_figures_of_ours_are_removed(tmp_path):
 def test_an_empty_page_is_replaced(tmp_path):
     (tmp_path / "report.md").touch()
     assert all("Written by fairlap" in page.read_text() for page in write(tmp_path))
+
+
+def test_only_stale_pages_of_ours_are_removed(tmp_path):
+    def report(*names):
+        pages = [Page(f"experiments/{name}", name, [Section("", [figure(name)])]) for name in names]
+        write_pages("fairlap", [], tmp_path, pages)
+
+    report("old")
+    (tmp_path / "experiments/mine.md").write_text("# Notes")
+    report("new")
+    left = {path.name for path in tmp_path.glob("*/*")}
+    assert left == {"mine.md", "new.md", "new.html", "new.svg", "new.png"}
+    with pytest.raises(Exception, match=r"mine\.md is not part"):
+        report("mine")

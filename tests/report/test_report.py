@@ -10,7 +10,7 @@ from markupsafe import escape
 from fairlap.common.paths import CHECKOUT
 from fairlap.report.export import to_csv
 from fairlap.report.figures.svg import compact
-from fairlap.report.numbers import with_interval
+from fairlap.report.numbers import speedup_range, speedup_with_interval, with_interval
 from fairlap.report.sections import write_report
 from fairlap.results.folder import read_run
 from fairlap.results.records import Telemetry
@@ -19,7 +19,7 @@ from fairlap.run.request import RunRequest
 from fairlap.run.runner import execute
 from fakes import doubler, doubling_experiment
 from processes import run_script
-from stored import make_run
+from stored import make_run, pages_in
 
 REFERENCE_RUN = CHECKOUT / "results/h100"
 
@@ -40,10 +40,11 @@ def files_in(folder):
 
 
 def test_times_and_speedups_come_with_interval_and_timer(measure, tmp_path):
-    for page in write_report(measure(), tmp_path / "report"):
-        text = page.read_text()
+    write_report(measure(), tmp_path / "report")
+    for suffix in ("md", "html"):
+        text = (tmp_path / f"report/experiments/doubling.{suffix}").read_text()
         assert "Time in µs" in text and "5.00 (4.99–5.01)" in text
-        assert "4.00× over old (wall)" in text and "4.00× (3.99–4.01)" in text
+        assert "The wall timer is" in text and "4.00× (3.99–4.01)" in text
     assert ElementTree.parse(tmp_path / "report/figures/doubling.svg").getroot().tag.endswith("svg")
 
 
@@ -63,7 +64,10 @@ def test_a_figure_does_not_depend_on_the_hashes_of_its_clip_paths():
 def test_users_text_stays_text(measure, tmp_path):
     text = r"1. <script>x</script> | *a* _b_ [c](d) `e` $\bad{$ --> &amp;"
     run = measure(name="=cmd|../x", title=text, description=text)
-    markdown, html = write_report(run, tmp_path / "report")
+    first, _ = write_report(run, tmp_path / "report")
+    html, markdown = sorted((tmp_path / "report/experiments").iterdir())
+    link = f'<a href="experiments/{markdown.name}">{escape(text)}</a>'
+    assert link in MarkdownIt().render(first.read_text())
     assert f"<p>{escape(text)}</p>" in html.read_text()
     assert f"<p>{escape(text)}</p>" in MarkdownIt().render(markdown.read_text())
     (figure,) = (tmp_path / "report/figures").glob("*.svg")
@@ -76,13 +80,17 @@ def test_a_disturbed_case_is_flagged(measure, tmp_path):
     run.cases[1].telemetry = Telemetry(
         sm_clocks_mhz=[1400, 1980], throttled_by=["power cap"], other_processes=1
     )
-    text = write_report(run, tmp_path / "report")[0].read_text()
+    text = report_of(run, tmp_path)
+    assert (
+        "The GPU was throttled or shared." in (tmp_path / "report/figures/doubling.svg").read_text()
+    )
     for warning in ("Another process used the GPU", "The GPU was throttled", "The SM clock moved"):
         assert f"{warning} during doubling (size=8)." in text
 
 
 def report_of(run, tmp_path):
-    return write_report(run, tmp_path / "report")[0].read_text()
+    write_report(run, tmp_path / "report")
+    return pages_in(tmp_path / "report")
 
 
 def test_the_findings_are_computed_from_the_run(tmp_path):
@@ -93,9 +101,9 @@ def test_the_findings_are_computed_from_the_run(tmp_path):
     findings = report_of(run, tmp_path).split("\n## Speedups over every baseline")[1]
     for expected in [
         "\n| old | cold | 3.00× | 3.00× | 3.00× | 0 of 3 |",
-        "\n| host | wall | 4.46× | 0.500× | 13.3× | 1 of 3 |",
+        "\n| host | wall | 4.46× | 2.00× slower | 13.3× | 1 of 3 |",
         "host wins 1 of 3 cases (wall timer), by up to 2.00× in sweep (size=1).",
-        "starts to pay at 2 MB of needed input, and wins every larger case",
+        "wall timer, the GPU first wins at 2 MB of input to read, and wins every larger case",
         "fast takes 1.50× the time of read_floor",
         "On the largest, 3 MB, it reads 100 GB/s against 150.",
     ]:
@@ -142,18 +150,49 @@ def test_printing_never_narrows_an_interval(interval, text):
     assert with_interval(*interval) == text
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (speedup_with_interval(0.0814, 0.08, 0.0833), "12.3× slower (12.0–12.5)"),
+        (speedup_with_interval(0.998, 0.991, 1.011), "1.00× (0.99–1.02)"),
+        (speedup_range(0.375, 0.937), "1.07× to 2.67× slower"),
+        (speedup_range(0.5, 1.19), "2.00× slower to 1.19× faster"),
+        (speedup_range(8, 52), "8.00× to 52.0× faster"),
+    ],
+)
+def test_a_speedup_under_1_reads_slower(text, expected):
+    assert text == expected
+
+
+def test_the_first_page_is_short_and_every_link_leads_to_a_page():
+    folder = CHECKOUT / "reports/h100"
+    first = (folder / "report.md").read_text()
+    assert len(first.splitlines()) <= 200
+    assert first.index("The step timer is") < first.index("the step timer applies")
+    assert {one.name for one in read_run(REFERENCE_RUN).header.experiments} == set(
+        re.findall(r"\(experiments/(\w+)\.md\)", first)
+    )
+    for page in (*folder.rglob("*.md"), *folder.rglob("*.html")):
+        for target in re.findall(r'(?:\]\(|href=")(?!https:|data:|#)([^)"]+)', page.read_text()):
+            assert (page.parent / target).is_file()
+
+
 @pytest.mark.slow
 def test_the_committed_report_is_the_reference_runs_and_needs_no_torch(tmp_path):
     script = "import sys; sys.modules['torch'] = None; from fairlap.cli import main; main()"
     env = {"PATH": "", "MPLCONFIGDIR": str(tmp_path / "mpl")}
     run_script(script, "report", REFERENCE_RUN, "--out", tmp_path, env=env)
-    text = (tmp_path / "report.md").read_text()
-    assert text == (CHECKOUT / "reports/h100/report.md").read_text()
-    assert "Published by others" in text and "The same division of this run's own times" in text
+    assert pages_in(tmp_path) == pages_in(CHECKOUT / "reports/h100")
+    claim = (tmp_path / "details/ngram_claim.md").read_text()
+    assert "Published by others" in claim and "| step |" in claim and "| call |" not in claim
+    assert not re.search(r"\b0\.\d+×(?! (to|what|the time))", pages_in(tmp_path))
     for svg in (tmp_path / "figures").glob("*.svg"):
         labels = " ".join(ElementTree.parse(svg).getroot().itertext())
         assert "H100" in labels and " timer" in labels and svg.with_suffix(".png").is_file()
-    assert not re.search(r'(src|href)="(?!data:|#)', (tmp_path / "index.html").read_text())
+        assert not re.search("high_pre|low_input|seq_len", labels)
+    assert "cpu_tuned" in (tmp_path / "figures/ngram_seq_len.svg").read_text()
+    for page in tmp_path.rglob("*.html"):
+        assert not re.search(r'src="(?!data:)', page.read_text())
 
 
 def test_the_reference_run_is_whole_and_right():

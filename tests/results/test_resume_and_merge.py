@@ -90,7 +90,7 @@ def test_merged_shards_are_the_whole_run(cli, run, count):
     assert read_run(Path("all")).cases == read_run(Path("run")).cases
     assert cli("compare", "run", "all")[0] == cli("compare", "run", "s1", "--subset")[0] == 0
     assert cli("report", "all")[0] == 0
-    assert f"Shard {count}" in Path("reports/all/report.md").read_text()
+    assert f"Shard {count}" in Path("reports/all/details/run.md").read_text()
 
 
 def test_shards_from_two_cards_claim_neither(cli, run):

@@ -8,8 +8,9 @@ import msgspec
 import pytest
 
 from fairlap.analysis.tables import speedup_table
+from fairlap.common.paths import CHECKOUT
 from fairlap.results.folder import read_run
-from fairlap.results.records import FORMAT_VERSION
+from fairlap.results.records import CUB, ENGINES, FORMAT_VERSION
 from stored import make_run, save
 
 FIXTURES = Path(__file__).parents[1] / "runs"
@@ -76,3 +77,9 @@ def test_version_1_is_told_which_times_held_python():
         ("torch_topk", "wall")
     }
     assert set(speedup_table(run).query("baseline == 'torch_topk'")["timer"]) == {"cold", "warm"}
+
+
+def test_version_2_is_told_which_baselines_share_a_headline():
+    impls = read_run(CHECKOUT / "results/cccl-10834").header.family("topk").implementations
+    groups = {impl.name: impl.group for impl in impls}
+    assert [groups[name] for name in ("native", "cub_fused", "flashinfer")] == ["", CUB, ENGINES]

@@ -2,7 +2,7 @@ import pytest
 
 from fairlap.benchmarks.catalog import FAMILIES
 from fairlap.errors import FairlapError
-from fairlap.run.experiment import load_experiments
+from fairlap.run.experiment import known_experiments, load_experiments
 
 GOOD = 'family = "ngram"\n[axes]\nbatch = [1, 2]\nseq_len = [64, 128]\nhit = "none"\n'
 
@@ -70,7 +70,10 @@ def test_a_mistake_is_named_with_its_file(load, text, message):
 
 
 def test_the_shipped_experiments():
-    assert {one.name: len(one.cases) for one in load_experiments([], FAMILIES)} == {
+    shipped = load_experiments(
+        [name for name in known_experiments({}) if name[:3] != "cub"], FAMILIES
+    )
+    assert {one.name: len(one.cases) for one in shipped} == {
         "call_cost": 22,
         "ngram_ablation": 6,
         "ngram_batch": 5,
@@ -83,17 +86,19 @@ def test_the_shipped_experiments():
         "ngram_prompt_lookup": 14,
         "ngram_ragged": 4,
         "ngram_seq_len": 5,
+        "ngram_suffix": 6,
         "ngram_text": 14,
         "ngram_threshold": 5,
         "ngram_threshold_x_batch": 15,
         "ngram_worst": 10,
         "topk_batch": 5,
+        "topk_decode": 16,
         "topk_engines": 18,
         "topk_k": 4,
         "topk_long_rows": 4,
         "topk_one_row": 3,
         "topk_options": 15,
-        "topk_padding": 16,
+        "topk_padding": 20,
         "topk_page_size": 3,
         "topk_pattern": 7,
         "topk_routing": 14,
@@ -104,6 +109,9 @@ def test_the_shipped_experiments():
         "topk_transforms": 12,
         "topk_worst": 5,
     }
+    by_default = [one.name for one in load_experiments([], FAMILIES)]
+    assert by_default == [one.name for one in shipped if not one.on_request]
+    assert len(by_default) == 17
 
 
 def test_two_files_of_one_name_are_refused(tmp_path):

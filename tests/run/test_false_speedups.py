@@ -56,14 +56,14 @@ def test_an_early_exit_may_beat_the_floor():
 
 
 def findings_of(run):
-    return to_comment(findings_section(run, time_table(run), speedup_table(run), []))
+    return to_comment(findings_section(run, time_table(run), speedup_table(run)))
 
 
 def test_a_busy_host_withholds_the_claim():
     run = make_run(noise=0)
-    assert "No baseline beats fast" in findings_of(run) and "pays at" in findings_of(run)
+    assert "No baseline beats fast" in findings_of(run) and "wins at" in findings_of(run)
     run.cases[1].host_load = 0.5
-    assert "No baseline beats" not in findings_of(run) and "pays at" not in findings_of(run)
+    assert "No baseline beats" not in findings_of(run) and "wins at" not in findings_of(run)
     assert "busy during sweep (size=2)" in disturbances(run, time_table(run))[0]
 
 

@@ -7,6 +7,7 @@ from fairlap.analysis.tables import speedup_table
 from fairlap.common.paths import CHECKOUT
 from fairlap.results.folder import read_run
 from processes import PLUGINS, fairlap
+from stored import pages_in
 
 EXAMPLES = CHECKOUT / "docs/examples"
 ROW_MAX = (EXAMPLES / "row_max.py").read_text()
@@ -17,7 +18,7 @@ SMALL_ROWS = "--plugin", PLUGINS / "flawed.py", "topk_k", "--set", "width=300", 
 
 def test_an_added_implementation_leads_the_report_and_is_gated(cli, fake_timer):
     assert cli("run", *SMALL_ROWS, "--out", "a", "--report")[0] == 0
-    report = Path("reports/a/report.md").read_text()
+    report = pages_in("reports/a")
     assert "### topk: small_bins" in report and "--plugin flawed.py --set width=300" in report
     assert "cub_fused" in read_run(Path("a")).header.families[0].baselines
     assert str(PLUGINS) not in Path("a/run.json").read_text()
@@ -66,9 +67,7 @@ FAMILIES = [dataclasses.replace(
     )
     arguments = "e", "--plugin", "my plugin.py", "--data", "seeds=seed.txt", "--out", "a"
     assert cli("run", *arguments, "--report")[0] == 0
-    assert (
-        "--plugin 'my plugin.py' --data seeds=seed.txt" in Path("reports/a/report.md").read_text()
-    )
+    assert "--plugin 'my plugin.py' --data seeds=seed.txt" in pages_in("reports/a")
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ _PROOF = (
 
 
 def introduction(run: Run, times: pd.DataFrame) -> Section:
-    timers = set(times.loc[times["status"] == "ok", "timer"]) - {"call", "host"}
+    timers = set(times.loc[times["status"] == "ok", "timer"]) - {"host"}
     return Section("What is measured", [*_subjects(run, times), Paragraph(_PROOF), terms(timers)])
 
 

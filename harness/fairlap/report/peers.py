@@ -13,7 +13,7 @@ from fairlap.report.figures.strips import peers_figure
 from fairlap.report.numbers import count, faster, speedup_text
 from fairlap.report.order import in_reading_order
 from fairlap.report.study import context
-from fairlap.report.tables import ABSENT, labels_of
+from fairlap.report.tables import ABSENT, labels_of, summary_of
 from fairlap.results.records import FamilyInfo, Run
 
 TIMERS = "cold", "warm"
@@ -109,7 +109,8 @@ def standings(run: Run, times: pd.DataFrame, speedups: pd.DataFrame) -> Iterator
 
 def peer_sections(run: Run, times: pd.DataFrame, speedups: pd.DataFrame) -> Iterator[Section]:
     blocks: list[Block] = []
-    for standing in standings(run, times, speedups):
+    found = list(standings(run, times, speedups))
+    for standing in found:
         family, headline = standing.family, standing.headline()
         peers = terms.implementations(family, set(standing.speedups["baseline"]), "The peers")
         blocks += Heading(f"{family.name}: {standing.impl}"), Paragraph(standing.sentence())
@@ -119,5 +120,11 @@ def peer_sections(run: Run, times: pd.DataFrame, speedups: pd.DataFrame) -> Iter
         blocks.append(
             peers_figure(family, placed, next(iter(standing.groups)), context(run, cases))
         )
+    blocks = [Paragraph(_RULE), *blocks] if blocks else []
+    for family in run.header.families:  # one with no GPU peer has only its other baselines
+        impl = featured_impl(family, times[times["family"] == family.name])
+        own = speedups[(speedups["family"] == family.name) & (speedups["impl"] == impl)]
+        if own["has_work"].any() and family not in [standing.family for standing in found]:
+            blocks += Heading(f"{family.name}: {impl}"), summary_of(family, own)
     if blocks:
-        yield Section("The kernels against their peers", [Paragraph(_RULE), *blocks])
+        yield Section("The kernels against their peers", blocks)

@@ -134,7 +134,8 @@ class Bench:
         others, steps = ([one for one in series if one.is_slow == slow] for slow in (False, True))
         record.stopped_by = sample_in_rounds(others, sampling, record.seed, after_round)
         if steps:
-            sample_in_rounds(steps, sampling, record.seed, after_round)
+            shorter = msgspec.structs.replace(sampling, budget_s=sampling.budget_s / 2)
+            sample_in_rounds(steps, shorter, record.seed, after_round)
 
         try:
             changed = making_changed.result()

@@ -12,8 +12,8 @@ from fairlap.results.records import Sampling, StopReason
 FULL = Sampling(min_rounds=7, max_rounds=31, burst=5, budget_s=0.75, relative_width=0.02)
 QUICK = Sampling(min_rounds=3, max_rounds=5, burst=3, budget_s=0.05, relative_width=0.02)
 
-# A call this long gets one sample per round, because more rounds help more than more samples.
-_LONG_CALL_US = 1_000
+# A sample this long is taken once per round, because more rounds help more than more samples.
+_LONG_SAMPLE_US = 1_000
 # A call this long needs no warm-up: the state of the caches barely changes its time.
 _NO_WARM_UP_US = 20_000
 
@@ -25,6 +25,7 @@ class Sample:
     launches: int | None = None
     with_python: bool = False
     serial: bool = False  # taken on one thread, because more were slower
+    calls: int = 1  # that `us` is the mean of
 
 
 Sampler = Callable[[], Sample]
@@ -46,7 +47,7 @@ class Series:
         if warm_up.us >= _NO_WARM_UP_US and self._was_as_slow():
             self.rounds.append([warm_up])
         else:
-            count = 1 if self.is_slow or warm_up.us >= _LONG_CALL_US else burst
+            count = 1 if self.is_slow or warm_up.us * warm_up.calls >= _LONG_SAMPLE_US else burst
             self.rounds.append([self.sampler() for _ in range(count)])
         self.verify()
 

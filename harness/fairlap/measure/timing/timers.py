@@ -51,6 +51,7 @@ class WarmTimer:
         instances = [subject.new_instance("warm") for _ in range(count)]
         calls = [instances[call % count].launch for call in range(CALLS_PER_GRAPH)]
         graph = CallGraph(calls, self._capture_stream)
+        launches = graph.node_count // CALLS_PER_GRAPH
 
         def sample() -> Sample:
             subject.edit_inputs()
@@ -68,7 +69,7 @@ class WarmTimer:
                 instance.reset()
                 replay()
                 subject.keeper(instance.collect)()
-            return Sample(elapsed / CALLS_PER_GRAPH, launches=graph.node_count // CALLS_PER_GRAPH)
+            return Sample(elapsed / CALLS_PER_GRAPH, launches=launches, calls=CALLS_PER_GRAPH)
 
         return sample
 
