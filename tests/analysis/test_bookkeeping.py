@@ -16,12 +16,15 @@ from fairlap.results.folder import read_run
 from fairlap.results.records import DataFile, Run, Telemetry
 from stored import make_run, save, void
 
+EXPERIMENT = "topk_serving"
+
 
 @pytest.fixture(scope="module")
 def reference():
     run = read_run(CHECKOUT / "results/h100")
-    run.header.experiments = [one for one in run.header.experiments if one.name == "topk_k"]
-    return Run(run.header, [case for case in run.cases if case.experiment == "topk_k"])
+    (info,) = run.header.experiments = [e for e in run.header.experiments if e.name == EXPERIMENT]
+    info.cases = info.cases[:4]
+    return Run(run.header, [case for case in run.cases if case.experiment == EXPERIMENT][:4])
 
 
 @pytest.fixture
@@ -71,7 +74,7 @@ def observe(run, mhz=1980, **seen):
 
 
 @pytest.mark.parametrize(("factor", "code"), [(1, 0), (50, 1)])
-@pytest.mark.parametrize("experiment", ["topk_k", "renamed"])
+@pytest.mark.parametrize("experiment", [EXPERIMENT, "renamed"])
 def test_renamed_cases_are_compared(gates, base, new, factor, code, experiment):
     rename(new)
     slow(new, factor)

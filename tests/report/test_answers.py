@@ -65,7 +65,7 @@ def test_the_crossing_is_named(run):
 def test_paddings_cost_is_that_where_cub_also_selects(run):
     set_times(run, {"cub_fused": 100.2, "cub_unpadded": 100})
     set_times(run, {"cub_fused": 104}, lambda case, one: case.axes["lengths"] not in (None, "full"))
-    assert "adds 4.0 to 4.0 µs" in answers(run)[2].sentence
+    assert "costs 4.0 µs in the median and 4.0 µs in the worst" in answers(run)[2].sentence
 
 
 def test_a_run_that_lacks_the_cases_says_so_in_one_line(run):
@@ -77,6 +77,16 @@ def test_a_run_that_lacks_the_cases_says_so_in_one_line(run):
     assert all("are missing" in answer.sentence for answer in answers(run))
     run.header.provenance.gpu = None
     assert {one.sentence for one in answers(run)} == {"Not answered: this run has no GPU times."}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lost", ["cold", "warm", "wall", "step", "cub_unpadded", "cpu_serial"])
+def test_an_answer_is_given_or_declined_whatever_a_run_lacks(run, lost):
+    for case in run.cases:
+        case.measurements = [one for one in case.measurements if lost not in (one.timer, one.impl)]
+    for answer in answers(run):
+        assert answer.sentence.startswith("Not answered") == (answer.table is None)
+        assert "nan" not in answer.sentence.split()
 
 
 def test_changed_experiments_answer_nothing(run):

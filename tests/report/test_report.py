@@ -202,6 +202,9 @@ def test_the_reference_run_is_whole_and_right():
     assert untimed == {
         "like torch.topk, it has no prepared form",
         "a prepared launch has one shape",
+        "its features do not include page_size",
+        "it takes float32 in aligned rows, and a k of 512, 1,024 or 2,048",
+        "it has no page table, and is timed on SM90 or SM100, on whole rows",
     }
     for folder in (REFERENCE_RUN, CHECKOUT / "reports/h100"):
         assert sum(map(len, files_in(folder).values())) < 5e6

@@ -67,10 +67,12 @@ class Study:
 
     @property
     def fixed(self) -> str:
-        """The axes that every case shares, but for the flags that are off."""
-        axes = self.cases[0].axes if self.cases else {}
-        shared = [name for name in axes if name not in self.info.swept and axes[name] is not False]
-        return words.describe(self.cases[0], shared) if shared else ""
+        """The axes that every case shares."""
+        if not self.cases:
+            return ""
+        case = self.cases[0]
+        shared = [axis for axis in case.axes if axis not in self.info.swept]
+        return words.describe(case, [axis for axis in shared if words.is_worth_naming(case, axis)])
 
     @property
     def context(self) -> str:

@@ -10,7 +10,7 @@ _AXES = {
     "ngram": {
         "batch": ("rows", "{} rows"),
         "seq_len": ("prompt tokens per row", "{} prompt tokens"),
-        "generated": ("generated tokens per row", "{} generated"),
+        "generated": ("output tokens per row", "{} output tokens"),
         "short_len": ("tokens in the short rows", "the other rows {} tokens"),
         "source": ("tokens", "{}"),
         "hit": ("match", "match {}"),
@@ -35,7 +35,7 @@ _AXES = {
         "longest": ("longest short row", "up to {}"),
         "padded": ("output slots that are padding (%)", "{}% padding"),
         "scores": ("scores", "{}"),
-        "largest": ("largest", "the largest"),
+        "largest": ("largest", "selecting the largest"),
         "tie_break": ("ties go to", "ties to the {}"),
         "keys_only": ("keys alone", "keys alone"),
         "transform": ("output", "{}"),
@@ -87,6 +87,12 @@ def value_of(case: CaseRecord, axis: str) -> str:
     if case.family not in _AXES or not isinstance(value, str) or axis in ("op", "scores"):
         return axis_text(value)
     return _VALUES.get((case.family, axis), {}).get(value, value.replace("_", " "))
+
+
+def is_worth_naming(case: CaseRecord, axis: str) -> bool:
+    """Neither a flag that is off, nor the budget of the op that has none."""
+    no_budget = case.family == "ngram" and case.axes.get("op") == "prompt_lookup"
+    return case.axes[axis] is not False and not (axis == "threshold" and no_budget)
 
 
 def describe(case: CaseRecord, axes: Iterable[str]) -> str:

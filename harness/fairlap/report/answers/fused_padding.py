@@ -28,6 +28,8 @@ def fused_padding(run: Run) -> Answer:
     cold = ratios[ratios["timer"] == "cold"]
     if not planned or (cold["experiment"] == _EXPERIMENT).sum() < planned * (len(_WORKAROUNDS) + 1):
         return unanswered(_QUESTION, run, [_EXPERIMENT])
+    if _BOTH not in set(cold["work"]):
+        return Answer(_QUESTION, f"Not answered: this run has no case where CUB both {_BOTH}.")
 
     ratios = ratios[ratios["timer"].isin(_TIMERS)].drop_duplicates(["input", "baseline", "timer"])
     rows = [
@@ -72,13 +74,17 @@ def _sentence(ratios: pd.DataFrame) -> str:
     def against(timer: str, way: str) -> str:
         return f"{'saves' if saved[timer, way] >= 0 else 'loses'} {abs(saved[timer, way]):.1f} µs"
 
-    return (
-        f"{verdict}. In the median of the {len(added)} cases where CUB both selects and pads, it "
+    sentence = (
+        f"{verdict}. In the median of the {len(added)} cases where CUB both {_BOTH}, it "
         f"{against('cold', _TAIL)} against a second kernel that pads the tails, and "
-        f"{against('cold', _PREFILL)} against filling the output first (cold timer). It still adds "
-        f"{added.min():.1f} to {added.max():.1f} µs to not padding at all. As the host sees it "
-        f"(wall timer), it {against('wall', _TAIL)} against the tail kernel."
+        f"{against('cold', _PREFILL)} against filling the output first (cold timer). Against no "
+        f"padding at all, it costs {added.median():.1f} µs in the median and {added.max():.1f} µs "
+        "in the worst case."
     )
+    if ("wall", _TAIL) in saved:
+        host = against("wall", _TAIL)
+        sentence += f" As the host sees it (wall timer), it {host} against the second kernel."
+    return sentence
 
 
 def _saving(ratios: pd.DataFrame) -> str:
@@ -87,4 +93,4 @@ def _saving(ratios: pd.DataFrame) -> str:
 
 
 def _median(times: "pd.Series[float]") -> str:
-    return f"{times.median():.2f}" if len(times) else ABSENT
+    return f"{times.median():.2f}".replace("-", "−") if len(times) else ABSENT

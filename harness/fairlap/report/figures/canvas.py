@@ -102,7 +102,8 @@ def make_figure(
 def label(text: str, width: int, lines: int = 2) -> str:
     """Wrapped, and without the control characters that XML cannot hold."""
     printable = "".join(char if char.isprintable() else " " for char in text)
-    return textwrap.fill(printable, width, max_lines=lines, placeholder="…")
+    unbroken = printable.replace(" = ", "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}")
+    return textwrap.fill(unbroken, width, max_lines=lines, placeholder="…")
 
 
 def styles_of(family: FamilyInfo) -> Styles:
@@ -135,7 +136,7 @@ def name_lines(panel: Axes, names: Sequence[str]) -> None:
     """Gives each name a striped line, from the top: line `i` is at y = i."""
     for line in range(1, len(names), 2):
         panel.axhspan(line - 0.5, line + 0.5, color="#f4f4f4", linewidth=0, zorder=0)
-    panel.set_yticks(range(len(names)), [label(name, 52) for name in names])
+    panel.set_yticks(range(len(names)), [label(name, 60) for name in names])
     panel.set_ylim(len(names) - 0.5, -0.5)
     panel.tick_params(axis="y", length=0)
 

@@ -64,7 +64,7 @@ def sweep_figure(study: Study, timers: Sequence[str], axis: str) -> Figure:
         add_legend(canvas, styles, times["impl"])
 
     size = 5 + 2.5 * len(timers), 5
-    return make_figure((study.info.name,), study.info.title, study.context, size, draw)
+    return make_figure((study.info.name,), study.info.title, _context(study, times), size, draw)
 
 
 def bar_figure(study: Study, timers: Sequence[str]) -> Figure:
@@ -76,7 +76,7 @@ def bar_figure(study: Study, timers: Sequence[str]) -> Figure:
     is_reference = times["impl"].isin(study.family.references)
     working = times[~is_reference]
     impls = list(working["impl"].unique())
-    alike = working["median_us"].max() < _WIDEST_LINEAR_RANGE * working["median_us"].min()
+    alike = working["ci_high_us"].max() < _WIDEST_LINEAR_RANGE * working["median_us"].min()
     as_bars = alike and len(impls) * len(cases) <= _MOST_BARS
 
     def draw(canvas: Canvas) -> None:
@@ -105,7 +105,15 @@ def bar_figure(study: Study, timers: Sequence[str]) -> Figure:
     inches_each = _INCHES_PER_BAR if as_bars else _INCHES_PER_DOT
     inches_per_case = max(inches_each * (len(impls) + 1), INCHES_PER_LINE)
     size = 6.5 + 2.25 * len(timers), 2.1 + inches_per_case * len(cases)
-    return make_figure((study.info.name,), study.info.title, study.context, size, draw)
+    return make_figure((study.info.name,), study.info.title, _context(study, times), size, draw)
+
+
+def _context(study: Study, times: pd.DataFrame) -> str:
+    wall = times[times["timer"] == "wall"]
+    with_python = wall.loc[wall["with_python"], "impl"].unique()
+    if len(with_python) in (0, wall["impl"].nunique()):
+        return study.context
+    return f"{study.context}\nOnly the wall time of {', '.join(with_python)} includes Python"
 
 
 def _layer(styles: Styles, impl: str) -> float:
