@@ -93,4 +93,4 @@ def _saving(ratios: pd.DataFrame) -> str:
 
 
 def _median(times: "pd.Series[float]") -> str:
-    return f"{times.median():.2f}".replace("-", "−") if len(times) else ABSENT
+    return f"{times.median():.2f}".replace("-", "\N{MINUS SIGN}") if len(times) else ABSENT
