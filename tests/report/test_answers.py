@@ -58,7 +58,8 @@ def test_the_crossing_is_named(run):
     set_times(run, {"gpu_fused": 100, "cpu_tuned": 50})
     set_times(run, {"cpu_tuned": 200}, lambda case, one: case.needed_bytes > 10**7)
     assert (
-        "first wins at 16.8 MB of input to read, and wins every larger" in answers(run)[1].sentence
+        "first wins at 16.8 MB of input that must be read, and wins every larger"
+        in answers(run)[1].sentence
     )
 
 
@@ -71,6 +72,8 @@ def test_paddings_cost_is_that_where_cub_also_selects(run):
 def test_a_run_that_lacks_the_cases_says_so_in_one_line(run):
     for answer in answers(make_run()):
         assert answer.sentence.startswith("Not answered: it needs") and not answer.table
+    del run.cases[[case.experiment for case in run.cases].index("ngram_batch")]
+    assert answers(run)[1].sentence == "Not answered: some times of ngram_batch are missing."
     for case in run.cases:
         void(case, "cpu_tuned", "wrong")
         void(case, "cub_prefill", "wrong")

@@ -6,6 +6,8 @@ from xml.etree import ElementTree
 import pytest
 
 from fairlap.common.paths import CHECKOUT
+from fairlap.report.study import family_context
+from fairlap.results.folder import read_run
 from fairlap.results.records import Telemetry
 from stored import make_run, save, void
 
@@ -28,6 +30,7 @@ def test_a_table_names_its_gpu_timer_and_commit(cli, run):
         "| 1 | 30.0 | 90.0 | 3.00× (2.99–3.01) |",
         "| 2,048 | 30.0 | 90.0 | 3.00× (2.99–3.01) |",
         "| geometric mean |  |  | 3.00× |",
+        *("", "A over B is B's time divided by A's, with its 95% interval in brackets."),
         *("", "H100 and Xeon (1 cores), commit commit01."),
     ]
 
@@ -59,7 +62,8 @@ def test_the_filters(cli, run, flags, shown):
         ("--where sise=1", "Choose from: size."),
         ("--where size=7", "unknown value of size '7'. Choose from: 1, 2, 2048."),
         ("--where size", "write AXIS=VALUE"),
-        ("--timer call", "Choose from: cold, warm, wall."),
+        ("--timer call", "timer call has no times here. Choose from: cold, warm, wall."),
+        ("--only fast --over fast", "to set against a cold time of fast.\n"),
         ("--over none", "read_floor, fastest."),
         ("--only fast --over theirs --timer wall", "never divided by one without"),
     ],
@@ -104,6 +108,30 @@ def test_an_excerpt_carries_its_runs_caveats(cli, spoil, caveat):
     assert caveat in cli("table", *flags)[1]
     assert cli("figure", *flags, "--out", "f.svg")[0] == 0
     assert caveat in " ".join(" ".join(ElementTree.parse("f.svg").getroot().itertext()).split())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("spoil", "caveat"),
+    [(cut_short, "it holds 2 of"), (quick, "a --quick run"), (shared, "throttled or shared")],
+)
+def test_so_do_an_export_and_every_page_and_figure_of_a_report(cli, spoil, caveat):
+    spoil(run := make_run(cases=11))
+    assert caveat in cli("export", save(run, Path("run")))[2]
+    assert cli("report", "run", "--out", "out")[0] == 0
+    files = {*Path("out").rglob("*.md"), *Path("out").rglob("*.svg")} - {Path("out/details/run.md")}
+    assert len(files) >= 5 and all(caveat in file.read_text() for file in files)
+
+
+def test_an_experiment_with_no_case_counts_as_missing():
+    run = read_run(CHECKOUT / "results/h100")
+    run.cases[:] = [case for case in run.cases if case.experiment != "topk_routing"]
+    assert "incomplete" in family_context(run, run.header.family("topk"), ["cold"])
+    assert "incomplete" not in family_context(run, run.header.family("ngram"), ["cold"])
+
+
+def test_a_peer_comes_with_what_is_not_like_for_like(cli):
+    assert "Indexing is not timed" in cli("table", CHECKOUT / "results/h100", "ngram_suffix")[1]
 
 
 def test_a_figure_takes_a_title_and_a_reference(cli, run):

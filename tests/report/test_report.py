@@ -103,7 +103,7 @@ def test_the_findings_are_computed_from_the_run(tmp_path):
         "\n| old | cold | 3.00× | 3.00× | 3.00× | 0 of 3 |",
         "\n| host | wall | 4.46× | 2.00× slower | 13.3× | 1 of 3 |",
         "host wins 1 of 3 cases (wall timer), by up to 2.00× in sweep (size=1).",
-        "wall timer, the GPU first wins at 2 MB of input to read, and wins every larger case",
+        "wall timer, the GPU first wins at 2 MB of input that must be read, and wins every larger",
         "fast takes 1.50× the time of read_floor",
         "On the largest, 3 MB, it reads 100 GB/s against 150.",
     ]:
@@ -156,7 +156,7 @@ def test_printing_never_narrows_an_interval(interval, text):
         (speedup_with_interval(0.0814, 0.08, 0.0833), "12.3× slower (12.0–12.5)"),
         (speedup_with_interval(0.998, 0.991, 1.011), "1.00× (0.99–1.02)"),
         (speedup_range(0.375, 0.937), "1.07× to 2.67× slower"),
-        (speedup_range(0.5, 1.19), "2.00× slower to 1.19× faster"),
+        (speedup_range(0.5, 1.19), "from 2.00× slower to 1.19× faster"),
         (speedup_range(8, 52), "8.00× to 52.0× faster"),
     ],
 )

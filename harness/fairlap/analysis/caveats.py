@@ -11,6 +11,7 @@ from fairlap.results.records import CaseRecord, Run, Status, Telemetry
 _NAMED_CASES = 3
 # An interval over its median.
 _NOISY_WIDTH = {"cold": 0.1, "warm": 0.1, "wall": 0.5, "call": 0.5, "step": 0.5, "host": 0.5}
+_TIMERS = tuple(_NOISY_WIDTH)
 _BUSY_HOST = 0.2  # the share of the cores that other processes used
 
 
@@ -60,9 +61,14 @@ def not_measured(run: Run, unless_missing: str = "") -> list[str]:
     ]
 
 
-def caveats_of(run: Run, cases: Sequence[CaseRecord], timers: Collection[str]) -> Iterator[str]:
-    """What a table or a figure of those cases and timers must say, wherever it is pasted."""
-    settings, names = run.header.settings, {case.experiment for case in cases}
+def caveats_of(
+    run: Run, cases: Sequence[CaseRecord], timers: Collection[str], covers: Collection[str] = ()
+) -> Iterator[str]:
+    """What a table or a figure of those cases and timers must say, wherever it is pasted.
+
+    `covers` names the experiments that it stands for, since one may have no case at all.
+    """
+    settings, names = run.header.settings, {*covers, *(case.experiment for case in cases)}
     planned = sum(len(one.cases) for one in run.header.experiments if one.name in names)
     if (held := sum(case.experiment in names for case in run.cases)) < planned:
         yield f"The run is incomplete: it holds {held} of these {planned} cases."
@@ -70,12 +76,21 @@ def caveats_of(run: Run, cases: Sequence[CaseRecord], timers: Collection[str]) -
         yield "This is a --quick run."
     if settings.overrides:
         yield f"The cases were changed with --set: {'; '.join(settings.overrides)}."
+    yield from conditions(cases, timers)
+    if broken := {one.impl: None for case in cases for one in case.measurements if one.is_broken}:
+        yield f"Left out where wrong or in error: {', '.join(broken)}."
+
+
+def conditions(cases: Sequence[CaseRecord], timers: Collection[str] = _TIMERS) -> Iterator[str]:
     if any(map(is_disturbed, cases)):
         yield "The GPU was throttled or shared."
     if {*timers} - {"cold", "warm"} and any(map(is_host_busy, cases)):
         yield "The host was busy."
-    if broken := {one.impl: None for case in cases for one in case.measurements if one.is_broken}:
-        yield f"Left out where wrong or in error: {', '.join(broken)}."
+
+
+def run_caveats(run: Run) -> list[str]:
+    """For whatever draws on the whole run."""
+    return [*caveats_of(run, run.cases, _TIMERS, [one.name for one in run.header.experiments])]
 
 
 def disturbances(run: Run, times: pd.DataFrame) -> list[str]:

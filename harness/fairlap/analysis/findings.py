@@ -52,6 +52,6 @@ def gpu_peers(family: FamilyInfo) -> list[str]:
 
 def over_fastest(speedups: pd.DataFrame, peers: Collection[str]) -> pd.DataFrame:
     """For each case, implementation and timer, only the speedup over the fastest of `peers`."""
-    rows = speedups[speedups["baseline"].isin(peers) & speedups["has_work"]]
+    rows = speedups[speedups["baseline"].isin(peers)]
     fastest = rows.groupby(["experiment", "case", "impl", "timer"], sort=False)["speedup"].idxmin()
     return rows.loc[list(fastest)]

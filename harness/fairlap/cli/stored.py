@@ -51,10 +51,14 @@ def export_command(
     out: Annotated[Path | None, Option(metavar="FILE", help="Default: standard output.")] = None,
 ) -> None:
     """Write a run's times for a spreadsheet or another benchmark tool."""
+    from fairlap.analysis.caveats import run_caveats
     from fairlap.report.export import EXPORTS
     from fairlap.results.folder import read_run
 
-    _write(EXPORTS[format](read_run(folder)), out)
+    run = read_run(folder)
+    _write(EXPORTS[format](run), out)
+    for caveat in run_caveats(run):  # these formats have no place for one
+        print(f"fairlap: {caveat}", file=sys.stderr)
 
 
 def _write(text: str, out: Path | None) -> None:

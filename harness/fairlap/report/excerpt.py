@@ -9,6 +9,7 @@ import pandas as pd
 
 from fairlap.analysis.caveats import caveats_of
 from fairlap.analysis.findings import featured_impl
+from fairlap.analysis.intervals import CONFIDENCE
 from fairlap.errors import FairlapError
 from fairlap.report import words
 from fairlap.report.blocks import Block, Figure, Heading, Paragraph, Table
@@ -19,6 +20,8 @@ from fairlap.report.selection import FASTEST, Selection
 from fairlap.report.study import Study, origin
 from fairlap.report.tables import ABSENT, WITH_PYTHON, labels_of, median_cell, speedup_cell
 from fairlap.results.records import Run
+
+_OVER = f"A over B is B's time divided by A's, with its {CONFIDENCE:.0%} interval in brackets."
 
 
 def excerpt_tables(run: Run, selection: Selection) -> Iterator[Block]:
@@ -32,7 +35,10 @@ def excerpt_tables(run: Run, selection: Selection) -> Iterator[Block]:
     caveats = [*caveats_of(selection.studies[0].run, cases, [selection.timer])]
     if any(study.times["with_python"].any() for study in selection.studies):
         caveats.append(f"{WITH_PYTHON} includes Python, which the other times do not.")
-    yield Paragraph(" ".join([f"{origin(run)}.", *caveats, *_absent_peers(selection)]))
+    has_speedups = selection.over and any(_are_speedups(s, selection) for s in selection.studies)
+    if notes := [*[_OVER] * bool(has_speedups), *_about_peers(selection)]:
+        yield Paragraph(" ".join(notes))
+    yield Paragraph(" ".join([f"{origin(run)}.", *caveats]))
 
 
 def excerpt_figure(selection: Selection) -> Figure:
@@ -42,8 +48,8 @@ def excerpt_figure(selection: Selection) -> Figure:
         if selection.over == FASTEST:
             peers = study.speedups["baseline"].map(labels_of(study.family)).unique()
             over += f" ({' or '.join(peers)})"
-        context = "\n".join([study.context, *_absent_peers(selection)])
-        if selection.over in study.family.references:
+        context = "\n".join([study.context, *_about_peers(selection)])
+        if not _are_speedups(study, selection):
             return multiples_figure(
                 replace(study, speedups=_inverted(study.speedups)), over, context
             )
@@ -64,7 +70,7 @@ def _table(study: Study, selection: Selection) -> Table:
     for impl, rows in study.speedups.groupby("impl", sort=False):
         name = labels[str(impl)]
         heading = f"{name} over {_named(study, str(over))}"
-        is_cost = over in study.family.references  # and not a speedup
+        is_cost = not _are_speedups(study, selection)
         if is_cost:
             heading, rows = f"{name} ÷ {over}", _inverted(rows)
         cell = _multiple_cell if is_cost else speedup_cell
@@ -98,9 +104,21 @@ def _table(study: Study, selection: Selection) -> Table:
     return Table(caption, [*headings, *columns], lines, labels=max(len(axes), 1))
 
 
-def _absent_peers(selection: Selection) -> Iterator[str]:
-    """The fastest peer is only the fastest of those that ran."""
-    if selection.over == FASTEST:
+def _are_speedups(study: Study, selection: Selection) -> bool:
+    """Over a reference, a ratio is a cost."""
+    return selection.over not in study.family.references
+
+
+def _about_peers(selection: Selection) -> Iterator[str]:
+    peers = {
+        impl.name: f"{impl.label}: {impl.summary}"
+        for study in selection.studies
+        for impl in study.family.implementations
+        if impl.peer and impl.name in {*study.times["impl"], *study.speedups["baseline"]}
+    }
+    if selection.over in peers or len(peers) == 1:  # its summary says what is not like for like
+        yield peers.get(str(selection.over), next(iter(peers.values())))
+    if selection.over == FASTEST:  # which is only the fastest of those that ran
         measured = (one for s in selection.studies for case in s.cases for one in case.measurements)
         absent = {one.impl: None for one in measured if one.missing not in ("", "support")}
         if absent:

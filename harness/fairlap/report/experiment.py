@@ -20,7 +20,7 @@ _NAMED_CASES = 8
 def experiment_page(study: Study) -> Page:
     info, family, run = study.info, study.family, study.run
     about: list[Block] = [Paragraph(info.description)] if info.description else []
-    caveats = caveats_of(run, study.cases, study.timers)
+    caveats = caveats_of(run, study.cases, study.timers, [info.name])
     about.append(Paragraph(" ".join([*_facts(study), f"Measured on {origin(run)}.", *caveats])))
     if len(study.timed):
         names = set(study.timed["impl"])
@@ -53,12 +53,13 @@ def _facts(study: Study) -> Iterator[str]:
     if study.fixed:
         yield f"In every case: {study.fixed}."
     if early := [
-        f"{study.labels[case.case]} ({100 * case.needed_bytes / case.valid_bytes:.2g}%)"
+        f"{100 * case.needed_bytes / case.valid_bytes:.2g}%"
+        + f" with {study.labels[case.case]}" * bool(study.info.swept)
         for case in study.cases
         if case.needed_bytes < case.valid_bytes / 2
     ]:
-        which = "; ".join(early) if len(early) <= _NAMED_CASES else f"{len(early)} of the cases"
-        yield f"Only part of the input needs to be read, in {which}."
+        which = "; ".join(early) if len(early) <= _NAMED_CASES else f"in {len(early)} of the cases"
+        yield f"Only part of the input needs to be read: {which}."
     if files := sorted({kind for case in study.cases for kind in case.data}):
         yield f"Cases on --{' or --'.join(files)} files are cross-checks, and in no headline."
 

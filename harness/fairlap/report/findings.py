@@ -14,7 +14,7 @@ from fairlap.report.blocks import Block, Bullets, Heading, Page, Paragraph, Sect
 from fairlap.report.figures.bandwidth import bandwidth_figure
 from fairlap.report.numbers import byte_size, count, crossing, number, ratio_range
 from fairlap.report.ownership import DETAILS
-from fairlap.report.study import context
+from fairlap.report.study import family_context
 from fairlap.report.terms import terms
 from fairlap.results.records import CALLS_FAMILY, EMPTY_LAUNCH, READ_FLOOR, FamilyInfo, Run
 
@@ -144,8 +144,8 @@ def _bandwidth_sections(run: Run, times: pd.DataFrame) -> Iterator[Section]:
         featured, reads = featured_impl(family, own), whole_reads(own)
         reads = reads[reads["valid_bytes"] >= _LEAST_BANDWIDTH_BYTES]
         if featured in reads and READ_FLOOR in reads and len(reads) > 1:
-            cases = [case for case in run.cases if case.family == family.name]
-            figures.append(bandwidth_figure(family, reads, str(featured), context(run, cases)))
+            context = family_context(run, family, ["cold"])
+            figures.append(bandwidth_figure(family, reads, str(featured), context))
     if figures:
         text = (
             "A point is an input's size over a kernel's time, launch included. Writing the output "

@@ -13,7 +13,8 @@ _FASTDEPLOY = "https://github.com/PaddlePaddle/FastDeploy/pull"
 _SUBJECTS = {
     "ngram": (
         "N-gram drafting guesses a request's next tokens for speculative decoding, by finding "
-        "where its last few tokens occurred before. An RFC for the FastDeploy engine moved that "
+        "where its last few tokens occurred before. Each request is a row of tokens, and a token "
+        "budget caps the drafts of a whole batch. An RFC for the FastDeploy engine moved that "
         'search to the GPU, and reported 1,700× over a "CPU" column that timed only copies. '
         "Here our build of the RFC's design (gpu_two_phase) and our own kernel (gpu_fused) are "
         "timed against real CPU code, and against vLLM's drafters.",
@@ -29,10 +30,11 @@ _SUBJECTS = {
     ),
     "topk": (
         "A batched top-k picks the k best keys of each row, as sparse attention and the routing "
-        "of experts do. A row with fewer than k keys leaves a tail in the output, which must be "
-        "padded. A proposal for NVIDIA's CUB library fuses that padding into the launch of "
-        "cub::DeviceBatchedTopK. Here our build of that (cub_fused) is timed against the "
-        "workarounds, and our own top-k (native) against the kernels that engines ship.",
+        "of experts do. A row with fewer than k keys is only copied, and leaves a tail in the "
+        "output, which must be padded. A proposal for NVIDIA's CUB library fuses that padding "
+        "into the launch of cub::DeviceBatchedTopK. Here our build of that (cub_fused) is timed "
+        "against the workarounds, and our own top-k (native) against the kernels that engines "
+        "ship.",
         [
             Link(
                 "CCCL pull request 10834",

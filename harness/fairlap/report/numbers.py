@@ -43,7 +43,7 @@ def speedup_range(least: float, most: float) -> str:
         return faster(least)
     if _is_slower(most):
         return f"{number(1 / most)}× to {faster(least)}"
-    return f"{speedup_text(least)} to {faster(most)}"
+    return f"{'from ' * _is_slower(least)}{speedup_text(least)} to {faster(most)}"
 
 
 def crossing(sizes: BreakEven) -> str:
@@ -51,8 +51,8 @@ def crossing(sizes: BreakEven) -> str:
     if sizes.first_win is None:
         return "wins at no size in this run"
     if sizes.always_from == sizes.smallest:
-        return f"wins at every size here, down to {byte_size(sizes.smallest)} of input to read"
-    start = f"first wins at {byte_size(sizes.first_win)} of input to read"
+        return f"wins at every size, down to {byte_size(sizes.smallest)} of input that must be read"
+    start = f"first wins at {byte_size(sizes.first_win)} of input that must be read"
     if sizes.always_from is None:
         return f"{start}, but does not win the largest case"
     if sizes.always_from == sizes.first_win:
@@ -82,7 +82,7 @@ def count(many: int, noun: str) -> str:
 
 
 def _is_slower(ratio: float) -> bool:
-    return round(1 / ratio, 2) > 1
+    return bool(round(1 / ratio, 2) > 1)
 
 
 def _decimals(value: float, digits: int = 3) -> int:

@@ -12,12 +12,12 @@ from fairlap.report.blocks import Block, Heading, Paragraph, Section, Table
 from fairlap.report.figures.strips import peers_figure
 from fairlap.report.numbers import count, faster, speedup_text
 from fairlap.report.order import in_reading_order
-from fairlap.report.study import context
+from fairlap.report.study import family_context
 from fairlap.report.tables import ABSENT, labels_of, summary_of
 from fairlap.results.records import FamilyInfo, Run
 
 TIMERS = "cold", "warm"
-_COLUMNS = ["cases", *TIMERS, "cases lost, cold", "cases lost, warm", "worst case"]
+_COLUMNS = ["cases", *TIMERS, "cases lost, cold", "cases lost, warm", "worst, either timer"]
 _RULE = (
     "A peer is another GPU kernel for the same job. Where several share a line, each case is "
     "against the fastest of them under that timer. Cases on data files are in no mean here."
@@ -55,7 +55,9 @@ class Standing:
         found = " and ".join(
             f"{faster(means[timer])} {timer}" for timer in TIMERS if timer in means
         )
-        peers = f"the fastest of {name} ({', '.join(members)})" if members != [name] else name
+        peers = name
+        if members != [name]:
+            peers += f" ({'the fastest of ' * (len(members) > 1)}{', '.join(members)})"
         inputs = count(rows["input"].nunique(), "input")
         return f"Against {peers}, {self.impl} is {found}, in the mean over {inputs}."
 
@@ -72,10 +74,10 @@ class Standing:
         return Table(f"Speedup of {self.impl}", header, rows, labels=2)
 
     def by_peer(self) -> Table:
-        name, members = next(iter(self.groups.items()))
+        members = next(iter(self.groups.values()))
         labels, speedups = labels_of(self.family), self.speedups
         rows = [[labels[one], *_cells(speedups[speedups["baseline"] == one])] for one in members]
-        caption = f"Speedup of {self.impl} over each of {name}, on the cases that it can run"
+        caption = f"Speedup of {self.impl} over each peer of the first line, where that peer runs"
         return Table(caption, ["against", *_COLUMNS], rows if len(rows) > 1 else [])
 
 
@@ -115,11 +117,9 @@ def peer_sections(run: Run, times: pd.DataFrame, speedups: pd.DataFrame) -> Iter
         peers = terms.implementations(family, set(standing.speedups["baseline"]), "The peers")
         blocks += Heading(f"{family.name}: {standing.impl}"), Paragraph(standing.sentence())
         blocks += (one for one in (peers, standing.table(), standing.by_peer()) if one.rows)
-        cases = [case for case in run.cases if case.experiment in set(headline["experiment"])]
+        context = family_context(run, family, TIMERS)
         placed = headline.assign(experiment=headline["experiment"].map(standing.titles))
-        blocks.append(
-            peers_figure(family, placed, next(iter(standing.groups)), context(run, cases))
-        )
+        blocks.append(peers_figure(family, placed, next(iter(standing.groups)), context))
     blocks = [Paragraph(_RULE), *blocks] if blocks else []
     for family in run.header.families:  # one with no GPU peer has only its other baselines
         impl = featured_impl(family, times[times["family"] == family.name])

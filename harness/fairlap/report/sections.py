@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fairlap.analysis.caveats import disturbances, gaps
+from fairlap.analysis.caveats import conditions, disturbances, gaps, run_caveats
 from fairlap.analysis.tables import speedup_table, time_table
 from fairlap.report.answers import answers
 from fairlap.report.blocks import Block, Bullets, Link, Links, Page, Paragraph, Section
@@ -38,10 +38,14 @@ def write_report(run: Run, folder: Path, *, processes: int = 1) -> list[Path]:
     def experiment(study: Study) -> list[Page]:
         return [experiment_page(study)]
 
+    def with_caveats(page: Page) -> Page:
+        found = [Section("Caveats", [Bullets(lines)])] if (lines := run_caveats(run)) else []
+        return replace(page, sections=[*found, *page.sections])
+
     jobs: list[Job] = [
         lambda: [Page("", "", list(_first_sections(run, times, speedups, warnings)))],
-        lambda: claim_pages(run, speedups),
-        lambda: [speedups_page(run, times, speedups), run_page(run, warnings)],
+        lambda: map(with_caveats, claim_pages(run, speedups)),
+        lambda: [with_caveats(speedups_page(run, times, speedups)), run_page(run, warnings)],
         *(partial(experiment, by_name[name]) for name in in_reading_order(by_name)),
     ]
     first, *others = pages_from(jobs, processes)
@@ -54,13 +58,14 @@ def _first_sections(
 ) -> Iterator[Section]:
     yield introduction(run, times)
     blocks: list[Block] = []
-    if lacks := gaps(run, with_unsupported=False):
+    if lacks := [*conditions(run.cases), *gaps(run, with_unsupported=False)]:
         more = (
             [f"And {count(rest, 'more line')}."] if (rest := len(lacks[_FIRST_PAGES_GAPS:])) else []
         )
         blocks.append(Bullets([*lacks[:_FIRST_PAGES_GAPS], *more]))
     if blocks or warnings:
-        note = f"{count(len(warnings), 'warning')} about the timing, and all that was not timed"
+        note = "what was not timed"
+        note += f", and {count(len(warnings), 'warning')} about the times" * bool(warnings)
         yield Section("Caveats", [*blocks, Links([replace(RUN_PAGE, note=note)])])
     if {"ngram", "topk"} & {family.name for family in run.header.families}:
         yield from (answer.section() for answer in answers(run))

@@ -41,14 +41,16 @@ def select(
     known = in_reading_order({case.experiment: None for case in run.cases})
     if not known:
         raise FairlapError("the run holds no case. Finish it with --resume.")
-    names = [resolve("experiment", name, known) for name in experiments] or known
+    planned = [one.name for one in run.header.experiments]
+    names = [_with_times("experiment", name, known, planned) for name in experiments] or known
     named = [case for case in run.cases if case.experiment in names]
     cases = where(named, conditions, lambda case: case.axes)
 
     ran = [one for case in cases for one in case.measurements if one.status != "skipped"]
     impls = list(dict.fromkeys(one.impl for one in ran))
-    only = [resolve("implementation", name, impls) for name in only]
-    over = over and resolve("implementation for --over", over, [*impls, FASTEST])
+    listed = [impl.name for family in run.header.families for impl in family.implementations]
+    only = [_with_times("implementation", name, impls, listed) for name in only]
+    over = over and _with_times("implementation", over, [*impls, FASTEST], listed)
     timer = _timer(timer, only or impls, over, {(one.impl, one.timer) for one in ran})
 
     chosen = Run(run.header, cases)
@@ -60,9 +62,10 @@ def select(
     if not found and over == FASTEST:
         raise FairlapError(f"no peer has a {timer} time here that can be compared. Drop --over.")
     if not found:
+        hint = " A time with Python is never divided by one without, so try --timer call."
         raise FairlapError(
-            f"nothing here has a {timer} time that can be divided by that of {over}. A time with "
-            "Python is never divided by one without, so try --timer call."
+            f"nothing here has a {timer} time to set against a {timer} time of {over}."
+            + hint * (timer == "wall")
         )
     return Selection(
         sorted(found, key=lambda one: names.index(one.info.name)),
@@ -72,6 +75,13 @@ def select(
     )
 
 
+def _with_times(kind: str, name: str, timed: list[str], valid: Sequence[str]) -> str:
+    """A name that is right but has no times is no typo, and gets no guess."""
+    if name in valid and name not in timed:
+        raise FairlapError(f"{kind} {name} has no times here. Choose from: {', '.join(timed)}.")
+    return resolve(kind, name, timed)
+
+
 def _timer(given: str | None, impls: list[str], over: str | None, ran: set[tuple[str, str]]) -> str:
     """By default the first that all of the named implementations have, else that any has."""
     named = [*impls, over] if over and over != FASTEST else impls
@@ -79,7 +89,7 @@ def _timer(given: str | None, impls: list[str], over: str | None, ran: set[tuple
     if not some:
         raise FairlapError("everything in these cases was skipped. The report says why.")
     if given:
-        return resolve("timer", given, some)
+        return _with_times("timer", given, some, TIMERS)
     is_everything = {impl for impl, _ in ran} == set(impls)
     needed = named[len(impls) :] if is_everything else named
     return next((t for t in some if all((impl, t) in ran for impl in needed)), some[0])

@@ -35,9 +35,20 @@ def origin(run: Run) -> str:
     return text
 
 
-def context(run: Run, cases: Sequence[CaseRecord], timers: Collection[str] = TIMERS) -> str:
+def context(
+    run: Run,
+    cases: Sequence[CaseRecord],
+    timers: Collection[str] = TIMERS,
+    covers: Collection[str] = (),
+) -> str:
     """The run's origin, and under it any caveats about those cases."""
-    return f"{origin(run)}\n{' '.join(caveats_of(run, cases, timers))}".strip()
+    return f"{origin(run)}\n{' '.join(caveats_of(run, cases, timers, covers))}".strip()
+
+
+def family_context(run: Run, family: FamilyInfo, timers: Collection[str]) -> str:
+    """For a figure that draws on all of a family's experiments."""
+    names = [one.name for one in run.header.experiments if one.family == family.name]
+    return context(run, [case for case in run.cases if case.family == family.name], timers, names)
 
 
 def is_as_shipped(run: Run, experiment: str) -> bool:

@@ -25,7 +25,7 @@ _SPEEDUP = (
 )
 _INTERVAL = (
     f"A time is a median. Its {CONFIDENCE:.0%} interval, in brackets, covers the noise within this "
-    "run. A case is won or lost only if its whole interval is."
+    "run. A case counts as won or lost only if its speedup's interval excludes 1."
 )
 
 

@@ -17,7 +17,7 @@ _AXES = {
         "threshold": ("token budget", "budget {}"),
         "min_ngram_size": ("shortest pattern", "n from {}"),
         "max_ngram_size": ("longest pattern", "n up to {}"),
-        "drafts": ("drafts per row", "{} drafts"),
+        "drafts": ("drafts per row", "drafts of {}"),
         "op": ("op", "{}"),
         "dtype": ("dtype", "{}"),
         "match": ("occurrence", "{} occurrence"),

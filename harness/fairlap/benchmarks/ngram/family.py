@@ -141,7 +141,7 @@ NGRAM = Family(
         ),
         _from_vllm(
             "vllm",
-            "vLLM's n-gram drafter: two Triton kernels, which write no counts.",
+            "vLLM's n-gram drafter: two Triton kernels, which do not count their drafts.",
             vllm.prepare_ngram,
             vllm.VLLM,
         ),

@@ -1,5 +1,6 @@
 """What the answers share."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
@@ -25,12 +26,16 @@ class Answer:
 
 
 def unanswered(question: str, run: Run, experiments: Collection[str]) -> Answer:
-    planned = {one.name for one in run.header.experiments if is_as_shipped(run, one.name)}
-    if not planned.issuperset(experiments):
-        return Answer(question, f"Not answered: it needs {', '.join(experiments)}, as shipped.")
     if not run.header.provenance.gpu:
         return Answer(question, "Not answered: this run has no GPU times.")
-    return Answer(question, f"Not answered: some times of {', '.join(experiments)} are missing.")
+    planned = {e.name: len(e.cases) for e in run.header.experiments if is_as_shipped(run, e.name)}
+    if absent := [name for name in experiments if name not in planned]:
+        return Answer(question, f"Not answered: it needs {', '.join(absent)}, as shipped.")
+    whole = Counter(
+        case.experiment for case in run.cases if all(m.status == "ok" for m in case.measurements)
+    )
+    lacking = [name for name in experiments if whole[name] < planned[name]] or experiments
+    return Answer(question, f"Not answered: some times of {', '.join(lacking)} are missing.")
 
 
 def part_of(run: Run, experiments: Collection[str]) -> Run:

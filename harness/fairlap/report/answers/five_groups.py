@@ -51,9 +51,9 @@ def five_groups(run: Run) -> Answer:
         own = pd.Series([means[timer, _OURS, _TUNED, name] for name in groups])
         rows = speedups.query("timer == @timer and impl == @_OURS and baseline == @_TUNED")
         return (
-            f"ours is {speedup_range(own.min(), own.max())} than a tuned CPU (SIMD and threads), "
-            f"and ahead in {(own > 1).sum()} of the {len(groups)} groups. The GPU "
-            f"{crossing(break_even(rows))}."
+            f"ours is on average {speedup_range(own.min(), own.max())} than a tuned CPU (SIMD and "
+            f"threads), and ahead in {(own > 1).sum()} of the {len(groups)} groups. Among the "
+            f"RFC's cases, the GPU {crossing(break_even(rows))}."
         )
 
     in_a_step = "This run has no step times, which are what count in an engine."
@@ -75,7 +75,7 @@ def five_groups(run: Run) -> Answer:
     ]
     rows = [
         [
-            infos[str(name)].title,
+            infos[str(name)].title + " (in no group)" * (name in ends),
             str(own["case"].nunique()),
             *(speedup_text(means[*c, name]) if (*c, name) in means else ABSENT for c in columns),
         ]

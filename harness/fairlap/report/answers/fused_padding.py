@@ -14,7 +14,7 @@ _QUESTION = "Does fusing the padding into CUB's launch pay?"
 _EXPERIMENT, _FUSED, _STOCK = "topk_padding", "cub_fused", "cub_unpadded"
 _TAIL, _PREFILL = "cub_tail_kernel", "cub_prefill"
 _WORKAROUNDS = {_TAIL: "a tail kernel", _PREFILL: "filling first"}
-_BOTH, _COPIES, _SELECTS = "selects and pads", "only copies and pads", "only selects"
+_KINDS = _BOTH, _COPIES, _SELECTS = "selects and pads", "only copies and pads", "only selects"
 _TIMERS = "cold", "warm", "wall"
 
 
@@ -38,19 +38,21 @@ def fused_padding(run: Run) -> Answer:
             *(_saving(own[own["baseline"] == way]) for way in _WORKAROUNDS),
             _median(-own.loc[own["baseline"] == _STOCK, "saved_us"]),
         ]
-        for kind in (_BOTH, _COPIES, _SELECTS)
+        for kind in _KINDS
         for timer in _TIMERS
         if len(own := ratios[(ratios["work"] == kind) & (ratios["timer"] == timer)])
     ]
     saved = [f"saved against {way}" for way in _WORKAROUNDS.values()]
     header = ["where CUB", "timer", "cases", *saved, "added to no padding"]
-    table = Table(f"{_FUSED}: µs in the median case, and the cases won and lost", header, rows, 2)
+    source = " and ".join(ratios["experiment"].unique())
+    caption = f"{_FUSED} in {source}: µs in the median case, and the cases won and lost"
+    table = Table(caption, header, rows, labels=2)
 
     def figure() -> Figure:
         title = "What fusing the padding into CUB's launch saves"
-        savings = ratios[(ratios["baseline"] != _STOCK) & (ratios["work"] != _SELECTS)]
+        savings = pd.concat(ratios[ratios["work"] == kind] for kind in _KINDS)
+        savings = savings[savings["baseline"] != _STOCK]
         lines = savings.assign(line=savings["work"] + ", " + savings["timer"] + " timer")
-        lines = lines.sort_values("work", ascending=False, kind="stable")
         family = run.header.family("topk")
         return savings_figure(family, lines, _WORKAROUNDS, title, context(run, run.cases))
 

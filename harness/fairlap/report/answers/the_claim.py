@@ -28,8 +28,8 @@ def the_claim(run: Run) -> Answer:
         f"time of its kernel, which here gives {number(at_large['copy_only'])}× at {large}. "
         f"Against real CPU work in a hot loop ({TIMER} timer), its design is "
         f"{faster(at_large['cpu_serial'])} than serial code and {faster(at_large['cpu_tuned'])} "
-        f"than tuned code. At {small} it is {faster(at_small['cpu_serial'])} and "
-        f"{faster(at_small['cpu_tuned'])} than those."
+        f"than tuned code. At {small} it is {faster(at_small['cpu_serial'])} than serial code and "
+        f"{faster(at_small['cpu_tuned'])} than tuned code."
     )
     rows = [
         [way, *(speedup_text(at[impl]) for at in (at_large, at_small))]
@@ -38,7 +38,7 @@ def the_claim(run: Run) -> Answer:
     caption = f"Speedup of the RFC's design ({design}), {TIMER} timer"
 
     def figure() -> Figure:
-        title = "The same kernels, divided into four different times"
+        title = "A speedup depends on what it is measured against"
         ratios = claimed_ratios(claim, times)
         return ratio_figure(run.header.family("ngram"), ratios, title, context(run, run.cases))
 

@@ -111,4 +111,5 @@ def savings_figure(
             name_lines(panel, lines)
 
     key = "One dot per case, and a bar at the median." + " Arrows are off the scale." * bool(beyond)
-    return make_figure((family.name, "savings"), title, f"{context}\n{key}", (11, 4), draw)
+    size = 11, 2 + INCHES_PER_LINE * len(lines)
+    return make_figure((family.name, "savings"), title, f"{context}\n{key}", size, draw)

@@ -37,7 +37,7 @@ def _launches(shape: Shape, call: Call[Variant], inputs: Inputs) -> list[NativeL
 
 RADIX = engine_kernel(
     "flashinfer",
-    "FlashInfer's radix kernels for the two transforms. Where its dispatch picks CUB, cub_fused "
+    "FlashInfer's radix kernels that write indices. Where its dispatch picks CUB, cub_fused "
     "stands for it.",
     FLASHINFER,
     lambda shape: [_library(shape.variant)],

@@ -137,8 +137,8 @@ def _launch(library: Library, arguments: tuple[Any, ...], device: torch.device) 
 
 GVR_TOPK = engine_kernel(
     "gvr",
-    "NVIDIA's GVR as FlashInfer ships it, with no hint. Its dispatch assumes 148 SMs, so it is "
-    "also tried with the real number, and the faster counts.",
+    "NVIDIA's top-k as FlashInfer ships it, with no hint from an earlier step. Its dispatch "
+    "assumes 148 SMs, so it is also tried with the real number, and the faster counts.",
     GVR,
     _libraries,
     _launches,
