@@ -86,6 +86,7 @@ def test_no_struct_is_left_out():
         for struct in ctypes.Structure.__subclasses__()
         if struct.__module__.startswith("fairlap.")
         # The heartbeat never reaches C++, and Library.bind makes a plug-in's Arguments.
-        and struct.__name__ not in ("_Heartbeat", "Arguments")
+        # _Tensor mirrors the CuTe DSL's, which is checked only by GVR's answers being right.
+        and struct.__name__ not in ("_Heartbeat", "Arguments", "_Tensor")
     }
     assert ours == set(STRUCTS.values())

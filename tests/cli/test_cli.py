@@ -154,6 +154,6 @@ def test_a_long_run_ends_on_one_screen_unless_the_tables_are_asked_for(capsys):
     print_summary(run)
     short = capsys.readouterr().out
     assert len(short.splitlines()) <= 37 and "pass --tables" in short  # three paths follow
-    assert "Is 1,700× real? No" in short and "Does fusing the padding pay?" in short
+    assert "Is 1,700× real? No" in short and "launch pay? Yes" in short
     print_summary(run, everything=True)
     assert "topk_serving: µs" in capsys.readouterr().out

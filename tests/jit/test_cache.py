@@ -81,8 +81,8 @@ def test_an_unwritable_cache_names_the_remedy(source, monkeypatch):
 @pytest.mark.slow
 def test_the_cuda_sources_compile(architecture):
     # The first is a program, and the others need headers that fairlap does not install.
-    apart = "example.cu", "cub_upstream.cu", "flashinfer.cu", "sglang.cu"
-    sources = [source for source in KERNELS.rglob("*.cu") if source.name not in apart]
+    apart = {"example.cu", "cub_upstream.cu", "peers"}
+    sources = [one for one in KERNELS.rglob("*.cu") if not apart & {one.name, one.parent.name}]
     compiler = cuda_compiler(architecture)
     with ThreadPoolExecutor(4) as pool:
         built = list(pool.map(build, sources, [compiler] * len(sources)))

@@ -11,10 +11,11 @@ import pytest
 import torch
 
 from fairlap.benchmarks.ngram.oracle import look_up
-from fairlap.measure.timing.device import DeviceTimer, count_nodes
+from fairlap.measure.timing.device import DeviceTimer
 from fairlap.ngram import Corpus, prompt_lookup
 from fairlap.ngram.backends import LOOKUP_BACKENDS
 from fairlap.ngram.corpus import MAX_CAPACITY
+from graphs import count_nodes
 from lookup_calls import assert_matches_oracle, every_form, every_impl, run
 from op_calls import DEVICES
 
@@ -382,7 +383,7 @@ def test_adding_and_searching_never_wait_for_the_gpu(source):
 
     step()  # loading a kernel may wait
     # DeviceTimer blocks the stream during the call, and raises if the call waits for it.
-    DeviceTimer().device_time_us(step, flush=False)
+    DeviceTimer().device_time_us(step)
     assert found[-1].tolist() == [[8, 9]]
 
 

@@ -5,9 +5,10 @@ import pytest
 import torch
 
 from fairlap.benchmarks.ngram.oracle import look_up
-from fairlap.measure.timing.device import DeviceTimer, count_nodes
+from fairlap.measure.timing.device import DeviceTimer
 from fairlap.ngram import ngram_match, prompt_lookup
 from fairlap.ngram.ops import OPS, WRITTEN
+from graphs import count_nodes
 from ngram_calls import assert_answer, decoding, random_call, to_tensors
 from processes import run_script
 
@@ -32,9 +33,7 @@ def test_a_call_never_waits_for_the_gpu(impl):
     ngram_match(**to_tensors(arguments, "cuda"), impl=impl)
     tensors = to_tensors(arguments, "cuda")
     # DeviceTimer blocks the stream during the call, and raises if the call waits for it.
-    DeviceTimer().device_time_us(
-        lambda: ngram_match(**tensors, threshold=200, impl=impl), flush=False
-    )
+    DeviceTimer().device_time_us(lambda: ngram_match(**tensors, threshold=200, impl=impl))
     assert_answer(tensors, "ngram_match", arguments, 200)
 
 

@@ -6,8 +6,9 @@ import pytest
 import torch
 
 from fairlap.jit import library
-from fairlap.measure.timing.device import DeviceTimer, count_nodes
+from fairlap.measure.timing.device import DeviceTimer
 from fairlap.topk import OutputPadding, batched_topk
+from graphs import count_nodes
 from topk_calls import NARROW, WIDE, Trial, around, random_keys
 
 pytestmark = [pytest.mark.gpu, pytest.mark.sm90]
@@ -35,7 +36,7 @@ def test_a_call_never_waits_for_the_gpu(impl, width):
     call = trial(width, impl=impl).run()
     call.poison()
     # DeviceTimer blocks the stream during the call, and raises if the call waits for it.
-    DeviceTimer().device_time_us(call.run, flush=False)
+    DeviceTimer().device_time_us(call.run)
     call.check()
 
 
