@@ -137,11 +137,6 @@ class Implementation:
         prepared: tuple[TimerName, ...] = ("cold", "warm", "wall") if on_device else ("wall",)
         return (*prepared, "call") if self.call else prepared
 
-    def timers_in(self, *, step: bool) -> tuple[TimerName, ...]:
-        """`step` is whether the experiment asks for that timer, and there is a GPU."""
-        is_drafter = self.covers == "compute" and not (self.reference or self.back_to_back)
-        return (*self.timers, "step") if step and is_drafter else self.timers
-
 
 @dataclass(frozen=True)
 class Case:

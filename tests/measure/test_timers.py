@@ -13,7 +13,7 @@ from fairlap.benchmarks.catalog import FAMILIES
 from fairlap.measure.timing.device import NEEDLE, DeviceTimer, streaming_read
 from fairlap.measure.timing.graph import CallGraph
 from fairlap.measure.timing.host import Stopwatch
-from fairlap.report.tables import TIMERS
+from fairlap.results.records import TIMERS
 from fairlap.run.experiment import load_experiments
 from fairlap.run.plan import make_plan
 from fairlap.run.request import RunRequest

@@ -6,12 +6,11 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import pandas as pd
 
 from fairlap.analysis.plausibility import screened
-from fairlap.results.records import CaseRecord, Run, Status, Telemetry
+from fairlap.results.records import DEVICE_TIMERS, TIMERS, CaseRecord, Run, Status, Telemetry
 
 _NAMED_CASES = 3
 # An interval over its median.
 _NOISY_WIDTH = {"cold": 0.1, "warm": 0.1, "wall": 0.5, "call": 0.5, "step": 0.5, "host": 0.5}
-_TIMERS = tuple(_NOISY_WIDTH)
 _BUSY_HOST = 0.2  # the share of the cores that other processes used
 
 
@@ -33,11 +32,8 @@ def incompleteness(run: Run) -> str | None:
 
 
 def gaps(run: Run, *, with_unsupported: bool = True) -> list[str]:
-    """What the run lacks, as sentences, the most serious first.
-
-    Without `with_unsupported`, it leaves out the cases that an implementation was never made for.
-    """
-    found = not_measured(run, "" if with_unsupported else "support")
+    """What the run lacks, as sentences, the most serious first."""
+    found = not_measured(run, with_unsupported=with_unsupported)
     if lack := incompleteness(run):
         found.insert(0, f"This run is incomplete: {lack}.")
     if shard := run.header.settings.shard:
@@ -52,12 +48,13 @@ def gaps(run: Run, *, with_unsupported: bool = True) -> list[str]:
     return found
 
 
-def not_measured(run: Run, unless_missing: str = "") -> list[str]:
+def not_measured(run: Run, *, with_unsupported: bool = True) -> list[str]:
+    """The unsupported cases are those that an implementation was never made for."""
     return [
         *_not_measured(run, "wrong", "WRONG, so not timed"),
         *_not_measured(screened(run), "impossible", "IMPOSSIBLE, so left out of every mean"),
         *_not_measured(run, "error", "ERROR"),
-        *_not_measured(run, "skipped", "Skipped", unless_missing),
+        *_not_measured(run, "skipped", "Skipped", with_unsupported),
     ]
 
 
@@ -81,16 +78,16 @@ def caveats_of(
         yield f"Left out where wrong or in error: {', '.join(broken)}."
 
 
-def conditions(cases: Sequence[CaseRecord], timers: Collection[str] = _TIMERS) -> Iterator[str]:
+def conditions(cases: Sequence[CaseRecord], timers: Collection[str] = TIMERS) -> Iterator[str]:
     if any(map(is_disturbed, cases)):
         yield "The GPU was throttled or shared."
-    if {*timers} - {"cold", "warm"} and any(map(is_host_busy, cases)):
+    if set(timers).difference(DEVICE_TIMERS) and any(map(is_host_busy, cases)):
         yield "The host was busy."
 
 
 def run_caveats(run: Run) -> list[str]:
     """For whatever draws on the whole run."""
-    return [*caveats_of(run, run.cases, _TIMERS, [one.name for one in run.header.experiments])]
+    return [*caveats_of(run, run.cases, TIMERS, [one.name for one in run.header.experiments])]
 
 
 def disturbances(run: Run, times: pd.DataFrame) -> list[str]:
@@ -137,13 +134,15 @@ def _noisy(times: pd.DataFrame) -> list[str]:
     return found
 
 
-def _not_measured(run: Run, status: Status, heading: str, unless: str = "") -> list[str]:
+def _not_measured(
+    run: Run, status: Status, heading: str, with_unsupported: bool = True
+) -> list[str]:
     # Dicts as ordered sets.
     impls: dict[str, dict[str, None]] = defaultdict(dict)
     cases: dict[str, dict[str, None]] = defaultdict(dict)
     for case in run.cases:
         for one in case.measurements:
-            if one.status == status and not (unless and one.missing == unless):
+            if one.status == status and (with_unsupported or one.missing != "support"):
                 impls[one.reason][one.impl] = None
                 cases[one.reason][_name(case)] = None
     return [

@@ -43,6 +43,10 @@ class Peer:
         return f"FAIRLAP_{self.package.upper()}"
 
     @property
+    def requirement(self) -> str:
+        return f"{self.distribution}=={self.release}"
+
+    @property
     def fetched(self) -> Path:
         """Where `fetch` puts it."""
         python = f"-{sys.implementation.cache_tag}" if self.form == "tool" else ""
@@ -91,12 +95,11 @@ def _digest(peer: Peer, home: Path) -> str:
 def fetch(peers: Sequence[Peer]) -> None:
     """Downloads the one distribution that `peers` share, in place of any earlier copy."""
     first = peers[0]
-    requirement = f"{first.distribution}=={first.release}"
     first.fetched.parent.mkdir(parents=True, exist_ok=True)
     with watched(first.fetched.parent) as watchdog:
         kept = watchdog.folder / "kept"
         if first.form == "tool":
-            run_pip(watchdog, "install", "--no-user", "--target", kept, requirement)
+            run_pip(watchdog, "install", "--no-user", "--target", kept, first.requirement)
         else:
             whole = (_unpack_source if first.form == "source" else _unpack_wheel)(watchdog, first)
             needed = {path.resolve() for peer in peers for path in peer.files_in(whole)}
@@ -108,8 +111,8 @@ def fetch(peers: Sequence[Peer]) -> None:
 
 
 def _unpack_wheel(watchdog: Watchdog, peer: Peer) -> Path:
-    requirement = f"{peer.distribution}=={peer.release}"
-    run_pip(watchdog, "download", *_ANY_MACHINE, "--no-deps", "-d", watchdog.folder, requirement)
+    flags = *_ANY_MACHINE, "--no-deps"
+    run_pip(watchdog, "download", *flags, "-d", watchdog.folder, peer.requirement)
     with zipfile.ZipFile(next(watchdog.folder.glob("*.whl"))) as wheel:
         wheel.extractall(watchdog.folder / "whole")
     return watchdog.folder / "whole"
@@ -121,7 +124,7 @@ def _unpack_source(watchdog: Watchdog, peer: Peer) -> Path:
     So it is made to stop for want of the build's dependencies, and to leave what it has unpacked.
     """
     flags = "--no-deps", "--no-build-isolation", "--check-build-dependencies", "--no-clean"
-    wanted = f"--no-binary={peer.distribution}", f"{peer.distribution}=={peer.release}"
+    wanted = f"--no-binary={peer.distribution}", peer.requirement
     refusal = FairlapError("pip left no source distribution.")
     try:
         run_pip(watchdog, "download", *flags, "-d", watchdog.folder, *wanted)

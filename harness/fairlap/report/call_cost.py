@@ -24,7 +24,7 @@ def call_cost_sections(run: Run, times: pd.DataFrame) -> Iterator[Section]:
         return
     medians = timed.pivot_table(index=["experiment", "case"], columns="impl", values="median_us")
     cases = [case for case in run.cases if case.place in medians.index]
-    medians = medians.loc[[(case.experiment, case.case) for case in cases]]
+    medians = medians.loc[[case.place for case in cases]]
     devices = [one for one in ("cuda", "cpu") if {f"plain_{one}", f"yardstick_{one}"} <= {*medians}]
     if not devices:
         return

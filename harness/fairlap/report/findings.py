@@ -16,7 +16,14 @@ from fairlap.report.numbers import byte_size, count, crossing, number, ratio_ran
 from fairlap.report.ownership import DETAILS
 from fairlap.report.study import family_context
 from fairlap.report.terms import terms
-from fairlap.results.records import CALLS_FAMILY, EMPTY_LAUNCH, READ_FLOOR, FamilyInfo, Run
+from fairlap.results.records import (
+    CALLS_FAMILY,
+    DEVICE_TIMERS,
+    EMPTY_LAUNCH,
+    READ_FLOOR,
+    FamilyInfo,
+    Run,
+)
 
 _LEAST_BANDWIDTH_BYTES = 100_000
 
@@ -94,7 +101,7 @@ def _on_busy_host(speedups: pd.DataFrame) -> bool:
 def _losses(featured: str, own: pd.DataFrame) -> Iterator[str]:
     if _on_busy_host(own):
         yield "The host was busy, so times that involve it cannot show which side is faster."
-        own = own[own["timer"].isin(["cold", "warm"])]
+        own = own[own["timer"].isin(DEVICE_TIMERS)]
     elif not (own["ci_high"] < 1).any():
         yield f"No baseline beats {featured} in any case."
     for (baseline, timer), rows in own.groupby(["baseline", "timer"], sort=False):

@@ -43,7 +43,6 @@ _SUBJECTS = {
             )
         ],
     ),
-    CALLS_FAMILY: ("", []),
 }
 _PROOF = (
     "A time counts only if that call's output matched an independent oracle. Code that only copies "

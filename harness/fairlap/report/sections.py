@@ -59,10 +59,9 @@ def _first_sections(
     yield introduction(run, times)
     blocks: list[Block] = []
     if lacks := [*conditions(run.cases), *gaps(run, with_unsupported=False)]:
-        more = (
-            [f"And {count(rest, 'more line')}."] if (rest := len(lacks[_FIRST_PAGES_GAPS:])) else []
-        )
-        blocks.append(Bullets([*lacks[:_FIRST_PAGES_GAPS], *more]))
+        if rest := lacks[_FIRST_PAGES_GAPS:]:
+            lacks[_FIRST_PAGES_GAPS:] = [f"And {count(len(rest), 'more line')}."]
+        blocks.append(Bullets(lacks))
     if blocks or warnings:
         note = "what was not timed"
         note += f", and {count(len(warnings), 'warning')} about the times" * bool(warnings)

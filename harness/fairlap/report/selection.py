@@ -14,8 +14,7 @@ from fairlap.common.where import where
 from fairlap.errors import FairlapError
 from fairlap.report.order import in_reading_order
 from fairlap.report.study import Study, studies
-from fairlap.report.tables import TIMERS
-from fairlap.results.records import Run
+from fairlap.results.records import TIMERS, Run
 
 FASTEST = "fastest"  # for --over: the fastest peer of each case
 

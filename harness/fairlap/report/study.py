@@ -12,8 +12,7 @@ from fairlap.analysis.caveats import caveats_of
 from fairlap.analysis.plausibility import screened
 from fairlap.analysis.tables import part_table
 from fairlap.report import words
-from fairlap.report.tables import TIMERS
-from fairlap.results.records import CaseRecord, ExperimentInfo, FamilyInfo, Run
+from fairlap.results.records import TIMERS, CaseRecord, ExperimentInfo, FamilyInfo, Run
 
 
 def hardware(run: Run) -> str:

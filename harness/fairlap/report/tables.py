@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 import pandas as pd
 
 from fairlap.analysis.tables import fair_pairs, summarise
 from fairlap.report.blocks import Table
 from fairlap.report.numbers import number, speedup_text, speedup_with_interval, with_interval
-from fairlap.results.records import FamilyInfo, TimerName
+from fairlap.results.records import TIMERS, FamilyInfo
 
-TIMERS: tuple[str, ...] = get_args(TimerName)
 _LAUNCHES = "launches"
 ABSENT = "–"
 WITH_PYTHON = "†"  # marks a time that includes Python

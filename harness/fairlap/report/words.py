@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from fairlap.report.numbers import axis_text
 from fairlap.results.records import AxisValue, CaseRecord, FamilyInfo
 
-# An axis's heading, and how it reads with a value. That of a flag is used only if it is set.
+# An axis's heading, and how it reads with a value.
 _AXES = {
     "ngram": {
         "batch": ("rows", "{} rows"),

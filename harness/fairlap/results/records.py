@@ -1,7 +1,7 @@
 """The stored format, as docs/runs.md describes it. A released version must stay readable."""
 
 import statistics
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 
 from msgspec import Struct
 
@@ -16,6 +16,8 @@ Status = Literal["ok", "wrong", "skipped", "error", "impossible"]
 StopReason = Literal["interval width", "time budget", "round limit"]
 Covers = Literal["compute", "transfers", "both"]  # what an implementation's time includes
 TimerName = Literal["cold", "warm", "wall", "call", "step", "host"]
+TIMERS: tuple[str, ...] = get_args(TimerName)
+DEVICE_TIMERS = "cold", "warm"  # those that the host has no part in
 AxisValue = int | float | str | bool | None
 Rounds = list[list[float]]  # microseconds: the samples of each round
 Place = tuple[str, str]  # an experiment's name and a case's

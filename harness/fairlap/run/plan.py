@@ -43,7 +43,9 @@ class Plan:
         return [impl for impl in self.chosen(experiment) if impl.device == "cpu" or not self.no_gpu]
 
     def timers(self, experiment: Experiment, impl: Implementation) -> tuple[records.TimerName, ...]:
-        return impl.timers_in(step=experiment.step and self.uses_gpu)
+        is_drafter = impl.covers == "compute" and not (impl.reference or impl.back_to_back)
+        has_step = experiment.step and is_drafter and self.uses_gpu
+        return (*impl.timers, "step") if has_step else impl.timers
 
     @property
     def implementations(self) -> list[Implementation]:

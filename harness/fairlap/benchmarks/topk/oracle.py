@@ -15,13 +15,17 @@ import torch
 _BLOCK_ITEMS = 1 << 18  # rows are judged in blocks that stay in cache
 _PIECE_ITEMS = 1 << 22  # a longer row is first cut down to the best of each piece
 _POOLED_COLUMNS, _MIN_POOL = 4096, 16  # enough that the edits of a case do not repeat
-BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 T = TypeVar("T")
 
 
+def as_integers(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.view(_BITS[tensor.itemsize])
+
+
 def bits(tensor: torch.Tensor) -> np.ndarray:
-    return tensor.view(BITS[tensor.itemsize]).numpy()
+    return as_integers(tensor).numpy()
 
 
 def _spread(marked: np.ndarray, count: int) -> np.ndarray:

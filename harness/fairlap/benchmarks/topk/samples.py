@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import torch
 
-from fairlap.benchmarks.topk.oracle import BITS, Oracle
+from fairlap.benchmarks.topk.oracle import Oracle, as_integers
 from fairlap.family import Edit, Tensors
 
 # From rows and columns to what an output holds for them.
@@ -57,14 +57,14 @@ def digest_of(
     slots = torch.arange(indices.shape[-1], dtype=torch.int32, device=keys.device)
     is_selected, is_inside = slots < lengths, (indices >= 0) & (indices < lengths) & (written >= 0)
     places = torch.where(is_inside, starts + indices, 0)
-    owners = _bits(keys).expand(len(indices), -1, -1).gather(-1, places) * is_selected
+    owners = as_integers(keys).expand(len(indices), -1, -1).gather(-1, places) * is_selected
     ordered = torch.where(is_selected, indices.int(), ~slots).sort().values
     return [
         is_inside,
         written * ~is_selected,
         ordered if has_tie_break else ordered[..., 1:] == ordered[..., :-1],
         owners if is_sorted else owners.sort().values,
-        *([] if top is None else [_bits(top) - owners]),
+        *([] if top is None else [as_integers(top) - owners]),
     ]
 
 
@@ -74,9 +74,5 @@ def digest_of_keys(
     """For a result with no indices."""
     slots = torch.arange(top.shape[-1], device=top.device)
     is_selected = slots < torch.from_numpy(lengths).to(top.device)[:, None]
-    selected = _bits(top) * is_selected
-    return [_bits(top) - selected, selected if is_sorted else selected.sort().values]
-
-
-def _bits(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.view(BITS[tensor.itemsize])
+    selected = as_integers(top) * is_selected
+    return [as_integers(top) - selected, selected if is_sorted else selected.sort().values]

@@ -27,7 +27,7 @@ Canvas = matplotlib.figure.Figure
 Styles = Mapping[str, Mapping[str, Any]]
 
 TIME_LABEL = "time (µs)"
-INCHES_PER_LINE = 0.34
+INCHES_PER_LINE, INCHES_PER_DOT = 0.34, 0.085
 # From the colour-blind-safe sets of Okabe and Ito and of Paul Tol. Markers differ too.
 COLOURS = (
     *("#0072B2", "#D55E00", "#882255", "#999933", "#332288"),

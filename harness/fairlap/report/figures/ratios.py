@@ -6,6 +6,7 @@ from fairlap.report.blocks import Figure
 from fairlap.report.figures.canvas import (
     Canvas,
     add_legend,
+    dodged,
     make_figure,
     mark_speedup_axis,
     styles_of,
@@ -26,7 +27,7 @@ def ratio_figure(family: FamilyInfo, ratios: pd.DataFrame, title: str, context: 
             kernels = rows.groupby("kernel", sort=False)
             thickness = 0.8 / kernels.ngroups
             for place, (kernel, bars) in enumerate(kernels):
-                y = bars["way"].map(ways.index) + (place - (kernels.ngroups - 1) / 2) * thickness
+                y = bars["way"].map(ways.index) + dodged(place, kernels.ngroups)
                 colour = styles[str(kernel)]["color"]
                 panel.barh(y, bars["ratio"] - 1, 0.9 * thickness, left=1, color=colour)
                 panel.hlines(y, bars["low"], bars["high"], color="black", linewidth=1)

@@ -10,6 +10,7 @@ from matplotlib.axis import Axis
 
 from fairlap.report.blocks import Figure
 from fairlap.report.figures.canvas import (
+    INCHES_PER_DOT,
     INCHES_PER_LINE,
     Canvas,
     add_legend,
@@ -73,7 +74,7 @@ def _by_case(study: Study, what: str, context: str, mark: Callable[[Axis], None]
         panel.set_xlabel(label(f"{what}, {study.timers[0]} timer", 60))
         add_legend(canvas, styles, rows["impl"])
 
-    size = 8.8, 2.3 + max(INCHES_PER_LINE, 0.085 * (impls.ngroups + 1)) * len(cases)
+    size = 8.8, 2.3 + max(INCHES_PER_LINE, INCHES_PER_DOT * (impls.ngroups + 1)) * len(cases)
     return make_figure((study.info.name,), study.info.title, context, size, draw)
 
 

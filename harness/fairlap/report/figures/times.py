@@ -10,6 +10,7 @@ from matplotlib.ticker import NullLocator
 from fairlap.report import words
 from fairlap.report.blocks import Figure
 from fairlap.report.figures.canvas import (
+    INCHES_PER_DOT,
     INCHES_PER_LINE,
     TIME_LABEL,
     Canvas,
@@ -28,7 +29,7 @@ from fairlap.report.study import Study
 MOST_BARRED_CASES = 40
 _MOST_BARS = 30
 _WIDEST_LINEAR_RANGE = 40
-_INCHES_PER_BAR, _INCHES_PER_DOT = 0.14, 0.085
+_INCHES_PER_BAR = 0.14
 _BESIDE: dict[str, Any] = {
     "xytext": (5, 0),
     "textcoords": "offset points",
@@ -89,9 +90,10 @@ def bar_figure(study: Study, timers: Sequence[str]) -> Figure:
                 panel.vlines(rows["median_us"], *span, **styles[str(impl)], zorder=3)
             for impl, rows in working[working["timer"] == timer].groupby("impl", sort=False):
                 y = rows["line"] + dodged(impls.index(impl), len(impls))
-                (_draw_bars if as_bars else _draw_dots)(
-                    panel, rows, y, styles[str(impl)], len(impls)
-                )
+                if as_bars:
+                    _draw_bars(panel, rows, y, styles[str(impl)], len(impls))
+                else:
+                    _draw_dots(panel, rows, y, styles[str(impl)])
             name_lines(panel, [study.labels[case] for case in cases])
         for panel in panels:
             if as_bars:
@@ -102,7 +104,7 @@ def bar_figure(study: Study, timers: Sequence[str]) -> Figure:
                 mark_log_axis(panel.xaxis, decades=5)
         add_legend(canvas, styles, times["impl"])
 
-    inches_each = _INCHES_PER_BAR if as_bars else _INCHES_PER_DOT
+    inches_each = _INCHES_PER_BAR if as_bars else INCHES_PER_DOT
     inches_per_case = max(inches_each * (len(impls) + 1), INCHES_PER_LINE)
     size = 6.5 + 2.25 * len(timers), 2.1 + inches_per_case * len(cases)
     return make_figure((study.info.name,), study.info.title, _context(study, times), size, draw)
@@ -130,8 +132,6 @@ def _draw_bars(
         panel.annotate(number(median), (high, at), **_BESIDE)
 
 
-def _draw_dots(
-    panel: Axes, rows: pd.DataFrame, y: Any, style: Mapping[str, Any], among: int
-) -> None:
+def _draw_dots(panel: Axes, rows: pd.DataFrame, y: Any, style: Mapping[str, Any]) -> None:
     panel.plot(rows["median_us"], y, **style, linestyle="none", zorder=4)
     panel.hlines(y, rows["ci_low_us"], rows["ci_high_us"], color=style["color"])
