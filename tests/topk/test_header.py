@@ -10,7 +10,7 @@ import torch
 
 from fairlap.common.paths import KERNELS
 from fairlap.jit import Library
-from fairlap.jit.cache import build
+from fairlap.jit.cache import LOG, build
 from fairlap.jit.toolchain import cuda_compiler
 
 FOLDER = Path(__file__).with_name("header")
@@ -40,6 +40,17 @@ def test_the_cases_compile():
         built = pool.map(lambda source: build(source, cuda_compiler("sm_90"), (ONE_BLOCK,)), CASES)
     for library, names in zip(built, CASES.values(), strict=True):
         assert all(f"test_{name}".encode() in library.read_bytes() for name in names)
+
+
+@pytest.mark.slow
+def test_padding_adds_little_to_the_name_of_cubs_kernel():
+    """Each character costs the host time in every launch, as padding/agents.cuh explains."""
+
+    def longest_name(source):
+        log = build(KERNELS / source, cuda_compiler("sm_90")).with_name(LOG).read_text()
+        return max(map(len, re.findall(r"entry function '(\w+)'", log)))
+
+    assert 0 < longest_name("topk/cub_fused.cu") - longest_name("baselines/cub_stock.cu") <= 30
 
 
 def nvcc(*arguments):

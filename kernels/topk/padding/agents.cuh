@@ -6,12 +6,16 @@
 
 #include "tails.cuh"
 
-namespace fairlap::padding {
+namespace fairlap {
 
 // Travels through CUB's dispatch in place of the key input. It has an iterator's types and none of
 // its operators, so an agent that is not specialised below does not compile.
-template <class KeysIn, class Tails>
-struct KeysWithTails {
+//
+// It becomes part of the kernel's name, so it is spelled as briefly as it can be. A call to the
+// CUDA runtime about a kernel takes 1.4 ns for each character of that name, and on its cluster
+// backend CUB makes twelve for every launch.
+template <class KeysIn, class... Outputs>
+struct Padded {
   using value_type = cub::detail::it_value_t<KeysIn>;
   using reference = value_type;
   using pointer = void;
@@ -19,11 +23,15 @@ struct KeysWithTails {
   using iterator_category = cuda::std::random_access_iterator_tag;
 
   KeysIn keys;
-  Tails tails;
+  padding::Tails<Outputs...> tails;
 };
 
-template <class KeysIn, class Tails>
-KeysWithTails(KeysIn, Tails) -> KeysWithTails<KeysIn, Tails>;
+template <class KeysIn, class... Outputs>
+Padded(KeysIn, padding::Tails<Outputs...>) -> Padded<KeysIn, Outputs...>;
+
+}  // namespace fairlap
+
+namespace fairlap::padding {
 
 // The padding and the selection both need this segment's size and k. One that lives on the device
 // is loaded once, and handed on with its bounds: a second load would delay every block.
@@ -47,12 +55,11 @@ template <class Agent, class Tails>
 struct PaddingAgent : Agent {
   Tails tails;
 
-  template <class KeysIn, class KeysOut, class ValuesIn, class ValuesOut, class Sizes, class K,
+  template <class Input, class KeysOut, class ValuesIn, class ValuesOut, class Sizes, class K,
             class... Others>
-  __device__ __forceinline__ PaddingAgent(typename Agent::TempStorage& storage,
-                                          KeysWithTails<KeysIn, Tails> input, KeysOut keys_out,
-                                          ValuesIn values_in, ValuesOut values_out, Sizes sizes,
-                                          K k, Others... others)
+  __device__ __forceinline__ PaddingAgent(typename Agent::TempStorage& storage, Input input,
+                                          KeysOut keys_out, ValuesIn values_in,
+                                          ValuesOut values_out, Sizes sizes, K k, Others... others)
       : Agent(storage, input.keys, keys_out, values_in, values_out, load_once(sizes, blockIdx.x),
               load_once(k, blockIdx.x), others...),
         tails(input.tails) {}
@@ -69,16 +76,16 @@ CUB_NAMESPACE_BEGIN
 
 namespace detail::batched_topk {
 
-template <class Policy, class KeysIn, class Tails, class KeysOut, class ValuesIn, class ValuesOut,
-          class Sizes, class K, class Direction, class Count, class TileOffset>
-struct agent_batched_topk_worker_per_segment<
-    Policy, ::fairlap::padding::KeysWithTails<KeysIn, Tails>, KeysOut, ValuesIn, ValuesOut, Sizes,
-    K, Direction, Count, TileOffset>
+template <class Policy, class KeysIn, class... Outputs, class KeysOut, class ValuesIn,
+          class ValuesOut, class Sizes, class K, class Direction, class Count, class TileOffset>
+struct agent_batched_topk_worker_per_segment<Policy, ::fairlap::Padded<KeysIn, Outputs...>, KeysOut,
+                                             ValuesIn, ValuesOut, Sizes, K, Direction, Count,
+                                             TileOffset>
     : ::fairlap::padding::PaddingAgent<
           agent_batched_topk_worker_per_segment<
               Policy, KeysIn, KeysOut, ValuesIn, ValuesOut, ::fairlap::padding::Loaded<Sizes>,
               ::fairlap::padding::Loaded<K>, Direction, Count, TileOffset>,
-          Tails> {
+          ::fairlap::padding::Tails<Outputs...>> {
   using agent_batched_topk_worker_per_segment::PaddingAgent::PaddingAgent;
 };
 
@@ -87,17 +94,17 @@ struct agent_batched_topk_worker_per_segment<
 namespace detail::batched_topk_cluster {
 
 template <class Policy, ::cuda::execution::determinism::__determinism_t kDeterminism,
-          ::cuda::execution::tie_break::__tie_break_t kTieBreak, class KeysIn, class Tails,
+          ::cuda::execution::tie_break::__tie_break_t kTieBreak, class KeysIn, class... Outputs,
           class KeysOut, class ValuesIn, class ValuesOut, class Sizes, class K, class Direction,
           class Count>
 struct agent_batched_topk_cluster<Policy, kDeterminism, kTieBreak,
-                                  ::fairlap::padding::KeysWithTails<KeysIn, Tails>, KeysOut,
-                                  ValuesIn, ValuesOut, Sizes, K, Direction, Count>
+                                  ::fairlap::Padded<KeysIn, Outputs...>, KeysOut, ValuesIn,
+                                  ValuesOut, Sizes, K, Direction, Count>
     : ::fairlap::padding::PaddingAgent<
           agent_batched_topk_cluster<Policy, kDeterminism, kTieBreak, KeysIn, KeysOut, ValuesIn,
                                      ValuesOut, ::fairlap::padding::Loaded<Sizes>,
                                      ::fairlap::padding::Loaded<K>, Direction, Count>,
-          Tails> {
+          ::fairlap::padding::Tails<Outputs...>> {
   using agent_batched_topk_cluster::PaddingAgent::PaddingAgent;
 };
 

@@ -24,7 +24,7 @@ cudaError_t dispatch(CallCub call_cub, bool is_size_query, KeysIn keys_in, KeysO
     const auto tails = make_tails<KeysIn, KeysOut, ValuesIn>(keys_out, values_out,
                                                              env.query(get_output_padding_t{}));
     if (!tails) return cudaErrorInvalidValue;
-    const cudaError_t status = call_cub(KeysWithTails{keys_in, *tails});
+    const cudaError_t status = call_cub(Padded{keys_in, *tails});
     const auto segments = cub::detail::params::get_param(num_segments, 0);
     if (status != cudaSuccess || is_size_query || segments <= 0) return status;
     if (cuda::args::__highest_(sizes) > 0 || cuda::args::__highest_(k) <= 0) return cudaSuccess;

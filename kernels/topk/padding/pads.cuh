@@ -56,7 +56,8 @@ auto make_tails(KeysOut keys_out, ValuesOut values_out, const OutputPadding<Pads
     return fits ? cuda::std::make_optional(tails) : cuda::std::nullopt;
   };
   if constexpr (sizeof...(Pads) != (kKeysOnly ? 1 : 2)) {
-    return only_if(false, Tails<NoOutput, NoOutput>{});  // so that the assertion is the only error
+    return only_if(false,
+                   Tails<void, void, void, void>{});  // so that the assertion is the only error
   } else {
     const auto key_pad = cuda::std::get<0>(padding.pads);
     const auto keys = padded_output<KeysIn>(keys_out, key_pad);

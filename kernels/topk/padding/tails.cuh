@@ -22,15 +22,18 @@ struct PaddedOutput {
   }
 };
 
-struct NoOutput {
+template <>
+struct PaddedOutput<void, void> {
   template <class Slot>
   __device__ void fill(int, Slot, Slot, Slot) const {}
 };
 
-template <class Keys, class Values>
+using NoOutput = PaddedOutput<void, void>;
+
+template <class KeysOut, class Key, class ValuesOut, class Value>
 struct Tails {
-  Keys keys;
-  Values values;
+  PaddedOutput<KeysOut, Key> keys;
+  PaddedOutput<ValuesOut, Value> values;
 
   // For every thread of a grid that has the segments along x, and a segment's blocks along y.
   // The selection never writes to a tail, so the two need no ordering.
@@ -51,8 +54,9 @@ struct Tails {
   }
 };
 
-template <class Keys, class Values>
-Tails(Keys, Values) -> Tails<Keys, Values>;
+template <class KeysOut, class Key, class ValuesOut, class Value>
+Tails(PaddedOutput<KeysOut, Key>, PaddedOutput<ValuesOut, Value>)
+    -> Tails<KeysOut, Key, ValuesOut, Value>;
 
 // For batches that the host knows to be empty, where CUB launches nothing.
 constexpr int kPadOnlyThreads = 256;
