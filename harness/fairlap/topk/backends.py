@@ -10,6 +10,7 @@ from fairlap.topk.cub import CUB_BACKENDS
 from fairlap.topk.cub_device import CUB_DEVICE
 from fairlap.topk.limits import MAX_WIDTH
 from fairlap.topk.native import NATIVE
+from fairlap.topk.plain_radix import PLAIN_RADIX
 from fairlap.topk.torch_topk import TORCH_TOPK
 from fairlap.topk.variant import Variant
 
@@ -22,6 +23,7 @@ BACKENDS: dict[str, Backend[Variant]] = {
     ),
     "torch_topk": TORCH_TOPK,
     "native": NATIVE,
+    "plain_radix": PLAIN_RADIX,
     **CUB_BACKENDS,
     "cub_device_topk": CUB_DEVICE,
 }

@@ -143,6 +143,12 @@ TOPK = Family(
             on_request=True,
         ),
         _implementation(
+            "plain_radix",
+            "A radix select with no tricks, which reads a row once for each byte of a key, and "
+            "once more.",
+            on_request=True,
+        ),
+        _implementation(
             "cub_unpadded",
             "Stock CUB, which leaves the tails unwritten.",
             padded=False,
