@@ -5,7 +5,7 @@
 #include <cuda/cmath>
 #include <nv/target>
 
-#include "../common/cuda_status.cuh"
+#include "../common/partition.cuh"
 #include "../topk/problem.h"
 
 namespace fairlap::topk {
@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(kFillThreads) fill_rows(const Problem p) {
     }
   }
   // The tails need nothing from the selection. But later work waits for this kernel alone.
-  if constexpr (kTailOnly) NV_IF_TARGET(NV_PROVIDES_SM_90, (cudaGridDependencySynchronize();));
+  if constexpr (kTailOnly) wait_for_earlier_kernels();
 }
 
 // A tail kernel follows CUB's, and is allowed to start before that one has quite finished.
@@ -57,7 +57,7 @@ cudaError_t launch_fill(const Problem& p, cudaStream_t stream) {
   if (!p.padded || nothing_is_short || p.rows == 0 || p.k.limit == 0) return cudaSuccess;
 
   int multiprocessors;
-  if (const cudaError_t status = count_multiprocessors(&multiprocessors)) return status;
+  FAIRLAP_PASS_ON(count_multiprocessors(stream, &multiprocessors));
   // A thread for each vector, as far as one wave of blocks goes.
   const int vectors = cuda::ceil_div(p.k.limit, int{sizeof(uint4) / sizeof(KeyBits)});
   const int per_row = std::max(32, multiprocessors * kResidentThreadsPerMultiprocessor / p.rows);
@@ -68,17 +68,11 @@ cudaError_t launch_fill(const Problem& p, cudaStream_t stream) {
       std::clamp(std::min(cuda::next_power_of_two(vectors), cuda::prev_power_of_two(per_row)),
                  kSmallestTeam, kFillThreads);
 
-  cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
-  overlap.val.programmaticStreamSerializationAllowed = 1;
-  cudaLaunchConfig_t config{};
-  config.gridDim = cuda::ceil_div(p.rows, kFillThreads / team);
-  config.blockDim = dim3(team, kFillThreads / team);
-  config.stream = stream;
-  config.attrs = &overlap;
+  Launch launch(cuda::ceil_div(p.rows, kFillThreads / team), dim3(team, kFillThreads / team), 0,
+                stream);
   // With rows of no width CUB launches nothing, and the kernel before this one is the caller's.
-  constexpr int kArchitectures[] = {__CUDA_ARCH_LIST__};
-  config.numAttrs = kTailOnly && kArchitectures[0] >= 900 && p.lengths.limit > 0;
-  return cudaLaunchKernelEx(&config, fill_rows<kTailOnly, KeyBits, ValueBits>, p);
+  if (!kTailOnly || p.lengths.limit == 0) launch.numAttrs = 0;
+  return launch(fill_rows<kTailOnly, KeyBits, ValueBits>, p);
 }
 
 }  // namespace fairlap::topk

@@ -15,12 +15,8 @@
     }                                                               \
   } while (false)
 
-namespace fairlap {
-
-inline cudaError_t count_multiprocessors(int* count) {
-  int device;
-  if (const cudaError_t status = cudaGetDevice(&device); status != cudaSuccess) return status;
-  return cudaDeviceGetAttribute(count, cudaDevAttrMultiProcessorCount, device);
-}
-
-}  // namespace fairlap
+// The same for a function that returns a cudaError_t.
+#define FAIRLAP_PASS_ON(call)                                                    \
+  do {                                                                           \
+    if (const cudaError_t status = (call); status != cudaSuccess) return status; \
+  } while (false)

@@ -8,7 +8,7 @@ namespace fairlap::ngram::fused {
 extern "C" const char* fairlap_ngram_gpu_fused(Problem* p, cudaStream_t stream) {
   if (p->scratch.ask_for(kScratchBytes) || p->batch == 0) return nullptr;
   int multiprocessors;
-  FAIRLAP_TRY(count_multiprocessors(&multiprocessors));
+  FAIRLAP_TRY(count_multiprocessors(stream, &multiprocessors));
   const int row_chunks = (p->prompts.width + p->generated.width) / kChunkTokens<Problem> + 2;
   const auto launch = [&](const auto& call) {
     return launch_by_chunk(call, row_chunks, multiprocessors, stream);

@@ -103,21 +103,34 @@ FAIRLAP_INLINE int64_t pad_of(const Converting<T>& p, uint32_t index) {
   return p.conversion.pads.value_or(index, p.pad);
 }
 
-// Returns whether the drafts' dtype holds the token. If not, it stores the nearest.
 template <class P>
-FAIRLAP_INLINE bool store_draft(const P& p, uint32_t index, int slot, int64_t token) {
+FAIRLAP_INLINE bool fits_drafts(const P& p, int64_t token) {
+  if constexpr (P::kConverts) return p.conversion.has_int64_drafts || token == nearest_int32(token);
+  return true;
+}
+
+// If the drafts' dtype does not hold the token, this stores the nearest.
+template <class P>
+FAIRLAP_INLINE void store_draft(const P& p, uint32_t index, int slot, int64_t token) {
   if constexpr (!P::kConverts) {
     p.draft_tokens[index][slot] = token;
   } else if (p.conversion.has_int64_drafts) {
     p.draft_tokens.template row<int64_t>(index)[slot] = token;
   } else {
-    return token == (p.draft_tokens.template row<int32_t>(index)[slot] = nearest_int32(token));
+    p.draft_tokens.template row<int32_t>(index)[slot] = nearest_int32(token);
   }
-  return true;
 }
 
+// The threads that write an item together, each a slot at a time.
+struct OneThread {
+  static constexpr int kSize = 1;
+  FAIRLAP_INLINE static int rank() { return 0; }
+  // How many have `holds`, before the first that has not.
+  FAIRLAP_INLINE static int count_leading(bool holds) { return holds; }
+};
+
 // Writes all of an item's outputs. `match` is in its `history`, or else in `corpus`.
-template <class P, class T = typename P::Token>
+template <class Writers = OneThread, class P, class T = typename P::Token>
 FAIRLAP_INLINE void write_item(const P& p, uint32_t index, const History<T>& history, Match match,
                                const Corpus<T>* corpus = nullptr) {
   const bool in_corpus = corpus && match.region() == kCorpus;
@@ -131,14 +144,18 @@ FAIRLAP_INLINE void write_item(const P& p, uint32_t index, const History<T>& his
   }
   int count = 0;
   FAIRLAP_NO_UNROLL
-  for (; count < most; ++count) {
-    const T token =
-        read_only(in_corpus ? corpus->address(first + count) : history.data + first + count);
-    if ((in_corpus && token < 0) || ends_draft(p.options, token)) break;
-    if (!store_draft(p, index, count, token)) break;
+  for (int start = 0; start < most && count == start; start += Writers::kSize) {
+    const int slot = start + Writers::rank(), at = first + smaller(slot, most - 1);
+    const T token = read_only(in_corpus ? corpus->address(at) : history.data + at);
+    const bool ends =
+        (in_corpus && token < 0) || ends_draft(p.options, token) || !fits_drafts(p, token);
+    count += Writers::count_leading(slot < most && !ends);
+    if (slot < count) store_draft(p, index, slot, token);
   }
   FAIRLAP_NO_UNROLL
-  for (int slot = count; slot < p.draft_tokens.width; ++slot) store_draft(p, index, slot, pad);
+  for (int slot = count + Writers::rank(); slot < p.draft_tokens.width; slot += Writers::kSize)
+    store_draft(p, index, slot, pad);
+  if (Writers::rank() > 0) return;
   p.counts[index] = count;
   if (p.options.match_lengths.data) p.options.match_lengths[index] = match.length();
 }

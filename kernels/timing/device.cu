@@ -4,6 +4,7 @@
 #include <cuda/std/chrono>
 
 #include "../common/cuda_status.cuh"
+#include "../common/partition.cuh"
 
 namespace fairlap::timing {
 
@@ -75,7 +76,7 @@ const char* fairlap_empty_launch(void*, cudaStream_t stream) {
 
 const char* fairlap_read(const Read* read, cudaStream_t stream) {
   int multiprocessors;
-  FAIRLAP_TRY(count_multiprocessors(&multiprocessors));
+  FAIRLAP_TRY(count_multiprocessors(stream, &multiprocessors));
   const int64_t tiles = (read->vectors - 1) / (kReadThreads * kLoadsInFlight) + 1;
   const int64_t blocks = std::min<int64_t>(tiles, multiprocessors * kReadBlocksPerMultiprocessor);
   read_all<<<static_cast<unsigned>(blocks), kReadThreads, 0, stream>>>(*read);

@@ -68,6 +68,19 @@ def test_the_rule(impl, history, options, drafts, n):
 
 
 @every_impl
+@pytest.mark.parametrize("width", [200, 30_000])
+@pytest.mark.parametrize("corpus", [{}, {"corpus": [[7, 7]]}])
+def test_a_draft_that_is_longer_than_a_warp_ends_anywhere(impl, width, corpus):
+    ends = [0, 30, 31, 32, 33, 63, 64, 69, 70]
+    tokens = np.tile(np.arange(100, 100 + width), (len(ends), 1))
+    tokens[:, -1] = 100
+    tokens[range(len(ends)), np.add(ends, 1)] = 99
+    options = {"min_n": 1, "max_n": 2, "k": 70, "stop_tokens": [99]} | corpus
+    answer = assert_matches_oracle(impl, tokens, [width] * len(ends), **options)
+    assert answer.counts.tolist() == ends
+
+
+@every_impl
 @every_form
 @pytest.mark.parametrize(
     ("pool", "batch", "width"),

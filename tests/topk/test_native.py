@@ -12,7 +12,7 @@ from fairlap.benchmarks.topk.axes import Axes
 from fairlap.benchmarks.topk.oracle import bits
 from fairlap.benchmarks.topk.rows import make_keys
 from fairlap.jit import Library
-from fairlap.topk import batched_topk, native
+from fairlap.topk import batched_topk, top_k_ragged_transform
 from fairlap.topk.backends import default_for
 from fairlap.topk.limits import FLOATS
 from topk_calls import Trial, around, check, random_keys
@@ -39,7 +39,7 @@ def test_lengths_on_every_side_of_k(rows, width, dtype):
 
 @gpu
 @few_and_many
-@pytest.mark.parametrize("edge", [64, 128, 256, 512, 4096, 12288, 16384, 65536])
+@pytest.mark.parametrize("edge", [64, 128, 256, 384, 512, 4096, 6144, 12288, 16384, 65536])
 def test_the_edge_of_each_kernel(rows, edge):
     for width, k in [(edge, min(edge // 2, 2047)), (edge + 1, min(edge, 4096)), (edge + 4, 1)]:
         check(random_keys(rows, width), k, cycled(range(width - 6, width + 1), rows), **NATIVE)
@@ -49,7 +49,7 @@ def test_the_edge_of_each_kernel(rows, edge):
 @pytest.mark.parametrize("rows", [1, 9, 15, 17, 22, 30, 39, 66, 70])
 @pytest.mark.parametrize("k", [1, 4096])
 def test_each_size_of_cluster(rows, k):
-    lengths = cycled([100_003, 8193, 8192, 12_289, 70_001, 3], rows)
+    lengths = cycled([100_003, 6145, 6144, 12_289, 70_001, 3], rows)
     check(random_keys(rows, 100_003), k, lengths, **NATIVE)
 
 
@@ -60,7 +60,6 @@ def test_the_build_for_sm80_which_has_no_clusters(width, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (8, 0))
     trial = Trial(random_keys(10, width), 100, cycled(around(100, width), 10), **NATIVE)
     with mock.patch.object(Library, "load", autospec=True, side_effect=Library.load) as load:
-        monkeypatch.setattr(native, "_set_up", native._set_up.__wrapped__)
         batched_topk.prepare(**trial.arguments)()  # a plain call would keep this kernel
     assert load.call_args.args[0].target() == "sm_80"
     trial.check()
@@ -146,6 +145,72 @@ def test_sorted_periodic_and_tied_rows(rows, k):
     check(torch.stack(patterns).repeat(rows // 10, 1), k, **NATIVE)
 
 
+def rows_to_guess_wrong(width):
+    """The first radix pass covers a few octaves around the best of 32 keys."""
+    normal, columns = random_keys(1, width)[0], torch.arange(width)
+    is_looked_at = columns % (width // 32 | 1) == 0
+    return [
+        torch.where(is_looked_at, 1e4, normal),
+        torch.where(is_looked_at, -1e4, normal),
+        normal * 2.0 ** (columns % 13 * 3 - 25),
+        normal.abs() * 1e-41,  # denormals, and in float16 zeros
+        torch.where(is_looked_at, math.inf, 3e38 * normal.clamp(-1, 1)),
+    ]
+
+
+def rows_of_ties(width):
+    """Few ties at the kth key are found by sparse passes, and many by dense ones."""
+    normal, columns = random_keys(1, width)[0], torch.arange(width)
+    return [
+        *((normal * steps).round().add(0.5) / steps for steps in (1, 300, 20_000)),
+        1 + normal.argsort() % 997 * 2.0**-23,
+        torch.where(columns > width * 0.9, 7.0, normal.abs()),  # all in the last blocks
+    ]
+
+
+@gpu
+@pytest.mark.parametrize(
+    ("repeats", "width"),
+    [(1, 7000), pytest.param(1, 20_001, marks=pytest.mark.sanitize), (1, 100_000), (4, 30_000)],
+)
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"k": 2000, "tie_break": "smaller_index"},
+        {"k": 33, "tie_break": "larger_index", "largest": False},
+        {"k": 4096, "tie_break": "larger_index", "sorted": True},
+    ],
+    ids=lambda options: str(options["k"]),
+)
+def test_held_rows_with_ties_or_a_wrong_guess(repeats, width, dtype, options):
+    keys = torch.stack([*rows_to_guess_wrong(width), *rows_of_ties(width)]).repeat(repeats, 1)
+    check(keys.to(dtype), **options, **NATIVE)
+
+
+@gpu
+@pytest.mark.parametrize(
+    ("rows", "width"),
+    [pytest.param(45, 2**17, marks=pytest.mark.sanitize), (33, 2**18), (90, 2**16)],
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_rows_of_any_lengths_share_a_cluster(rows, width, dtype):
+    keys, rng = random_keys(rows, width, dtype), np.random.default_rng(0)
+    on_gpu, starts = keys.cuda(), torch.arange(rows) % 5
+    for lengths in (
+        np.full(rows, width),
+        rng.integers(width, size=rows),
+        np.where(np.arange(rows) % 17 == 3, width, rng.integers(9000, size=rows)),
+        rng.choice([0, 512, 513, 6144, 6145, 30_000, width], rows),
+    ):
+        given = {"lengths": torch.tensor(lengths), "row_starts": starts}
+        options = {"offsets": None, "k": 512, "tie_break": "larger_index"}
+        right = top_k_ragged_transform(keys, **given, **options)
+        given = {name: tensor.cuda() for name, tensor in given.items()}
+        found = top_k_ragged_transform(on_gpu, **given, **options, impl="native")
+        assert torch.equal(found.cpu().sort().values, right.sort().values)
+
+
 def count_fallbacks(keys, k, **options):
     """Checks the result too."""
     call = Trial(keys, k, **NATIVE, **options)
@@ -165,7 +230,7 @@ def keys_of(pattern, rows, width, k, **more):
 @gpu
 @pytest.mark.parametrize(
     ("rows", "width"),
-    [pytest.param(2, 40_000, marks=pytest.mark.sanitize), (22, 65536), (140, 40_000), (1, 2**21)],
+    [pytest.param(2, 270_000, marks=pytest.mark.sanitize), (22, 2**17), (140, 40_000), (1, 2**21)],
 )
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize(("largest", "tie_break"), [(True, None), (False, "larger_index")])
@@ -176,22 +241,25 @@ def test_every_misleading_row_takes_the_fallback(rows, width, dtype, largest, ti
 
 @gpu
 @pytest.mark.sanitize
-@pytest.mark.parametrize("rows", [2, 70])
+@pytest.mark.parametrize("rows", [50, 70])
 def test_a_sample_of_only_the_best_keys_takes_the_fallback(rows):
-    """Too few keys pass its threshold."""
-    is_sampled = keys_of("misleading", rows, 23_000, 1) == 1  # at this k it has no decoys
-    assert count_fallbacks(random_keys(rows, 23_000) + 20 * is_sampled, 4096) == rows
+    """Too few keys pass its threshold. Two blocks share each of 50 rows, and cannot hold it."""
+    keys = keys_of("misleading", rows, 25_000, 1)  # at this k it has no decoys
+    is_sampled = (keys == 1) & (torch.arange(25_000) >= 1000)
+    assert count_fallbacks(random_keys(rows, 25_000) + 20 * is_sampled, 4096) == rows
 
 
 @gpu
 @pytest.mark.parametrize("pattern", ["normal", "relu", "equal", "narrow", "ascending"])
 @pytest.mark.parametrize("k", [30, 2048])
 def test_ordinary_rows_need_no_fallback(pattern, k):
-    assert count_fallbacks(keys_of(pattern, 40, 50_000, k), k) == 0
+    """At any length, since a shorter row gets a denser sample."""
+    lengths = cycled([400_000, 200_001, 200_000, 100_000, 50_000, 40_000], 40)
+    assert count_fallbacks(keys_of(pattern, 40, 400_000, k), k, lengths=lengths) == 0
 
 
 @gpu
-@pytest.mark.parametrize("width", [37, 64, 128, 250, 512, 2200])
+@pytest.mark.parametrize("width", [37, 64, 128, 250, 380, 512, 2200])
 @pytest.mark.parametrize("k", [1, 8, 20])
 def test_a_small_k_on_many_rows(width, k):
     """An odd number of them, so that the last has a warp to itself."""
@@ -208,7 +276,7 @@ def test_a_small_k_on_many_rows(width, k):
 
 @gpu
 @pytest.mark.sanitize
-@pytest.mark.parametrize(("width", "k"), [(64, 8), (128, 8), (250, 20), (512, 3)])
+@pytest.mark.parametrize(("width", "k"), [(64, 8), (128, 8), (250, 20), (384, 8), (512, 3)])
 def test_each_small_k_kernel_on_ties(width, k):
     keys = random_keys(1101, width, torch.bfloat16).round()
     check(keys, k, cycled(around(k, width), 1101), tie_break="smaller_index", **NATIVE)

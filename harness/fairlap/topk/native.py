@@ -1,16 +1,9 @@
 """Python's side of kernels/topk/native.cu."""
 
-from functools import cache
-from pathlib import Path
-
-import torch
-
 from fairlap.binding.backend import Backend, Kernel
 from fairlap.common.paths import KERNELS
 from fairlap.errors import Unsupported
 from fairlap.jit import Library
-from fairlap.jit.cccl import own_tree
-from fairlap.launch import NativeLaunch
 from fairlap.topk.limits import FLOATS, MAX_WIDTH
 from fairlap.topk.variant import Variant
 
@@ -45,13 +38,7 @@ def native_library(variant: Variant) -> Library:
 
 
 def _kernel(variant: Variant) -> Kernel:
-    return _set_up(native_library(variant), variant.device, own_tree())
-
-
-@cache
-def _set_up(library: Library, device: torch.device, cccl_tree: Path | None) -> Kernel:
-    NativeLaunch(library.entry("fairlap_topk_native_set_up", device), None, device)()
-    return Kernel(library.entry("fairlap_topk_native", device))
+    return Kernel(native_library(variant).entry("fairlap_topk_native", variant.device))
 
 
 NATIVE = Backend(("cuda",), _kernel, variant_library=native_library, why_not=why_not_native)

@@ -140,6 +140,7 @@ template <class P>
 __global__ void __launch_bounds__(kThreads, 1)
     draft_by_chunk(const P p, const uint32_t block_fraction) {
   __shared__ Pass<typename P::Text> pass;
+  wait_for_earlier_kernels();
   // The first pass stands outside the loop, so that nothing is hoisted in front of it.
   Progress progress =
       run_pass<true>(p, pass, block_fraction, {0, p.threshold, kFirstPassChunks, 0});
@@ -166,9 +167,8 @@ template <class P>
 cudaError_t launch_by_chunk(const P& p, int64_t row_chunks, int multiprocessors,
                             cudaStream_t stream) {
   const int blocks = count_blocks(p.batch * row_chunks, multiprocessors);
-  uint32_t block_fraction = fraction_per_block(blocks);
-  void* arguments[] = {const_cast<P*>(&p), &block_fraction};
-  return cudaLaunchCooperativeKernel(draft_by_chunk<P>, blocks, kThreads, arguments, 0, stream);
+  return Launch(blocks, kThreads, 0, stream)
+      .cooperative()(draft_by_chunk<P>, p, fraction_per_block(blocks));
 }
 
 }  // namespace fairlap::ngram::fused

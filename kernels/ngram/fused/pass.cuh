@@ -1,6 +1,7 @@
 // What the steps of gpu_fused share: the block's shape, and its view of a pass over some rows.
 #pragma once
 
+#include "../../common/partition.cuh"
 #include "chunk.cuh"
 
 namespace fairlap::ngram::fused {
@@ -19,6 +20,15 @@ __device__ inline int warp_rank() {
 __device__ inline bool warp_is_among(int threads) {
   return thread_rank() - lane_rank() < threads;
 }
+
+// For `write_item`, where a block has few items.
+struct OneWarp {
+  static constexpr int kSize = kWarpSize;
+  __device__ static int rank() { return lane_rank(); }
+  __device__ static int count_leading(bool holds) {
+    return __clz(__brev(__ballot_sync(kAllLanes, !holds)));
+  }
+};
 
 // A block-wide prefix sum is scan_within_warp, a barrier, and sum_warps. Unlike cub::BlockScan it
 // can leave out the warps that hold no rows, which in a small batch are all but one.

@@ -29,6 +29,8 @@ constexpr int kCopiesInFlight = 12;  // draft tokens
 constexpr int kMaxChunksPerRowWarp = 5;
 constexpr int kMaxWarpsPerQueuedRow = 8;
 constexpr int kMaxChunksPerLoneRow = 48;
+// A row of this many chunks gets a cluster, if each warp of that then has one chunk at most.
+constexpr int kMinChunksPerCluster = 12;
 
 // Of the corpus, and of the rows' patterns, what a lane loads before it uses any.
 constexpr int kCorpusTokensPerLane = 8;

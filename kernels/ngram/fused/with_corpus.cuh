@@ -68,6 +68,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   __shared__ PlaceQueue queues[kWarps];
   extern __shared__ PatternFilter filter[];  // one, and then the trie
   static_assert(alignof(PatternFilter) == kTrieAlignment);
+  wait_for_earlier_kernels();
   const cooperative_groups::grid_group grid = cooperative_groups::this_grid();
   const Corpus<T> corpus = corpus_of(p);
   auto tables = static_cast<uint32_t>(__cvta_generic_to_shared(filter));
@@ -117,11 +118,18 @@ __global__ void __launch_bounds__(kThreads, 1)
                           Mailbox::of_row(row));
     }
 
-    grid.sync();
-    if (rank < rows && rank % gridDim.x == blockIdx.x) {
-      const Match match{mailbox.peek(Mailbox::of_row(rank))};
-      write_item(p, first + rank, pass.texts[rank], match, &corpus);
+    // Blocks with nothing more to do leave, so that fewer poll the barrier. Only the last pass
+    // has fewer rows than there are blocks.
+    auto searched = grid.barrier_arrive();
+    if (blockIdx.x >= rows) return;
+    grid.barrier_wait(std::move(searched));
+#pragma unroll 1
+    for (int row = threadIdx.x / kWarpSize * gridDim.x + blockIdx.x; row < rows;
+         row += kWarps * gridDim.x) {
+      const Match match{mailbox.peek(Mailbox::of_row(row))};
+      write_item<OneWarp>(p, first + row, pass.texts[row], match, &corpus);
     }
+    __syncthreads();  // the next pass has other texts
   }
 }
 
@@ -156,11 +164,9 @@ cudaError_t launch_with_corpus(const P& p, int64_t row_chunks, int multiprocesso
   TrieShape group = largest_group(p, free_bytes - sizeof(PatternFilter));
   const int64_t chunks = p.batch * row_chunks + p.options.corpus_slots / kChunkTokens<P>;
   const int blocks = count_blocks(chunks, multiprocessors);
-  uint32_t block_fraction = fraction_per_block(blocks);
-  void* arguments[] = {const_cast<P*>(&p), &block_fraction, &group};
-  return cudaLaunchCooperativeKernel(
-      draft_with_corpus<P>, blocks, kThreads, arguments,
-      sizeof(PatternFilter) + PatternTrie<typename P::Token>::bytes(group), stream);
+  const size_t bytes = sizeof(PatternFilter) + PatternTrie<typename P::Token>::bytes(group);
+  return Launch(blocks, kThreads, bytes, stream)
+      .cooperative()(draft_with_corpus<P>, p, fraction_per_block(blocks), group);
 }
 
 }  // namespace fairlap::ngram::fused

@@ -31,7 +31,7 @@ __host__ __device__ constexpr void for_each_field(Problem& p, Visit visit) {
   visit(p.lengths.limit), visit(p.k.limit), visit(p.rows), visit(p.tie_break);
   if (Row::kHasPages) visit(t.value_row_count), visit(t.value_width), visit(t.page_bits);
   if (kMayDeriveLengths) visit(t.next_n), visit(t.compress_ratio);
-  if (!Row::kIsTransform) visit(p.key_type), visit(p.largest), visit(p.sorted);
+  if (!Row::kIsTransform) visit(p.largest), visit(p.sorted);
   visit(p.padded);
   if (kMayDeriveLengths) visit(t.lengths_are_ends);
   if (kMayHaveInt64) for_each_column([&](IntColumn& column) { visit(column.is_int64); });
@@ -48,7 +48,7 @@ __host__ __device__ constexpr int packed_size() {
 template <class Row>
 class Arguments {
  public:
-  explicit Arguments(Problem p) {
+  __host__ __device__ explicit Arguments(Problem p) {
     int at = 0;
     for_each_field<Row>(p, [&](auto& field) {
       memcpy(bytes + at, &field, sizeof field);

@@ -5,6 +5,7 @@
 #include <cuda/std/bit>
 #include <cuda/std/utility>
 
+#include "../../common/launch.cuh"
 #include "histogram.cuh"
 #include "order.cuh"
 #include "row.cuh"
@@ -24,16 +25,17 @@ inline int round_up(int value, int multiple) {
 struct SharedHeader {
   BlockScan::Storage scan;
   Bin found;
-  uint32_t best_candidate;
+  uint32_t best_candidate, guess;
 };
 
 struct SharedLayout {
-  int digit_bits;
-  int capacity;  // of the list of entries
+  uint8_t digit_bits;
+  uint8_t octave_bits;  // a key's mantissa has so many
+  uint16_t capacity;    // of the list of entries
   int stages_offset, entries_offset, bytes;
 
-  SharedLayout(int slots, int digit_bits, int stage_bytes, int capacity)
-      : digit_bits(digit_bits), capacity(capacity) {
+  SharedLayout(int slots, int digit_bits, int octave_bits, int stage_bytes, int capacity)
+      : digit_bits(digit_bits), octave_bits(octave_bits), capacity(capacity) {
     const int chosen_bytes = slots * sizeof(uint16_t);
     stages_offset = round_up(
         sizeof(SharedHeader) + std::max(histogram_bytes(digit_bits), chosen_bytes), kLineBytes);
@@ -53,13 +55,28 @@ class Block {
       : shared(dynamic_shared_memory()), layout(layout), scan(at<SharedHeader>(0)->scan) {}
 
   __device__ int capacity() const { return layout.capacity; }
+  __device__ int octave_bits() const { return layout.octave_bits; }
   __device__ int warp() const { return scan.warp; }
+  __device__ int threads() const { return scan.threads; }
+
+  // Idle warps would still take turns at the scheduler. Returns whether this one must leave.
+  __device__ bool keep_warps(int warps) {
+    scan.threads = warps * kWarpSize;
+    return warp() >= warps;
+  }
+
+  template <class Visit>
+  __device__ __forceinline__ void for_each(int count, Visit visit) const {
+#pragma unroll 1
+    for (int i = threadIdx.x; i < count; i += threads()) visit(i);
+  }
 
   __device__ Bin& found() const { return at<SharedHeader>(0)->found; }
   __device__ uint32_t& best_candidate() const { return at<SharedHeader>(0)->best_candidate; }
+  __device__ uint32_t& guess() const { return at<SharedHeader>(0)->guess; }
   template <int kCountsPerThread>
   __device__ Histogram<kCountsPerThread> histogram() const {
-    return {at<int>(sizeof(SharedHeader)), layout.digit_bits};
+    return Histogram<kCountsPerThread>::in(at<char>(sizeof(SharedHeader)), layout.digit_bits);
   }
   // The selected items' places in their tile. They overwrite the histogram.
   __device__ uint16_t* chosen() const { return at<uint16_t>(sizeof(SharedHeader)); }

@@ -19,6 +19,7 @@ class BlockScan {
 
   // The shuffle tells the compiler that the lanes agree.
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
+  int threads = blockDim.x;  // the later ones have left
 
   __device__ explicit BlockScan(Storage& storage) : storage(storage) {}
 
@@ -41,13 +42,13 @@ class BlockScan {
   __device__ int before() const { return sum_of_warps(warp); }
 
   // Of the last sum.
-  __device__ int total() const { return sum_of_warps(blockDim.x / kWarpSize); }
+  __device__ int total() const { return sum_of_warps(threads / unsigned(kWarpSize)); }
 
   // The least of every thread's value.
   __device__ uint32_t least(uint32_t value) {
     post(__reduce_min_sync(kAllLanes, value));
     wait();
-    return __reduce_min_sync(kAllLanes, lane_rank() < blockDim.x / kWarpSize ? posted : UINT32_MAX);
+    return __reduce_min_sync(kAllLanes, lane_rank() * kWarpSize < threads ? posted : UINT32_MAX);
   }
 
  private:

@@ -5,7 +5,7 @@
 
 namespace fairlap::topk::native {
 
-// The 2^bits ranks from `low`.
+// The 2^bits ranks from `low`, which is a multiple of the ranks in one of its digits.
 struct alignas(16) Bin {
   uint32_t low;
   int bits;
@@ -14,21 +14,55 @@ struct alignas(16) Bin {
 
   __device__ uint32_t high() const { return low + ((1u << bits) - 1); }
   __device__ int through() const { return before + count; }
+
+  // One whose keys have not been counted, which no test finds narrow enough.
+  __device__ static Bin uncounted(uint32_t low, int bits) { return {low, bits, 0, INT32_MAX}; }
 };
 
+// A histogram has a margin at either end, for the ranks that have no digit.
+constexpr int kMarginBytes = 16;
 constexpr int histogram_bytes(int digit_bits) {
-  return ((1 << digit_bits) + 1) * sizeof(int);
+  return (1 << digit_bits) * sizeof(int) + 2 * kMarginBytes;
 }
 
 // The block's first threads own the counts. Fewer each is quicker, if it has enough threads.
 template <int kCountsPerThread>
 struct Histogram {
-  int* counts;  // one more than there are digits, for the ranks that have none
+  int* counts;
   int digit_bits;
+
+  __device__ static Histogram in(void* memory, int digit_bits) {
+    return {static_cast<int*>(memory) + kMarginBytes / sizeof(int), digit_bits};
+  }
 
   // A barrier must follow.
   __device__ void clear(const BlockScan& scan) const {
     if (is_owner(scan)) own() = {};
+  }
+
+  template <int kDigitBits>
+  __device__ void clear_by_one_warp() const {
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < (1 << kDigitBits) / (4 * kWarpSize); ++i)
+      reinterpret_cast<int4*>(counts)[i * kWarpSize + lane_rank()] = {};
+  }
+
+  // Of a power of two of counts. Lanes start at different vectors, and so in different banks.
+  template <int kSize>
+  __device__ __forceinline__ int sum(int first) const {
+    if constexpr (kSize < 4) {
+      return counts[first] + (kSize > 1 ? counts[first + 1] : 0);
+    } else {
+      int sum = 0;
+#pragma unroll
+      for (int i = 0; i < kSize / 4; ++i) {
+        const int4 four =
+            reinterpret_cast<const int4*>(counts + first)[i ^ lane_rank() % (kSize / 4)];
+        sum += four.x + four.y + four.z + four.w;
+      }
+      return sum;
+    }
   }
 
   // Stores the digit of `bin` that holds the `wanted`th best rank, and clears the counts. A barrier

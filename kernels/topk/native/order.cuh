@@ -69,6 +69,13 @@ struct Order {
     return [*this, limit, bounds = (bound & kWorst) * kEveryKey,
             flips = flips * kEveryKey](const uint32_t* words) {
       uint32_t mask = 0;
+      // The largest keys of most rows are positive, and then need no flips.
+      if (kNegativeNans == 0 && kKeysPerWord == 1 && flips == 0) {
+#pragma unroll
+        for (int item = 0; item < kItems; ++item)
+          add_if(int32_t(words[item]) > int32_t(bounds), mask, 1u << item);
+        return mask;
+      }
 #pragma unroll
       for (int item = 0; item < kItems; ++item) {
         if constexpr (kNegativeNans > 0) {

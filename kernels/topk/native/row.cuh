@@ -8,13 +8,17 @@
 
 namespace fairlap::topk::native {
 
+// Some of the output slots that get a key.
+struct SlotRange {
+  int first, count;
+};
+
 // A row's values are gathered from a tensor, or else they are its indices.
 template <class KeyOrder, class ValueOut, bool Gathers, bool IsTransform>
 struct Row {
   using Order = KeyOrder;
   using Bits = typename Order::Bits;
   static constexpr int kLineKeys = kLineBytes / sizeof(Bits);
-  static constexpr int kVectorKeys = kVectorBytes / sizeof(Bits);
   static constexpr bool kGathers = Gathers, kIsTransform = IsTransform;
   static constexpr bool kHasPages = kIsTransform && kGathers;
 
@@ -25,7 +29,7 @@ struct Row {
   const Bits* const keys;
   const Span<Bits> span;
 
-  // Starts the loads of the row's length and the like. The constructor waits for them.
+  // Starts the loads of the row's length and the like. `cut` waits for them.
   __device__ static Window request(const Problem& p, unsigned index) {
     return p.requested<kIsTransform, kHasPages>(index);
   }
@@ -36,18 +40,31 @@ struct Row {
     return request(p, index + threadIdx.y);
   }
   __device__ static Row receive(const Problem& p, unsigned index, Window requested) {
+    Window window = cut(p, index, requested).window;
+    // The shuffles tell the compiler that the warp agrees.
     const auto agree = [](int32_t& field) { field = __shfl_sync(kAllLanes, field, 0); };
-    agree(requested.length);
-    agree(kIsTransform ? requested.start : requested.k);
-    if (kHasPages) agree(requested.value_row), agree(requested.value_start);
-    return {p, index, requested};
+    agree(window.length);
+    agree(kIsTransform ? window.start : window.k);
+    if (kHasPages) agree(window.value_row), agree(window.value_start);
+    return {p, index, window};
   }
 
-  __device__ Row(const Problem& p, unsigned index, Window requested)
+  __device__ static Row cut(const Problem& p, unsigned index, Window requested) {
+    return {p, index, p.cut<kIsTransform, kHasPages>(index, requested)};
+  }
+
+  // From a window that has been cut. What all rows have in common stays a constant.
+  __device__ static Row of(const Problem& p, unsigned index, Window window) {
+    if (kIsTransform) window.k = p.k.limit;
+    if (!kIsTransform) window = {0, window.length, window.k, 0, int32_t(index), 0};
+    return {p, index, window};
+  }
+
+  __device__ Row(const Problem& p, unsigned index, Window window)
       : p(p),
         index(index),
         order(kIsTransform || p.largest),
-        window(p.cut<kIsTransform, kHasPages>(index, requested)),
+        window(window),
         keys(p.keys.row<const Bits>(index) + window.start),
         span(Span<Bits>::of(keys, window.length)) {}
 
@@ -58,6 +75,7 @@ struct Row {
   }
 
   __device__ int selected() const { return min(window.k, window.length); }
+  __device__ SlotRange all_slots() const { return {0, selected()}; }
   __device__ bool is_sorted() const { return !kIsTransform && p.sorted; }
   __device__ bool prefers_larger_index() const { return p.tie_break == TieBreak::kLargerIndex; }
   __device__ bool is_a_copy() const {
@@ -67,27 +85,28 @@ struct Row {
   // By a block.
   __device__ __forceinline__ void copy(int warp) const {
     pad(threadIdx.x, blockDim.x);
-    write(warp, [&](int column) { return entry_at(column); });
+    write(warp, blockDim.x, all_slots(), [&](int column) { return entry_at(column); });
   }
 
   __device__ Entry entry_at(int column) const {
     return {kIsTransform ? 0 : order.rank(__ldg(keys + column)), column};
   }
 
-  // A block writes `entry_for(slot)` to each slot that has a key.
+  // A block writes `entry_for(i)` to the ith slot of `range`.
   template <class EntryFor>
-  __device__ __forceinline__ void write(int warp, EntryFor entry_for) const {
+  __device__ __forceinline__ void write(int warp, int threads, SlotRange range,
+                                        EntryFor entry_for) const {
     constexpr int kBatch = tuning::kStoresInFlight;
-    const int count = selected();
+    const int count = range.count;
 #pragma unroll 1
-    for (int start = warp * kBatch * kWarpSize; start < count; start += kBatch * blockDim.x) {
+    for (int start = warp * kBatch * kWarpSize; start < count; start += kBatch * threads) {
       const int first = start + lane_rank();
       Output outputs[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         outputs[i] = output_of(entry_for(min(first + i * kWarpSize, count - 1)));
       }
-      const Slots slots = slots_from(first);
+      const Slots slots = slots_from(range.first + first);
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         store(slots, i * kWarpSize, outputs[i], i * kWarpSize < count - first);

@@ -19,9 +19,24 @@ struct Threshold {
 
 constexpr int kSampledRunKeys = 4;
 
+struct SampleSize {
+  uint16_t stride_bits;
+  uint16_t wanted;  // the threshold's place in the sample
+};
+
+// A shorter row gets a denser sample, which lets fewer keys through.
 struct SampleOptions {
-  int stride_bits;
-  int wanted, most;  // the threshold's place in the sample, and the latest that it may be
+  static constexpr int kHalvings = 3;
+  SampleSize by_halvings[kHalvings + 1];  // of the width, after which the row still fits
+
+  template <class Row>
+  __device__ SampleSize for_row(const Row& row) const {
+    SampleSize size = by_halvings[0];
+#pragma unroll
+    for (int i = 1; i <= kHalvings; ++i)
+      if (row.window.length <= row.p.lengths.limit >> i) size = by_halvings[i];
+    return size;
+  }
 };
 
 // A run of adjacent keys from each stretch of 2^stride_bits positions. Its offset in the stretch is
@@ -38,16 +53,17 @@ class Sample {
   };
 
   // It borrows the list of candidates, which is still empty.
-  __device__ Sample(Block& block, const SampleOptions& options)
-      : block(block), options(options), runs(reinterpret_cast<Run*>(block.entries())) {}
+  __device__ Sample(Block& block, SampleSize size)
+      : block(block), size(size), runs(reinterpret_cast<Run*>(block.entries())) {}
 
   __device__ __forceinline__ void copy(Span<Bits> span) const {
 #pragma unroll 1
-    for (uint32_t run = threadIdx.x; run < runs_in(span); run += blockDim.x) {
+    for (uint32_t run = threadIdx.x; run < runs_in(span); run += block.threads()) {
       constexpr uint32_t kGoldenRatio = 0x9e3779b9;
       // The + 1 keeps the first run out of the first vector, which may start before the row.
-      const uint32_t hashed = (run + 1) * (run + 1) * kGoldenRatio >> (32 - options.stride_bits);
-      const uint32_t position = (run << options.stride_bits) + (hashed & -kSampledRunKeys);
+      const uint32_t hashed = (run + 1) * (run + 1) * kGoldenRatio >> (32 - size.stride_bits);
+      const uint32_t position =
+          (run << size.stride_bits) + hashed / kSampledRunKeys * kSampledRunKeys;
       __pipeline_memcpy_async(runs + run, span.origin + position, sizeof(Run));
     }
   }
@@ -55,7 +71,7 @@ class Sample {
   // Once the copy has arrived, and a barrier has followed.
   template <class Histogram>
   __device__ __forceinline__ Threshold threshold(const Row& row, Histogram histogram) const {
-    const int count = runs_in(row.span), wanted = min(options.wanted, count * kSampledRunKeys);
+    const int count = runs_in(row.span), wanted = min(int{size.wanted}, count * kSampledRunKeys);
     const auto for_each_rank = [&](Run run, auto visit) {
 #pragma unroll
       for (int i = 0; i < kSampledRunKeys; ++i) visit(row.order.rank(run.words, i));
@@ -63,36 +79,27 @@ class Sample {
 
     const auto sweep = [&](auto count_rank) {
 #pragma unroll 1
-      for (int run = threadIdx.x; run < count; run += blockDim.x)
+      for (int run = threadIdx.x; run < count; run += block.threads())
         for_each_rank(runs[run], count_rank);
-      __syncthreads();
     };
 
-    // The threshold is usually near the best of 32 runs, on which all warps agree. One pass over
-    // the ranks around that is then enough. The ranks outside count in its first digit or its last.
+    // All warps agree on the best of 32 runs. One pass around that is usually enough.
     uint32_t best = Order::kWorst;
     for_each_rank(runs[lane_rank() * count / unsigned(kWarpSize)],
                   [&](uint32_t rank) { best = min(best, rank); });
     best = __reduce_min_sync(kAllLanes, best);
-    constexpr int kBits = tuning::sample::kGuessBits<Order::kBits>;
-    constexpr uint32_t kSize = 1u << kBits;
-    const Bin guess{min(max(best, kSize / 2) - kSize / 2, Order::kWorst - (kSize - 1)), kBits};
-    Bin bin = radix_pass(block, histogram, guess, wanted, [&](auto count_rank) {
-      sweep([&](uint32_t rank) { count_rank(min(max(rank, guess.low), guess.high())); });
-    });
-    const bool is_outside = bin.low == guess.low || bin.high() == guess.high();
-    if (__builtin_expect(is_outside || !is_narrow(bin, options.most), 0)) {
-      bin = narrow(block, histogram, is_outside ? Bin{0, Order::kBits} : bin, wanted, options.most,
-                   sweep);
-    }
-    return {bin, options.most, Order::kWorst};
+    const int most = size.wanted + (size.wanted - 1u) / tuning::sample::kSlackDivisor + 1;
+    Alone alone;  // every block of a team has the whole sample
+    const Bin bin = narrow<Order>(block, alone, histogram, guessed_bin<Order>(block, best), true,
+                                  wanted, most, sweep);
+    return {bin, most, Order::kWorst};
   }
 
  private:
-  __device__ int runs_in(Span<Bits> span) const { return span.end >> options.stride_bits; }
+  __device__ int runs_in(Span<Bits> span) const { return span.end >> size.stride_bits; }
 
   Block& block;
-  const SampleOptions& options;
+  const SampleSize size;
   Run* const runs;
 };
 

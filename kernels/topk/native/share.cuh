@@ -1,44 +1,46 @@
-// One block's share of a long row, which streams through two stages in shared memory.
+// One block's share of a long row, which streams through two stages in shared memory. It is never
+// empty.
 #pragma once
 
 #include "block.cuh"
 
 namespace fairlap::topk::native {
 
-constexpr int kStages = 2, kStageBytesPerThread = 64;
+constexpr int kStages = 2;
 
-// 2^31 over a number of blocks, rounded up. It saves the kernel a division.
-inline uint32_t reciprocal_of(int blocks) {
-  return ((1u << 31) - 1) / blocks + 1;
-}
-
-template <class Row>
+// A thread takes `kStepBytes` at each step.
+template <class Row, int kStepBytes>
 class Share {
   using Bits = typename Row::Bits;
   using Order = typename Row::Order;
-  using KeyStage = Stage<Bits, kStageBytesPerThread / sizeof(Bits)>;
+  using KeyStage = Stage<Bits, kStepBytes / sizeof(Bits)>;
 
  public:
-  // The row is dealt to the blocks of a cluster in whole lines.
-  __device__ Share(const Row& row, Block& block, int block_rank, uint32_t reciprocal_of_blocks)
-      : row(row), block(block) {
-    const unsigned last_line = (row.span.end - 1u) / Row::kLineKeys;
-    const int size = ((last_line * uint64_t{reciprocal_of_blocks} >> 31) + 1) * Row::kLineKeys;
-    first = block_rank * size;
-    span = {row.span.origin, max(first, row.span.begin), min(first + size, row.span.end)};
-  }
+  __device__ Share(const Row& row, Block& block, int first, int size)
+      : row(row),
+        block(block),
+        first(first),
+        span{row.span.origin, max(first, row.span.begin), min(first + size, row.span.end)} {}
 
   // Each of the sweeps below must follow a `start`, which fills the stages.
   __device__ __forceinline__ void start(bool backwards = false) {
-    step_keys = blockDim.x * KeyStage::kItems;
+    step_keys = block.threads() * KeyStage::kItems;
     step_start = first;
     if (backwards) {
-      step_start += max(span.end - first - 1, 0) / step_keys * step_keys;
+      step_start += (span.end - first - 1) / step_keys * step_keys;
       step_keys = -step_keys;
     }
 #pragma unroll
     for (int stage = 0; stage < kStages; ++stage)
       copy(stage_at(stage), step_start + stage * step_keys);
+  }
+
+  // For any sweep but the first. Without the shuffles, ptxas would keep what the first one worked
+  // out from the span in case of another, and spill.
+  __device__ __forceinline__ void restart(bool backwards = false) {
+    span.begin = __shfl_sync(kAllLanes, span.begin, 0);
+    span.end = __shfl_sync(kAllLanes, span.end, 0);
+    start(backwards);
   }
 
   template <class Visit>
@@ -58,13 +60,12 @@ class Share {
   // overflow the list. `announce` gets the number too, as soon as it is known.
   template <class Announce>
   __device__ __forceinline__ int list_under(uint32_t limit, Announce announce) {
-    if (!has_step(step_start)) announce(0);
     const auto passing = row.order.template mask_of_ranks_under<KeyStage::kItems>(limit);
     int count = 0;
     uint32_t best = Order::kWorst;
     sweep([&](KeyStage stage, uint32_t keys, int column) {
       const auto words = stage.read();
-      uint32_t mask = passing(words.of) & keys;
+      const uint32_t mask = passing(words.of) & keys;
       const int own = __popc(mask);
       Entry* slot = block.entries() + count + block.scan.exclusive_sum(own) + own;
       count += block.scan.total();
@@ -76,19 +77,14 @@ class Share {
         best = min(best, rank);
       };
       // Few keys pass as a rule, and then looking them up beats a predicated store for each item.
-      if (__any_sync(kAllLanes, own > KeyStage::kItems / tuning::streamed::kItemsPerLookup)) {
+      if (__any_sync(kAllLanes, own > KeyStage::kItems / tuning::kItemsPerLookup)) {
 #pragma unroll
         for (int item = KeyStage::kItems - 1; item >= 0; --item) {
           if (mask >> item & 1) list(item, row.order.rank(words.of, item));
         }
         return true;
       }
-#pragma unroll 1
-      while (mask) {
-        const int item = highest_bit(mask);
-        mask ^= 1u << item;
-        list(item, row.order.rank(stage.own_key(item)));
-      }
+      for_each_bit(mask, [&](int item) { list(item, row.order.rank(stage.own_key(item))); });
       return true;
     });
     best = __reduce_min_sync(kAllLanes, best);
@@ -119,7 +115,7 @@ class Share {
 
  private:
   __device__ KeyStage stage_at(int number) const {
-    return {block.stages() + number * blockDim.x * kStageBytesPerThread};
+    return {block.stages() + number * block.threads() * kStepBytes};
   }
 
   __device__ bool has_step(int position) const { return first <= position && position < span.end; }
@@ -147,7 +143,7 @@ class Share {
 
   const Row& row;
   Block& block;
-  int first;  // the position of the first step
+  const int first;  // the position of the first step
   Span<Bits> span;
   int step_start, step_keys;
 };

@@ -5,6 +5,7 @@
 // many more. They go to a shortlist with a slot per lane, where each counts how many beat it.
 #pragma once
 
+#include "../../common/launch.cuh"
 #include "row.cuh"
 
 namespace fairlap::topk::native {
@@ -141,14 +142,30 @@ __global__ void __launch_bounds__(tuning::small_k::kThreads, tuning::small_k::kB
     select_small_k(const __grid_constant__ Arguments<Row> arguments) {
   static_assert(kLanes == kWarpSize || !kHasChunks, "a warp's rows must take the same branches");
   using Group = RowGroup<kLanes>;
+  wait_for_earlier_kernels();
   const Problem p = arguments.unpack();
   constexpr int kChunk = kItems * kLanes;
   __shared__ typename Shortlist<Row, kLanes>::Storage storage[tuning::small_k::kThreads / kLanes];
   const unsigned group = threadIdx.x / kLanes, wanted = blockIdx.x * (blockDim.x / kLanes) + group;
   const unsigned index = min(wanted, p.rows - 1u);
   Window requested = Row::request(p, index);
+  uint32_t ranks[kItems];
+  const auto load = [&](const typename Row::Bits* keys, int length) {
+    keys = opaque(keys + Group::lane());
+    if (length >= kChunk) {
+#pragma unroll
+      for (int i = 0; i < kItems; ++i) ranks[i] = __ldg(keys + i * kLanes);
+      return;
+    }
+    const int own_length = opaque(length - Group::lane());
+#pragma unroll
+    for (int i = 0; i < kItems; ++i)
+      ranks[i] = i * kLanes < own_length ? __ldg(keys + i * kLanes) : 0;
+  };
+  // Where windows start at column 0, the keys need not wait for the row's length.
+  if (!Row::kIsTransform) load(p.keys.row<const typename Row::Bits>(index), p.lengths.limit);
   if (wanted != index) requested.k = 0;
-  const Row row(p, index, requested);
+  const Row row = Row::cut(p, index, requested);
   const int lane = Group::lane(), k = row.selected(), length = k > 0 ? row.window.length : 0;
   if (k < row.window.k) row.pad(lane, kLanes);
   Shortlist<Row, kLanes> shortlist(row, storage[group]);
@@ -157,17 +174,19 @@ __global__ void __launch_bounds__(tuning::small_k::kThreads, tuning::small_k::kB
 #pragma unroll 1
   do {
     const int own_first = first + lane, own_length = opaque(length - own_first);
-    const auto* keys = opaque(row.keys + own_first);
-    uint32_t ranks[kItems], best = UINT32_MAX, pending = 0;
-#pragma unroll
-    for (int i = 0; i < kItems; ++i) {
-      ranks[i] =
-          i * kLanes < own_length ? __ldg(keys + i * kLanes) : row.order.key(Row::Order::kWorst);
-    }
+    uint32_t best = UINT32_MAX, pending = 0;
+    if (Row::kIsTransform || first > 0) load(row.keys + first, length - first);
     const int ahead = first + kChunk + lane * Row::kLineKeys;
     if (kHasChunks && ahead < min(length, first + 3 * kChunk)) prefetch(row.keys + ahead);
 #pragma unroll
-    for (uint32_t& rank : ranks) best = min(best, rank = row.order.rank(rank));
+    for (uint32_t& rank : ranks) rank = row.order.rank(rank);
+    if (length - first < kChunk) {
+#pragma unroll
+      for (int i = 0; i < kItems; ++i)
+        ranks[i] = i * kLanes < own_length ? ranks[i] : Row::Order::kWorst;
+    }
+#pragma unroll
+    for (const uint32_t rank : ranks) best = min(best, rank);
     limit = min(limit, Group::kth_least(best, p.k.limit, storage[group].best_ranks));
 #pragma unroll
     for (int i = 0; i < kItems; ++i) add_if(ranks[i] <= limit, pending, 1u << i);

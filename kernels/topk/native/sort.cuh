@@ -12,12 +12,6 @@ __device__ inline uint64_t sort_key(Entry entry) {
   return uint64_t{entry.rank} << 32 | static_cast<uint32_t>(entry.column);
 }
 
-template <class Visit>
-__device__ __forceinline__ void for_each_slot(int count, Visit visit) {
-#pragma unroll 1
-  for (int slot = threadIdx.x; slot < count; slot += blockDim.x) visit(slot);
-}
-
 // How many of `count` entries go before `entry`, where `key_of` orders them already.
 template <class KeyOf>
 __device__ __forceinline__ int count_before(const Entry* entries, int count, Entry entry,
@@ -33,10 +27,11 @@ __device__ __forceinline__ int count_before(const Entry* entries, int count, Ent
 
 // Merges runs of 1, 2, 4... entries. Each entry finds its new place by binary search in the other
 // run, so the time does not depend on the keys. Returns the buffer that holds the result.
-__device__ __forceinline__ const Entry* merge_sort(Entry* from, Entry* to, int count) {
+__device__ __forceinline__ const Entry* merge_sort(const Block& block, Entry* from, Entry* to,
+                                                   int count) {
 #pragma unroll 1
   for (int run = 1; run < count; run *= 2) {
-    for_each_slot(count, [&](int slot) {
+    block.for_each(count, [&](int slot) {
       const int other = (slot ^ run) & -run;
       const int before = count_before(from + other, min(count - other, run), from[slot], sort_key);
       to[(slot & ~run) + before] = from[slot];
@@ -45,10 +40,6 @@ __device__ __forceinline__ const Entry* merge_sort(Entry* from, Entry* to, int c
     cuda::std::swap(from, to);
   }
   return from;
-}
-
-__device__ inline int mantissa_bits(Dtype type) {
-  return type == Dtype::kFloat32 ? 23 : type == Dtype::kFloat16 ? 10 : 7;
 }
 
 // One counting pass spreads the entries over buckets, and each then counts those in its own bucket
@@ -60,7 +51,7 @@ __device__ __forceinline__ bool write_by_buckets(Block& block, Histogram histogr
                                                  uint32_t best, uint32_t worst, Write write) {
   const int count = row.selected();
   // Keys of both signs have nearly all ranks between them, and those near zero are mostly empty.
-  const uint32_t end = 1u << (mantissa_bits(row.p.key_type) + tuning::sort::kOctaveBits);
+  const uint32_t end = 1u << (block.octave_bits() + tuning::sort::kOctaveBits);
   const uint32_t range = min(worst - best, 2 * end - 1), gap = worst - best - range;
   const int shift = max(cuda::std::bit_width(range) - histogram.digit_bits, 0);
   const auto bucket_of = [&](Entry entry) {
@@ -69,17 +60,17 @@ __device__ __forceinline__ bool write_by_buckets(Block& block, Histogram histogr
   };
   histogram.clear(block.scan);
   __syncthreads();
-  for_each_slot(count, [&](int slot) { atomicAdd(bucket_of(entries[slot]), 1); });
+  block.for_each(count, [&](int slot) { atomicAdd(bucket_of(entries[slot]), 1); });
   __syncthreads();
   if (__syncthreads_or(histogram.scan_in_place(block.scan) > tuning::sort::kMaxEntriesPerBucket))
     return false;
   // This moves each bucket's count from its start to its end.
-  for_each_slot(count, [&](int slot) {
+  block.for_each(count, [&](int slot) {
     const Entry entry = entries[slot];
     bucketed[atomicAdd(bucket_of(entry), 1)] = entry;
   });
   __syncthreads();
-  for_each_slot(count, [&](int slot) {
+  block.for_each(count, [&](int slot) {
     const Entry entry = bucketed[slot];
     const int* bucket = bucket_of(entry);
     const int begin = bucket > histogram.counts ? bucket[-1] : 0, end = *bucket;
@@ -97,30 +88,42 @@ __device__ __forceinline__ bool write_by_buckets(Block& block, Histogram histogr
   return true;
 }
 
-// `entry_at` looks up a place that `block.chosen()` holds. A sort needs two buffers of k entries,
-// and the second may be the memory that `entry_at` reads.
-template <class Histogram, class Row, class EntryAt>
-__device__ __forceinline__ void write_chosen(Block& block, Histogram histogram, const Row& row,
-                                             Entry* first, Entry* second, EntryAt entry_at) {
+// Before `write_chosen`. Any sooner, and the next kernel's blocks would get in this one's way. A
+// lone block that holds its row does not call it: several of the next would crowd onto one idle SM.
+template <class Row>
+__device__ void let_later_kernels_start_unless_sorting(const Row& row) {
+  if (!row.is_sorted()) let_later_kernels_start();
+}
+
+// `entry_at` looks up a place that `block.chosen()` holds, for each of the block's `own` slots. A
+// sort needs two buffers of k entries, and the second may be the memory that `entry_at` reads.
+template <class Team, class Histogram, class Row, class EntryAt>
+__device__ __forceinline__ void write_chosen(Block& block, Team& team, Histogram histogram,
+                                             const Row& row, SlotRange own, Entry* first,
+                                             Entry* second, EntryAt entry_at) {
   const auto chosen_at = [&](int slot) { return entry_at(block.chosen()[slot]); };
-  if (!row.is_sorted()) return row.write(block.warp(), chosen_at);
+  if (!row.is_sorted()) return row.write(block.warp(), block.threads(), own, chosen_at);
 
   // Reversed columns sort the larger index first. Reversing them again undoes it.
   const int reversal = row.prefers_larger_index() ? -1 : 0;
   const auto reversed = [&](Entry entry) { return Entry{entry.rank, entry.column ^ reversal}; };
   const auto write = [&](int slot, Entry entry) { row.write_one(slot, reversed(entry)); };
+  block.for_each(own.count,
+                 [&](int slot) { team.send(first + own.first + slot, reversed(chosen_at(slot))); });
+  if (team.rank() > 0) return;
+  team.receive((row.selected() - own.count) * sizeof(Entry));
   uint32_t best = UINT32_MAX, worst = 0;
-  for_each_slot(row.selected(), [&](int slot) {
-    const Entry entry = first[slot] = reversed(chosen_at(slot));
-    best = min(best, entry.rank), worst = max(worst, entry.rank);
+  block.for_each(row.selected(), [&](int slot) {
+    best = min(best, first[slot].rank), worst = max(worst, first[slot].rank);
   });
   best = block.scan.least(best);
   worst = ~block.scan.least(~worst);
   if (!write_by_buckets(block, histogram, row, first, second, best, worst, write)) {
-    const Entry* sorted = merge_sort(first, second, row.selected());
-    row.write(block.warp(), [&](int slot) { return reversed(sorted[slot]); });
+    const Entry* sorted = merge_sort(block, first, second, row.selected());
+    row.write(block.warp(), block.threads(), row.all_slots(),
+              [&](int slot) { return reversed(sorted[slot]); });
   }
-  row.pad(threadIdx.x, blockDim.x);
+  row.pad(threadIdx.x, block.threads());
 }
 
 }  // namespace fairlap::topk::native

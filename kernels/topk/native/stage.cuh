@@ -25,6 +25,17 @@ __device__ inline int highest_bit(uint32_t mask) {
   return cuda::ptx::bfind(mask);
 }
 
+// From the highest down.
+template <class Visit>
+__device__ __forceinline__ void for_each_bit(uint32_t mask, Visit visit) {
+#pragma unroll 1
+  while (mask) {
+    const int bit = highest_bit(mask);
+    mask ^= 1u << bit;
+    visit(bit);
+  }
+}
+
 // Keys at the positions [begin, end) of an aligned address.
 template <class Bits>
 struct Span {
@@ -34,6 +45,11 @@ struct Span {
   __device__ static Span of(const Bits* keys, int length) {
     const int begin = reinterpret_cast<uintptr_t>(keys) % kVectorBytes / sizeof(Bits);
     return {keys - begin, begin, begin + length};
+  }
+
+  // The part that lies within `size` positions from `first`, which becomes its position 0.
+  __device__ Span part(int first, int size) const {
+    return {origin + first, max(begin - first, 0), min(end - first, size)};
   }
 
   // A bit for each of the 32 positions from `first` that holds a key.

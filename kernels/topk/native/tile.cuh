@@ -3,7 +3,8 @@
 
 #include <cstdint>
 
-#include "hints.cuh"
+#include "stage.cuh"
+#include "tuning.cuh"
 
 namespace fairlap::topk::native {
 
@@ -21,9 +22,9 @@ struct Tile {
   uint32_t ranks[kMaxItems];
 
   // For the places up to `end`, with as few items per thread as will hold them.
-  __device__ Tile(int warp, int end) : items(kMinItems) {
+  __device__ Tile(int warp, int threads, int end) : items(kMinItems) {
 #pragma unroll 1
-    while (items < kMaxItems && items * blockDim.x < end) items += kStep;
+    while (items < kMaxItems && items * threads < end) items += kStep;
     first = threadIdx.x * items;
     is_idle = warp * kWarpSize * items >= end;
   }
@@ -38,6 +39,11 @@ struct Tile {
     }
   }
 
+  // What a radix pass needs: a function that visits each rank.
+  __device__ auto sweep() const {
+    return [this](auto visit) { for_each_item([&](int item) { visit(ranks[item]); }); };
+  }
+
   template <class Test>
   __device__ __forceinline__ uint32_t keys_where(Test passes) const {
     uint32_t mask = 0;
@@ -47,6 +53,11 @@ struct Tile {
 
   // Writes the places of the items in `mask` to consecutive slots.
   __device__ __forceinline__ void list_places(uint32_t mask, uint16_t* slot) const {
+    if (!__any_sync(kAllLanes, __popc(mask) > kMaxItems / tuning::kItemsPerLookup)) {
+      slot += __popc(mask);
+      for_each_bit(mask, [&](int item) { *--slot = first + item; });
+      return;
+    }
     for_each_item([&](int item) {
       if (mask >> item & 1) *slot++ = first + item;
     });

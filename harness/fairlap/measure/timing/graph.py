@@ -24,10 +24,10 @@ class CallGraph:
             # The default mode fails if any other thread synchronises, as one of JAX's does.
             self._graph.capture_begin(capture_error_mode="thread_local")
             try:
-                captured = _checked(driver.cuStreamGetCaptureInfo(stream.cuda_stream))[2]
+                captured = checked(driver.cuStreamGetCaptureInfo(stream.cuda_stream))[2]
                 for call in calls:
                     call()
-                    self._nodes.append(_nodes_of(captured).difference(*self._nodes))
+                    self._nodes.append(nodes_of(captured).difference(*self._nodes))
                     tensors = call.results().values() if isinstance(call, Allocating) else ()
                     returned.append(list(map(_place_of, tensors)))
             finally:
@@ -57,25 +57,25 @@ class CallGraph:
         if status != driver.CUresult.CUDA_SUCCESS:
             return None
         for node in set[int]().union(*self._nodes) - self._nodes[call]:
-            (twin,) = _checked(driver.cuGraphNodeFindInClone(node, copy))
-            _checked(driver.cuGraphDestroyNode(twin))
-        (instance,) = _checked(driver.cuGraphInstantiate(copy, 0))
-        _checked(driver.cuGraphDestroy(copy))
+            (twin,) = checked(driver.cuGraphNodeFindInClone(node, copy))
+            checked(driver.cuGraphDestroyNode(twin))
+        (instance,) = checked(driver.cuGraphInstantiate(copy, 0))
+        checked(driver.cuGraphDestroy(copy))
         weakref.finalize(self, driver.cuGraphExecDestroy, instance)
-        return lambda: _checked(
+        return lambda: checked(
             driver.cuGraphLaunch(instance, torch.cuda.current_stream().cuda_stream)
         )
 
 
-def _checked(result: tuple[Any, ...]) -> tuple[Any, ...]:
+def checked(result: tuple[Any, ...]) -> tuple[Any, ...]:
     if result[0] != driver.CUresult.CUDA_SUCCESS:
         raise RuntimeError(f"a call to CUDA's graph API gave {result[0].name}")
     return result[1:]
 
 
-def _nodes_of(graph: Any) -> set[int]:
-    _, count = _checked(driver.cuGraphGetNodes(graph))
-    return set(map(int, _checked(driver.cuGraphGetNodes(graph, count))[0])) if count else set()
+def nodes_of(graph: Any) -> set[int]:
+    _, count = checked(driver.cuGraphGetNodes(graph))
+    return set(map(int, checked(driver.cuGraphGetNodes(graph, count))[0])) if count else set()
 
 
 def _place_of(tensor: torch.Tensor) -> tuple[Any, ...]:
