@@ -77,8 +77,7 @@ def test_without_the_property_our_header_gives_stock_cubs_code(cli):
     code, out, _ = cli("sass", "both.toml", "--only", "cub_unpadded,cub_no_property")
     selections = {"cub_unpadded": set(), "cub_no_property": set()}
     for row in rows(out):
-        if not row["kernel"].startswith("fill_rows"):
-            selections[row["used by"]].add((row["GPU"], row["kernel"], row["code"]))
+        selections[row["used by"]].add((row["GPU"], row["kernel"], row["code"]))
     stock, ours = selections.values()
     assert code == 0 and ours == stock
     assert sorted(gpu for gpu, *_ in ours) == [*["sm_100"] * 3, "sm_80", *["sm_90"] * 3]
@@ -90,7 +89,7 @@ def test_a_one_line_change_to_cub_is_seen(cli):
     header.write_text(header.read_text().replace("__syncthreads();", "__threadfence();", 1))
     flags = "--only cub_unpadded --arch sm_90 --set width=256 --cccl branch --out diffs"
     code, out, _ = cli("sass", "topk_k", *flags.split(), "--base-cccl", cccl().include)
-    assert code == 0 and "1 changed" in out and "2 identical" in out
+    assert code == 0 and "1 kernel: 1 changed" in out
     (diff,) = Path("diffs").glob("sm_90.device_batched_topk_kernel.*.diff")
     assert any(line[0] == "+" and "MEMBAR" in line for line in diff.read_text().splitlines())
 

@@ -29,7 +29,7 @@ class _Kernel:
 
 
 _UNPADDED = _Kernel("cub_unpadded", "baselines/cub_stock.cu")
-_PREFILL = _Kernel("cub_prefill", "baselines/cub_stock.cu")
+_PREFILL = _Kernel("cub_prefill", "baselines/cub_prefill.cu")
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ CUB_BACKENDS: dict[str, Backend[Variant]] = {
             _Kernel("cub_fused", "topk/cub_fused.cu"),
             transform=_Kernel("cub_transform", "topk/cub_transform.cu"),
         ),
-        _Padding(_Kernel("cub_tail_kernel", "baselines/cub_stock.cu")),
+        _Padding(_Kernel("cub_tail_kernel", "baselines/cub_tail_kernel.cu")),
         _Padding(_PREFILL),
         _Padding(_UNPADDED, pads=False),
         _Padding(_Kernel("cub_no_property", "topk/cub_no_property.cu"), pads=False),
