@@ -154,9 +154,8 @@ def test_the_fastest_peer_is_named_and_cross_checks_are_in_no_mean(cli):
     table = "table", CHECKOUT / "results/h100"
     out = cli(*table, "ngram_prompt_lookup", "--only", "gpu_fused", "--over", "fastest")[1]
     assert out.count("| vllm |") == 14 and "× (7 cases not on data files) |" in out
-    code, _, error = cli(
-        "table", CHECKOUT / "results/h100-on-request", "ngram_worst", "--over", "fastest"
-    )
+    alone = save(make_run(only=["fast", "read_floor"]), Path("alone"))
+    code, _, error = cli("table", alone, "sweep", "--over", "fastest")
     assert code == 2 and "no peer has a cold time here" in error
 
 
