@@ -80,7 +80,12 @@ def test_without_the_property_our_header_gives_stock_cubs_code(cli):
         selections[row["used by"]].add((row["GPU"], row["kernel"], row["code"]))
     stock, ours = selections.values()
     assert code == 0 and ours == stock
-    assert sorted(gpu for gpu, *_ in ours) == [*["sm_100"] * 3, "sm_80", *["sm_90"] * 3]
+    assert sorted(gpu for gpu, *_ in ours) == [
+        *["sm_100"] * 3,
+        *["sm_103"] * 3,
+        "sm_80",
+        *["sm_90"] * 3,
+    ]
     assert "On sm_80, 2 cases cannot be run" in out
 
 
@@ -92,6 +97,27 @@ def test_a_one_line_change_to_cub_is_seen(cli):
     assert code == 0 and "1 kernel: 1 changed" in out
     (diff,) = Path("diffs").glob("sm_90.device_batched_topk_kernel.*.diff")
     assert any(line[0] == "+" and "MEMBAR" in line for line in diff.read_text().splitlines())
+
+
+def test_a_tuning_that_is_switched_off_is_seen(cli):
+    dispatch = shutil.copytree(cccl().include, Path("branch")) / "cub/device/dispatch"
+    header = dispatch / "dispatch_batched_topk.cuh"
+    text = header.read_text().replace("compute_capability{10, 3}", "compute_capability{99, 9}")
+    header.write_text(text)
+    Path("tuned.toml").write_text("""
+        family = "topk"
+        axes = { rows = 32, k = 512, width = 32768, bounds = "static", tie_break = "larger_index" }
+        """)
+    flags = "--only", "cub_unpadded", "--cccl", "branch", "--base-cccl", cccl().include
+    code, out, _ = cli("sass", "tuned.toml", *flags)
+    assert code == 0 and "3 kernels: " in out and "1 changed" in out
+    assert [row["GPU"] for row in rows(out) if "change" in row] == ["sm_103"]
+    assert "also tunes for sm_999, which this nvcc cannot build" in out.replace("\\", "")
+
+
+def test_a_kernel_without_cub_gets_only_the_tested_architectures(cli, plugin):
+    code, out, _ = cli("sass", "topk_k", "--plugin", "mine.py", "--only", "other")
+    assert code == 0 and [row["GPU"] for row in rows(out)] == ["sm_80", "sm_90", "sm_100"]
 
 
 def test_the_resources_are_the_kernels(cli, plugin):

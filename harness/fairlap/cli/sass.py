@@ -13,8 +13,6 @@ from fairlap.cli import options
 from fairlap.common.output import write_whole
 from fairlap.errors import FairlapError
 
-_TESTED_ARCHITECTURES = ["sm_80", "sm_90", "sm_100"]
-
 
 def sass_command(
     experiments: options.Experiments = None,
@@ -22,7 +20,10 @@ def sass_command(
         list[str] | None, Option(metavar="IMPL,...", help="Default: all but peers and floors.")
     ] = None,
     arch: Annotated[
-        list[str] | None, Option(metavar="sm_90,...", help="Default: sm_80, sm_90 and sm_100.")
+        list[str] | None,
+        Option(
+            metavar="sm_90,...", help="Default: sm_80, sm_90, sm_100, and those that CUB tunes for."
+        ),
     ] = None,
     base: options.Base = None,
     base_cccl: options.BaseCccl = None,
@@ -43,14 +44,13 @@ def sass_command(
     if base and base_cccl:
         raise FairlapError("give only one of --base REV and --base-cccl DIR.")
     options.refuse_used(out)
-    problems, capabilities = [], {}
-    for name in options.split_names(arch) or _TESTED_ARCHITECTURES:
+    problems, architectures = [], []
+    for name in options.split_names(arch):
         try:
-            capability = capability_of(name)
-            capabilities["sm_{}{}".format(*capability)] = capability
+            architectures.append("sm_{}{}".format(*capability_of(name)))
         except FairlapError as error:
             problems.append(str(error))
-    if not capabilities:
+    if problems and not architectures:
         raise FairlapError(" ".join(problems))
 
     options.stop_on_sigterm()
@@ -60,7 +60,7 @@ def sass_command(
         if base:
             old = held.enter_context(at_revision(new, base))
         found = inspect(
-            old, new, options.split_names(only), overrides or [], capabilities, problems
+            old, new, options.split_names(only), overrides or [], architectures, problems
         )
 
     sys.stdout.write(to_comment(found.section))

@@ -17,12 +17,14 @@ def capability_of(architecture: str) -> tuple[int, int]:
     capability = int(digits[1]), int(digits[2])
     if capability < MIN_CAPABILITY:
         raise FairlapError(f"--arch {architecture}: fairlap's kernels need sm_80 or later.")
-    if "sm_{}{}".format(*capability) not in _known():
-        raise FairlapError(f"--arch {architecture}: nvcc knows only {', '.join(_known())}.")
+    if "sm_{}{}".format(*capability) not in known_to_nvcc():
+        raise FairlapError(f"--arch {architecture}: nvcc knows only {', '.join(known_to_nvcc())}.")
     return capability
 
 
 @cache
-def _known() -> list[str]:
+def known_to_nvcc() -> list[str]:
+    """Of the architectures that fairlap supports."""
     nvcc = cuda_compiler("sm_90").command[0]
-    return subprocess.check_output([nvcc, "--list-gpu-code"], text=True).split()
+    names = subprocess.check_output([nvcc, "--list-gpu-code"], text=True).split()
+    return [name for name in names if divmod(int(name.removeprefix("sm_")), 10) >= MIN_CAPABILITY]
