@@ -10,8 +10,8 @@ from fairlap.analysis.change import PEER, allowance_for
 from fairlap.analysis.compare import judge
 from fairlap.analysis.history import histories
 from fairlap.common.paths import CHECKOUT
-from fairlap.report import render
-from fairlap.report.history import history_findings
+from fairlap.report.history import site
+from fairlap.report.history.findings import history_findings
 from fairlap.results.folder import read_run
 from fairlap.results.records import DataFile, Run, Telemetry
 from stored import make_run, save, void
@@ -42,7 +42,7 @@ def new(reference):
 @pytest.fixture
 def gates(cli, monkeypatch):
     """Asserts the same exit code and words from both commands."""
-    monkeypatch.setattr(render, "write_pages", lambda *_: [])
+    monkeypatch.setattr(site, "write_site", lambda *_: [])
 
     def check(base, new, code, *words):
         folders = save(base, Path("runs/base")), save(new, Path("runs/new"))
@@ -192,7 +192,7 @@ def test_a_run_that_is_unbuilt_or_lost_its_gpu(gates, base, new, missing):
 @pytest.mark.parametrize("file", ["run.json", "measurements.jsonl"])
 @pytest.mark.parametrize(("damaged", "code"), [(0, 2), (1, 0), (2, 2)])
 def test_only_the_pinned_and_the_latest_run_must_be_readable(cli, monkeypatch, file, damaged, code):
-    monkeypatch.setattr(render, "write_pages", lambda *_: [])
+    monkeypatch.setattr(site, "write_site", lambda *_: [])
     for day in range(3):
         folder = save(make_run(day=day + 1), Path("runs", str(2 - day)))
         if day == damaged:
@@ -204,7 +204,7 @@ def test_only_the_pinned_and_the_latest_run_must_be_readable(cli, monkeypatch, f
 
 @pytest.mark.parametrize(("empty", "code"), [(0, 0), (1, 0), (2, 2)])
 def test_an_empty_folder_counts_only_as_the_latest_run(cli, monkeypatch, empty, code):
-    monkeypatch.setattr(render, "write_pages", lambda *_: [])
+    monkeypatch.setattr(site, "write_site", lambda *_: [])
     for day in range(3):
         folder = save(make_run(day=day + 1), Path("runs", str(2 - day)))
         for path in list(folder.iterdir()):
@@ -265,12 +265,41 @@ def test_a_plugins_runs_are_told_apart(cli):
         run.header.provenance.commit = "same"
         run.header.settings.plugins = [DataFile(kind="plugin", name="mine.py", sha256=digest)]
     runs[0].header.provenance.plugin_commits["mine.py"] = "1234567890abc"
-    runs[1].header.settings.note = "more warps"
-    step = history_findings(histories(runs, None)[0]).blocks[0].items[1]
-    assert step.startswith("Step at same with mine.py at hash bbbb (")
-    assert "more warps), after same with mine.py at 1234567890 (" in step
+    step = history_findings(histories(runs, None)[0]).blocks[1].text
+    assert step.startswith(
+        "Step on 2026-01-02 (mine.py hash bbbb), after 2026-01-01 (mine.py 12345"
+    )
+    assert step.endswith("What changed: mine.py from 1234567890 to hash bbbb.")
     out = cli("compare", save(runs[0], Path("a")), save(runs[1], Path("b")))[1]
     assert "The plug-in mine.py changed" in out
+
+
+def test_a_comparison_of_two_cccl_trees_names_them_and_shows_its_times(cli):
+    runs = make_run(cases=40), make_run(cases=40, seed=1)
+    for run, digit in zip(runs, "12", strict=True):
+        run.header.provenance.cccl = f"3.6.0 (headers {digit}, commit {digit * 40})"
+    folders = save(runs[0], Path("a")), save(runs[1], Path("b"))
+    code, out, _ = cli("compare", *folders, "--markdown")
+    assert code == 0 and "with CCCL at 2222222222 against commit01 with CCCL at 1111111111" in out
+    assert "<summary>Gated times: the 150 that rose most, of 160</summary>" in out
+    assert out.count("| same | sweep |") == 150 and "| same" not in cli("compare", *folders)[1]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "failed"),
+    [(["H100", None], True), (["H100", None, None], True), (["H100", None, "H100"], False)],
+)
+def test_a_run_that_lost_its_gpu_stays_in_that_gpus_history(gpus, failed):
+    (history,) = histories([make_run(gpu=gpu, day=day) for day, gpu in enumerate(gpus, 1)], None)
+    assert (history.hardware, history.failed) == ("H100", failed)
+
+
+def test_runs_that_need_no_gpu_have_a_history_of_their_own():
+    runs = make_run(), make_run(gpu=None, day=2, only=["host"])
+    assert [(one.hardware, one.failed) for one in histories(runs, None)] == [
+        ("H100", False),
+        ("Xeon", False),
+    ]
 
 
 def test_a_peer_has_one_allowance_at_any_size():

@@ -81,7 +81,7 @@ def test_the_command_keeps_gpu_models_apart_and_passes_over_a_damaged_run(cli):
     Path("results/nightly/3/run.json").write_text("{")
     code, out, err = cli("history", "results")
     assert code == 1 and "3/run.json is damaged" in err
-    assert out.count("Step at") == 1 and "Step at commit02, after commit01" in out
+    assert out.count("Step on") == 1 and "fairlap from commit01 to commit02" in out
     assert "A100/&lt;b&gt;" in Path("reports/history/index.html").read_text()
     assert Path("reports/history/figures/H100.f.fast.png").is_file()
     assert cli("history", "results", "--baseline", "results/nightly/1")[0] == 2

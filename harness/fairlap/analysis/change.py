@@ -3,15 +3,18 @@
 import math
 import statistics
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 from scipy.special import stdtrit
 
+from fairlap.analysis.intervals import CONFIDENCE
 from fairlap.results.records import Rounds
 
 FALSE_ALARMS_PER_RUN = 0.01
 _TRIMMED_SHARE = 0.1  # cold times can be bimodal, and more trimming would hide that in 7 rounds
 _MEDIAN_ERROR = 1.2  # the ratio of a median's standard error to the trimmed mean's
+_MAX_LOG_SPREAD = math.log(1000)
 
 Verdict = Literal["slower", "faster", "same", "undecided"]
 
@@ -71,6 +74,17 @@ class Timing:
             resolution_us,
         )
 
+    @property
+    def spread(self) -> float:
+        """The factor from the time to either end of its own interval."""
+        error = _students_t(self.freedom) * math.sqrt(self.variance)
+        return max(math.exp(min(error, _MAX_LOG_SPREAD)), 1 + self.resolution_us / self.us / 2)
+
+
+@cache
+def _students_t(freedom: int) -> float:
+    return float(stdtrit(freedom, (1 + CONFIDENCE) / 2))
+
 
 @dataclass(frozen=True)
 class Change:
@@ -110,7 +124,7 @@ def time_change(base: Timing, new: Timing, allowance: Allowance, comparisons: in
     freedom = variance**2 / parts if parts else 1  # Welch's
     t = -float(stdtrit(freedom, FALSE_ALARMS_PER_RUN / max(comparisons, 1)))
     blur = (base.resolution_us / base.us + new.resolution_us / new.us) / 2
-    spread = max(math.exp(min(t * math.sqrt(variance), math.log(1000))), 1 + blur)
+    spread = max(math.exp(min(t * math.sqrt(variance), _MAX_LOG_SPREAD)), 1 + blur)
     return Change(
         new.us / base.us, spread, 1 + allowance.relative + allowance.absolute_us / base.us
     )

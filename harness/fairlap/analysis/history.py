@@ -1,21 +1,23 @@
-"""Follows each speedup across many runs on one GPU model, and finds steps and slow drift."""
+"""Follows each time across many runs on one GPU model, and finds steps and slow drift."""
 
+import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
+import numpy as np
 import pandas as pd
 from scipy.stats import kendalltau
 
 from fairlap.analysis.change import FALSE_ALARMS_PER_RUN, Change, allowance_for, time_change
 from fairlap.analysis.compare import Comparison, judge, judge_against
+from fairlap.analysis.courses import speedup_courses, time_courses
 from fairlap.analysis.plausibility import screened
 from fairlap.analysis.series import Key, model, on_same_card
-from fairlap.analysis.tables import fair_pairs
-from fairlap.analysis.tracks import Track, Tracks, gather
+from fairlap.analysis.tracks import Track, gather
 from fairlap.results.archive import AnyRun, StoredRun, whole
 from fairlap.results.records import Header
 
@@ -31,14 +33,35 @@ class Shift:
     start: int
     stop: int
     ratios: dict[Key, float]
+    gated: list[Key]
+
+    @property
+    def mean(self) -> float:
+        return statistics.geometric_mean(self.ratios.values())
+
+    @property
+    def extreme(self) -> tuple[Key, float]:
+        return (max if self.mean > 1 else min)(self.ratios.items(), key=lambda item: item[1])
+
+    @property
+    def cases(self) -> int:
+        return len({key[:2] for key in self.ratios})
+
+
+def largest_first(shifts: Iterable[Shift]) -> list[Shift]:
+    return sorted(shifts, key=lambda shift: -abs(math.log(shift.mean)))
 
 
 @dataclass(frozen=True)
 class History:
     runs: list[Header]
     pinned: int
-    speedups: pd.DataFrame  # a row per run and speedup: `relative` to its `anchor` value
-    steps: list[Shift]
+    tracks: list[Track]
+    # A row for each run and line, whose value is `relative` to the line's `anchor`.
+    times: pd.DataFrame
+    speedups: pd.DataFrame
+    steps: list[Shift]  # largest first
+    hidden_step: float | None  # the ratio that a quarter of the gated times would not show
     drifts: list[Shift]  # slowdowns since the pinned run that no step explains
     standing: list[Shift]  # everything in which the last run is slower than the pinned one
     broken: int  # the last run's measurements that are wrong or in error
@@ -47,6 +70,10 @@ class History:
     comparison: Comparison  # the gate's verdict on it
     folders: list[str]  # each run's name, or "" if it is not stored
     retired: bool = False
+
+    @property
+    def hardware(self) -> str:
+        return model(self.runs[0])
 
     @property
     def failed(self) -> bool:
@@ -59,32 +86,33 @@ class History:
 
 
 def histories(runs: Sequence[AnyRun], pinned: AnyRun | None) -> list[History]:
-    """One history per GPU model, pinned to `pinned` or else to the model's first run."""
-    if pinned and pinned.header not in [run.header for run in runs]:
-        runs = [*runs, pinned]
+    """One history for each model of GPU, or of CPU."""
+    runs = [*runs, pinned] if pinned and all(run.header != pinned.header for run in runs) else runs
     runs = sorted(runs, key=_started)
-    by_model: dict[str, list[AnyRun]] = defaultdict(list)
+    found = []
+    for own in _by_hardware(runs):
+        # The base is the first that exists of: the pinned run if it is one of these, their first
+        # before the last, the pinned run if it was given for this very run, and the last itself.
+        bases = [run for run in own if pinned and run.header == pinned.header] + own[:-1]
+        bases += [pinned] if pinned and own[-1] is runs[-1] else own[-1:]
+        found.append(replace(_follow(own, bases[0]), retired=_is_retired(own[-1], runs)))
+    return found
+
+
+def _by_hardware(runs: Sequence[AnyRun]) -> Iterable[list[AnyRun]]:
+    """A run that lost its GPU stays with it, since a new history of its CPU would pass."""
+    groups: dict[str, list[AnyRun]] = defaultdict(list)
+    gpu = None
     for run in runs:
-        by_model[model(run.header)].append(run)
-    found = {}
-    for name, own in by_model.items():
-        numbers = (n for n, run in enumerate(own) if pinned and run.header == pinned.header)
-        found[name] = replace(_follow(own, next(numbers, 0)), retired=_is_retired(own[-1], runs))
+        gpu = run.header.provenance.gpu or gpu
+        groups[gpu.name if gpu and _is_for_a_gpu(run) else model(run.header)].append(run)
+    return groups.values()
 
-    name = model(runs[-1].header)
-    if pinned and by_model[name] == runs[-1:] and runs[-1].header.provenance.gpu:
-        # The user asked for a comparison, and the latest run has nothing of its own to be held to.
-        found[name] = replace(found[name], comparison=judge(whole(pinned), whole(runs[-1])))
 
-    # A runner that lost its GPU starts a history of its CPU, which would pass. So the latest run
-    # also answers to the GPU that was in use.
-    on_gpu = [run for run in runs if run.header.provenance.gpu]
-    if on_gpu and not runs[-1].header.provenance.gpu:
-        lost = judge(whole(on_gpu[-1]), whole(runs[-1]), subset=True)
-        if lost.failed:
-            name = model(on_gpu[-1].header)
-            found[name] = replace(found[name], comparison=lost, retired=False)
-    return list(found.values())
+def _is_for_a_gpu(run: AnyRun) -> bool:
+    return bool(run.header.provenance.gpu) or any(
+        one.missing == "gpu" for case in run.cases for one in case.measurements
+    )
 
 
 def _started(run: AnyRun) -> datetime:
@@ -97,12 +125,15 @@ def _is_retired(last: AnyRun, runs: Sequence[AnyRun]) -> bool:
     return is_old or max(since.values(), default=0) >= _RETIRED_AFTER_RUNS
 
 
-def _follow(runs: Sequence[AnyRun], pinned: int) -> History:
-    """`runs` are in order of time, and `pinned` is the number of the baseline among them."""
+def _follow(runs: Sequence[AnyRun], base: AnyRun) -> History:
+    """`runs` are in order of time. A `base` that is not among them gives the verdict alone."""
     headers, latest, last = [run.header for run in runs], whole(runs[-1]), len(runs) - 1
-    sources = [*runs[:-1], latest]  # so that the latest is not read again
-    tracks, bases = gather(sources, pinned, latest)
-    comparison = judge_against(bases, whole(sources[pinned]), latest, subset=True)
+    pinned = next((number for number, run in enumerate(runs) if run is base), last)
+    tracks, bases = gather([*runs[:-1], latest], pinned, latest)
+    if runs[pinned] is base:
+        comparison = judge_against(bases, whole(base), latest, subset=True)
+    else:
+        comparison = judge(whole(base), latest)
     comparisons = sum(track.gated for track in tracks.values())
 
     def change(track: Track, start: int, stop: int, less: float = 1.0) -> Change:
@@ -114,10 +145,13 @@ def _follow(runs: Sequence[AnyRun], pinned: int) -> History:
         base = replace(base, us=base.us * less)
         return time_change(base, track.timings[stop], allowance, comparisons)
 
-    steps, drifts = [], []
+    steps, drifts, visible = [], [], []
     for track in tracks.values():
         for start, stop in pairwise(track.timings):
-            if (step := change(track, start, stop)).direction:
+            step = change(track, start, stop)
+            if track.gated:
+                visible.append(step.margin * step.spread)
+            if step.direction:
                 track.steps[stop] = step
                 steps.append((track.key, start, stop, step.ratio))
     # Only what the last run measured can still be slow.
@@ -131,14 +165,19 @@ def _follow(runs: Sequence[AnyRun], pinned: int) -> History:
     standing = [
         (time.key, numbers[id(bases[time.key].header)], last, time.change.ratio)
         for time in comparison.regressions
+        if comparison.failed and runs[pinned] is base
     ]
+    gated = {track.key for track in tracks.values() if track.gated}
     return History(
         runs=headers,
         pinned=pinned,
-        speedups=_speedups(tracks, headers, pinned),
-        steps=_group(steps),
-        drifts=_group([*drifts, *_trends(current, pinned)]),
-        standing=_group(standing),
+        tracks=list(tracks.values()),
+        times=time_courses(tracks, pinned),
+        speedups=speedup_courses(tracks, headers, pinned),
+        steps=_group(steps, gated),
+        hidden_step=float(np.quantile(visible, 0.75)) if visible else None,
+        drifts=_group([*drifts, *_trends(current, pinned)], gated),
+        standing=_group(standing, gated),
         broken=sum(one.is_broken for case in screened(latest).cases for one in case.measurements),
         unmatched=sum(len(track.timings) == 1 for track in current),
         held_to_later=sum(
@@ -185,39 +224,11 @@ def _trends(tracks: list[Track], pinned: int) -> Iterator[_Move]:
                     yield key, numbers[0], last, ratio
 
 
-def _group(moves: list[_Move]) -> list[Shift]:
+def _group(moves: list[_Move], gated: set[Key]) -> list[Shift]:
     groups: dict[tuple[int, int, str, bool], dict[Key, float]] = defaultdict(dict)
     for key, start, stop, ratio in moves:
         groups[stop, start, key.impl, ratio > 1][key] = ratio
-    return [
-        Shift(impl, start, stop, ratios)
+    return largest_first(
+        Shift(impl, start, stop, ratios, [key for key in ratios if key in gated])
         for (stop, start, impl, _), ratios in sorted(groups.items())
-    ]
-
-
-def _speedups(tracks: Tracks, headers: list[Header], pinned: int) -> pd.DataFrame:
-    """Normalises each case separately, so that a run with fewer cases does not look like a step."""
-    pairs = {family.name: list(fair_pairs(family)) for one in headers for family in one.families}
-    lines: dict[tuple[str, ...], list[tuple[str | None, Track, Track]]] = defaultdict(list)
-    for (key, data), own in tracks.items():
-        for impl, baseline in pairs[own.family]:
-            other = tracks.get((key._replace(impl=baseline), data)) if impl == key.impl else None
-            if other and own.has_work and own.with_python == other.with_python:
-                lines[own.family, impl, baseline, key.timer].append((data, own, other))
-    rows = []
-    for line, cases in lines.items():
-        # An input that several cases share counts once.
-        points: dict[int, dict[str | None, tuple[float, float]]] = defaultdict(dict)
-        for data, own, other in cases:
-            shared = {n: timing for n, timing in own.timings.items() if n in other.timings}
-            values = {n: other.timings[n].us / timing.us for n, timing in shared.items()}
-            if values:
-                anchor = values[replace(own, timings=shared).anchor(pinned)]
-                for number, value in values.items():
-                    points[number].setdefault(data, (anchor, value / anchor))
-        rows += [
-            (*line, number, *map(statistics.geometric_mean, zip(*found.values(), strict=True)))
-            for number, found in points.items()
-        ]
-    names = ["family", "impl", "baseline", "timer", "run", "anchor", "relative"]
-    return pd.DataFrame(rows, columns=names)
+    )

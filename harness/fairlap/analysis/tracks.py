@@ -1,16 +1,21 @@
 """Gathers each time's course over many runs, holding one run's samples at a time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from fairlap.analysis.caveats import is_disturbed
 from fairlap.analysis.change import Change, Timing
 from fairlap.analysis.doubts import clock_mhz, is_same_clock
 from fairlap.analysis.matching import renamed_like
-from fairlap.analysis.series import Key, Series, index, is_near_l2
+from fairlap.analysis.series import Key, Series, index, is_near_l2, model
 from fairlap.results.archive import AnyRun, whole
 from fairlap.results.records import Run
+
+
+def nearest(runs: Iterable[int], pinned: int) -> int:
+    """The pinned run, or else the nearest to it, later ones first."""
+    return min(runs, key=lambda number: (number < pinned, abs(number - pinned)))
 
 
 @dataclass
@@ -29,8 +34,11 @@ class Track:
     clocks_mhz: dict[int, int] = field(default_factory=dict)
 
     def anchor(self, pinned: int) -> int:
-        """The pinned run, or the nearest to it that has this track, later ones first."""
-        return min(self.timings, key=lambda number: (number < pinned, abs(number - pinned)))
+        return nearest(self.timings, pinned)
+
+    @property
+    def microseconds(self) -> dict[int, float]:
+        return {number: timing.us for number, timing in self.timings.items()}
 
     def stepped_by(self, start: int, stop: int) -> float:
         return math.prod(one.ratio for number, one in self.steps.items() if start < number <= stop)
@@ -49,7 +57,8 @@ def gather(runs: Sequence[AnyRun], pinned: int, latest: Run) -> tuple[Tracks, di
         # The latest run is held to itself only if it is the pinned one.
         may_be_base = run.header is not latest.header or number == pinned
         for key, series in index(Run(run.header, cases)).items():
-            _extend(tracks, key, series, number)
+            if model(run.header) == model(runs[0].header):
+                _extend(tracks, key, series, number)
             if may_be_base and number >= pinned:
                 faults = (
                     series.measurement.status != "ok",

@@ -11,7 +11,7 @@ from typer import Option
 
 from fairlap import __version__
 from fairlap.cli import excerpts, profile, regress, replay, run, sass, stored, tools
-from fairlap.cli.options import CANNOT_DO, print_error
+from fairlap.cli.options import CANNOT_DO, SKIP_THIS_COMMIT, print_error
 from fairlap.common.output import ignore_closed_pipes
 from fairlap.errors import FairlapError
 
@@ -56,6 +56,16 @@ def _fairlap(
 
 
 def main() -> None:
+    try:
+        _run()
+    except SystemExit as stop:
+        # Even for a mistyped flag. Git would take any other code under 128 as a bad commit.
+        if stop.code == CANNOT_DO and "--bisect" in sys.argv:
+            sys.exit(SKIP_THIS_COMMIT)
+        raise
+
+
+def _run() -> None:
     cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
     ignore_closed_pipes()
     try:

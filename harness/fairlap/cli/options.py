@@ -11,6 +11,7 @@ from fairlap.common.paths import CCCL_VARIABLE
 from fairlap.errors import FairlapError
 
 FINDING, CANNOT_DO, INTERRUPTED = 1, 2, 130
+SKIP_THIS_COMMIT = 125  # to `git bisect run`, in place of CANNOT_DO
 DEFAULT_TIMEOUT_S = 60.0
 
 Experiments = Annotated[

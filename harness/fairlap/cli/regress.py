@@ -26,6 +26,9 @@ def regress_command(
     ] = None,
     subset: options.Subset = False,
     force: options.Force = False,
+    bisect: Annotated[
+        bool, Option("--bisect", help="For `git bisect run`: exit 125 where there is no verdict.")
+    ] = False,
     quick: options.Quick = False,
     only: options.Only = None,
     require_gpu: options.RequireGpu = False,
@@ -41,16 +44,17 @@ def regress_command(
     """Measure a base and the working tree on one GPU, and exit 1 on a regression."""
     from fairlap.cli import terminal
     from fairlap.report.blocks import Paragraph
-    from fairlap.report.comparison import comparison_section
+    from fairlap.report.comparison import comment_section
     from fairlap.report.numbers import count
     from fairlap.report.render import to_comment
     from fairlap.results.folder import claim_default_folder
+    from fairlap.run.bisect import is_past_the_change
     from fairlap.run.regress import measure_and_judge
     from fairlap.run.sides import Side, WorkingTree, at_revision
 
     if bool(base) == bool(base_cccl):
         raise FairlapError("give one of --base REV and --base-cccl DIR.")
-    options.refuse_used(out)
+    options.refuse_used(None if bisect else out)
     values = {
         "only": only,
         "set": overrides,
@@ -86,14 +90,14 @@ def regress_command(
             old = held.enter_context(at_revision(old, base))
         held.enter_context(_children_print_to_stderr())
         new = held.enter_context(closing(WorkingTree(request, timeout, terminal.progress)))
-        folder = out or claim_default_folder()
+        folder = out if out and not bisect else claim_default_folder(out)
         try:
             comparison, repeated = measure_and_judge(old, new, folder, subset=subset, force=force)
         except KeyboardInterrupt as stop:
             options.print_error("`regress` itself has no --resume. Start it again.", stop)
             raise typer.Exit(options.INTERRUPTED) from None
 
-    section = comparison_section(comparison)
+    section = comment_section(comparison)
     if repeated:
         again = f"Measured again on both sides before this verdict: {count(repeated, 'case')}."
         section.blocks.insert(1, Paragraph(again))
@@ -101,7 +105,7 @@ def regress_command(
     sys.stdout.write(comment)
     print(f"Runs: {folder / 'base'} and {folder / 'new'}", file=sys.stderr)
     comparison.refuse_if_blocked()
-    if comparison.failed:
+    if is_past_the_change(comparison, base) if bisect else comparison.failed:
         raise typer.Exit(options.FINDING)
 
 

@@ -85,16 +85,15 @@ def compare_command(
     """Exit 1 if NEW is slower than BASE, newly wrong, or missing a case."""
     from fairlap.analysis.compare import judge
     from fairlap.cli import terminal
-    from fairlap.report.comparison import comparison_section
+    from fairlap.report.comparison import comment_section, comparison_section
     from fairlap.report.render import to_comment
     from fairlap.results.folder import read_run
 
     comparison = judge(read_run(base), read_run(new), force=force, subset=subset)
-    section = comparison_section(comparison, everything=everything)
     if markdown or out:
-        _write(to_comment(section), out)
+        _write(to_comment(comment_section(comparison, everything=everything)), out)
     if out or not markdown:
-        terminal.print_section(section)
+        terminal.print_section(comparison_section(comparison, everything=everything))
     comparison.refuse_if_blocked()
     if comparison.failed:
         raise typer.Exit(FINDING)
@@ -107,11 +106,11 @@ def history_command(
     ] = None,
     out: Annotated[Path, Option(metavar="DIR", help="Where to write.")] = Path("reports/history"),
 ) -> None:
-    """Plot speedups across runs, and exit 1 if the latest is slower than the pinned run."""
+    """Chart many runs, and exit 1 if the latest is slower than the pinned one."""
     from fairlap.analysis.history import histories
     from fairlap.cli import terminal
-    from fairlap.report.history import history_findings, history_section
-    from fairlap.report.render import write_pages
+    from fairlap.report.history.findings import history_findings
+    from fairlap.report.history.site import write_site
     from fairlap.results.archive import Archive
     from fairlap.results.folder import read_run
 
@@ -123,7 +122,7 @@ def history_command(
         print(f"fairlap: left out: {error}", file=sys.stderr)
     for history in found:
         terminal.print_section(history_findings(history))
-    for page in write_pages("fairlap history", map(history_section, found), out):
+    for page in write_site(found, out):
         print(f"Report: {page}")
     if any(history.failed for history in found):
         raise typer.Exit(FINDING)

@@ -31,6 +31,7 @@ class Table:
     rows: list[list[str]]
     labels: int = 1  # how many leading columns hold text; the rest hold numbers
     folded: bool = False
+    links: dict[str, str] = field(default_factory=dict)  # from a first cell's text to a Page's stem
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,13 @@ class Figure:
     svg: bytes
     png: bytes
     pdf: Callable[[], bytes] = field(default=bytes, compare=False)  # drawn only on request
+
+
+@dataclass(frozen=True)
+class Charts:
+    """For the browser to draw. A page has at most one, and its Markdown leaves it out."""
+
+    json: str
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,7 @@ class Links:
     items: list[Link]
 
 
-Block = Heading | Code | Paragraph | Bullets | Table | Figure | Links
+Block = Heading | Code | Paragraph | Bullets | Table | Figure | Charts | Links
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A comparison as a verdict and a few tables, for a terminal or a pull request."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from fairlap.analysis.caveats import incompleteness, is_disturbed
@@ -15,11 +15,19 @@ from fairlap.analysis.compare import (
     describe_doubts,
 )
 from fairlap.analysis.series import model, on_same_card
+from fairlap.analysis.versions import (
+    CCCL,
+    FAIRLAP,
+    Version,
+    changed_platform,
+    changed_sources,
+    sources_of,
+)
 from fairlap.report.blocks import Block, Paragraph, Section, Table
 from fairlap.report.numbers import count, number, speedup_text, with_interval
 from fairlap.results.records import Header
 
-SHORT_TABLE_ROWS = 10
+SHORT_TABLE_ROWS, _MAX_PASSING_ROWS = 10, 150
 _NOT_JUDGED = "not judged"
 _MACHINE_CODE = {True: "identical", False: "changed", None: ""}
 
@@ -36,30 +44,22 @@ def comparison_section(comparison: Comparison, *, everything: bool = False) -> S
     return Section(_verdict(comparison), blocks)
 
 
-def describe_run(header: Header) -> str:
-    own = _short(header.provenance.commit) or header.provenance.started
-    plugins = [f"{name} at {version}" for name, version in _plugin_versions(header).items()]
-    return f"{own} with {' and '.join(plugins)}" if plugins else own
+def comment_section(comparison: Comparison, *, everything: bool = False) -> Section:
+    """The same for a pull request, where a pass shows its times too."""
+    section = comparison_section(comparison, everything=everything)
+    if not (everything or comparison.failed or comparison.obstacles):
+        section.blocks.append(_passing_times(comparison))
+    return section
 
 
-def short_name(header: Header) -> str:
-    """For an axis: the version of the first plug-in, or else fairlap's."""
-    return next(iter(_plugin_versions(header).values()), describe_run(header))
-
-
-def _short(commit: str | None) -> str:
-    name, dash, dirty = (commit or "").partition("-dirty")
-    return name[:10] + dash + dirty
-
-
-def _plugin_versions(header: Header) -> dict[str, str]:
-    """A commit where that says what the plug-in was, and otherwise its hash."""
-    versions = {}
-    for file in header.settings.plugins:
-        commit = header.provenance.plugin_commits.get(file.name, "")
-        is_exact = commit and not commit.endswith("-dirty")
-        versions[file.name] = _short(commit) if is_exact else f"hash {file.sha256[:8]}"
-    return versions
+def _describe_run(header: Header, changed: Collection[str]) -> str:
+    """CCCL is named only where it is among the sources that `changed`."""
+    sources = sources_of(header)
+    own = sources.pop(FAIRLAP, Version(header.provenance.started)).text
+    others = [
+        f"{part} at {one.text}" for part, one in sources.items() if part != CCCL or part in changed
+    ]
+    return f"{own} with {' and '.join(others)}" if others else own
 
 
 def describe_failure(comparison: Comparison) -> str:
@@ -87,8 +87,9 @@ def _summary(comparison: Comparison) -> Iterator[str]:
     verdicts = Counter(map(_outcome, (time for time in comparison.times if time.gated)))
     tally = ", ".join(f"{verdicts[one]} {one}" for one in ("slower", "faster", "same", "undecided"))
     tally += f", {verdicts[_NOT_JUDGED]} {_NOT_JUDGED}" * (_NOT_JUDGED in verdicts)
+    changed = {one.part for one in changed_sources(base, new)}
     yield (
-        f"{describe_run(new)} against {describe_run(base)}, on {where}. "
+        f"{_describe_run(new, changed)} against {_describe_run(base, changed)}, on {where}. "
         f"Of {count(verdicts.total(), 'gated time')}: {tally}."
     )
     for why in comparison.obstacles or (() if comparison.forced else describe_doubts(comparison)):
@@ -127,25 +128,8 @@ def _circumstances(comparison: Comparison) -> Iterator[str]:
     for file in comparison.new.header.settings.plugins:
         if was.get(file.name, file.sha256) != file.sha256:
             yield f"The plug-in {file.name} changed between the runs."
-    before, after = (_platform(run.header) for run in (comparison.base, comparison.new))
-    if changed := [
-        f"{part} from {before[part]} to {after[part]}"
-        for part in before
-        if before[part] and after[part] and before[part] != after[part]
-    ]:
-        yield f"Also changed: {'; '.join(changed)}."
-
-
-def _platform(header: Header) -> dict[str, object]:
-    made = header.provenance
-    return {
-        "the driver": made.gpu and made.gpu.driver,
-        "the SM count": made.gpu and made.gpu.multiprocessors,
-        "nvcc": next((name for name in made.compilers if name.startswith("nvcc")), None),
-        "CCCL": made.cccl,
-        "torch": made.software.get("torch"),
-        "the CPU": f"{made.cpu.model} ({made.cpu.threads} threads)",
-    }
+    if changed := changed_platform(comparison.base.header, comparison.new.header):
+        yield f"Also changed: {'; '.join(map(str, changed))}."
 
 
 def _tables(comparison: Comparison, everything: bool) -> Iterator[Table]:
@@ -175,6 +159,16 @@ def _tables(comparison: Comparison, everything: bool) -> Iterator[Table]:
     yield _speedup_table(speedups)
     yield replace(_time_table("Not gated: host times, peers and references", others), folded=True)
     yield _gap_table(comparison, "Not compared", failing=False)
+
+
+def _passing_times(comparison: Comparison) -> Table:
+    """GitHub refuses a comment of over 65,536 characters, so a long table is cut."""
+    times = [time for time in comparison.times if time.gated]
+    caption = "Gated times"
+    if len(times) > _MAX_PASSING_ROWS:
+        caption += f": the {_MAX_PASSING_ROWS} that rose most, of {len(times):,}"
+        times = sorted(times, key=lambda time: -time.change.ratio)[:_MAX_PASSING_ROWS]
+    return replace(_time_table(caption, times), folded=True)
 
 
 def _ratio(change: Change) -> str:

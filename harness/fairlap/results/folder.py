@@ -23,9 +23,9 @@ _REPLACED = "replaced.jsonl"
 T = TypeVar("T")
 
 
-def claim_default_folder() -> Path:
+def claim_default_folder(parent: Path | None = None) -> Path:
     stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
-    folder, numbers = Path("results", stamp), itertools.count(2)
+    folder, numbers = Path(parent or "results", stamp), itertools.count(2)
     while True:
         with suppress(FileExistsError):  # another run began in the same second
             folder.mkdir(parents=True)

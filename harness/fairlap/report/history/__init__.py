@@ -1,0 +1,1 @@
+"""What `fairlap history` prints, and the site that it writes."""

@@ -1,0 +1,96 @@
+"""From a step to its commit, with real git and the commands that `history` prints."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from fairlap.analysis.compare import judge
+from fairlap.errors import FairlapError
+from fairlap.results.records import DataFile
+from fairlap.run.bisect import is_past_the_change
+from processes import fairlap
+from repositories import commit, git
+from stored import make_run, save, void
+
+# Its time is scripted: a file says it, in the plug-in's repository or else in CCCL's.
+PLUGIN = """
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import fairlap.run.runner
+from fakes import FakeTimer, doubler, doubling_experiment
+
+fairlap.run.runner.make_timers = lambda gpu: {"wall": FakeTimer()}
+us = float(Path(os.environ.get("FAIRLAP_CCCL") or Path(__file__).parent, "time.txt").read_text())
+family = doubling_experiment(doubler("mine", us)).family
+FAMILIES = [replace(family, experiments={"sweep": {"axes": {"size": [4]}}})]
+"""
+CCCL = {"libcudacxx/include/cuda/std/__cccl/version.h": "", "cub/cub/cub.cuh": ""}
+
+
+def commits_of(folder, files, times):
+    for number, us in enumerate(times):
+        commit(folder, files | {"time.txt": str(us), "number": str(number)})
+    return git(folder, "rev-list --reverse HEAD").split()
+
+
+def first_bad_commit(history_output, repository, tmp_path):
+    """Runs the printed commands in a shell."""
+    script = re.search(r"^git bisect start .*\ngit bisect run .*", history_output, re.MULTILINE)[0]
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/fairlap").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m fairlap "$@"')
+    (tmp_path / "bin/fairlap").chmod(0o755)
+    paths = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "PYTHONPATH": ":".join(sys.path)}
+    subprocess.run(["sh", "-ec", script], cwd=repository, env=os.environ | paths, check=True)
+    return git(repository, "rev-parse refs/bisect/bad")
+
+
+@pytest.mark.slow
+def test_a_slowdown_in_a_plugins_repository_past_a_commit_that_is_broken(cli, tmp_path):
+    repository = tmp_path / "mine"
+    commits = commits_of(repository, {"mine.py": PLUGIN}, [10, 10, "broken", 10, 50])
+    for end in (0, -1):
+        git(repository, f"checkout --quiet {commits[end]}")
+        command = "run", "sweep", "--plugin", "mine.py", "--out", tmp_path / "runs" / str(end)
+        assert fairlap(*command, cwd=repository)[0] == 0
+    code, out, _ = cli("history", "runs")
+    assert code == 1 and "in the repository of mine.py" in out
+    assert first_bad_commit(out, repository, tmp_path) == commits[4]
+    assert f"skip: [{commits[2]}]" in git(repository, "bisect log")
+
+
+@pytest.mark.slow
+def test_an_improvement_in_a_cccl_checkout(cli, tmp_path):
+    repository = tmp_path / "cccl"
+    commits = commits_of(repository, CCCL, [50, 50, 10, 10])
+    (repository / "mine.py").write_text(PLUGIN)
+    for day, (end, scale) in enumerate([(0, 5), (-1, 1)], 1):
+        run = make_run({"fast": scale}, gpu="H100", day=day, only=["fast"])
+        run.header.provenance.cccl = f"3.6.0 (headers {day}, commit {commits[end]})"
+        run.header.settings.plugins = [DataFile(kind="plugin", name="mine.py", sha256="a")]
+        save(run, Path("runs", str(day)))
+    out = cli("history", "runs")[1]
+    assert f"--require-gpu --plugin mine.py --only fast --cccl . --base {commits[-1][:10]}" in out
+    out = out.replace(" --require-gpu", "").replace("--only fast", "--only mine")
+    assert first_bad_commit(out, repository, tmp_path) == commits[2]
+
+
+def test_a_kernel_that_does_not_build_says_nothing_of_its_commit():
+    new = make_run()
+    for case in new.cases:
+        void(case, "fast", "skipped", "build")
+    with pytest.raises(FairlapError, match="fast was not measured"):
+        is_past_the_change(judge(make_run(), new), None)
+    void(new.cases[0], "old", "wrong")
+    assert is_past_the_change(judge(make_run(), new), None)
+    assert not is_past_the_change(judge(make_run(), make_run({"fast": 0.5})), None)
+
+
+@pytest.mark.parametrize("flags", ["", "--base nowhere", "--base HEAD --no-such-flag"])
+def test_no_mistake_makes_a_commit_bad(cli, flags):
+    assert cli("regress", "--bisect", *flags.split())[0] == 125
