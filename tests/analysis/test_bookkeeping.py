@@ -294,6 +294,14 @@ def test_a_run_that_lost_its_gpu_stays_in_that_gpus_history(gpus, failed):
     assert (history.hardware, history.failed) == ("H100", failed)
 
 
+def test_of_two_gpus_the_lost_one_is_known_by_its_host():
+    gpus = ["H100", "A100", None, "A100"]
+    runs = [make_run(gpu=gpu, day=day) for day, gpu in enumerate(gpus, 1)]
+    for run in runs[1::2]:
+        run.header.provenance.cpu.model = "EPYC"
+    assert [one.failed for one in histories(runs, None)] == [True, False]
+
+
 def test_runs_that_need_no_gpu_have_a_history_of_their_own():
     runs = make_run(), make_run(gpu=None, day=2, only=["host"])
     assert [(one.hardware, one.failed) for one in histories(runs, None)] == [

@@ -12,6 +12,7 @@ from fairlap.analysis.history import histories
 from fairlap.report.history.findings import history_findings
 from fairlap.report.history.names import names_of
 from fairlap.report.render import to_markdown
+from fairlap.results.records import DataFile
 from stored import make_run, save
 
 
@@ -57,6 +58,32 @@ def test_only_real_commits_are_bisected(commit):
 def test_a_peers_step_has_no_bisection_since_it_is_not_gated():
     text = said(nightly([{}, {"theirs": 2}], only=("fast", "theirs")))
     assert "the time of theirs is +" in text and "git bisect" not in text
+
+
+def test_a_command_has_the_experiments_name_of_that_time():
+    runs = nightly([{}, {"fast": 2}, {"fast": 2}])
+    runs[2].header.experiments[0].name = "sizes"
+    for case in runs[2].cases:
+        case.experiment = "sizes"
+    assert "in sizes (size=" in said(runs) and "regress sweep " in said(runs)
+
+
+def test_an_added_plugin_is_a_change():
+    runs = nightly([{}, {"fast": 2}])
+    runs[1].header.settings.plugins = [DataFile(kind="plugin", name="mine.py", sha256="aaaa")]
+    assert "mine.py from none to hash aaaa" in said(runs)
+
+
+def test_a_noisy_run_hides_no_step_after_it_and_denies_none_itself():
+    runs = nightly([{}] * 8 + [{"fast": 1.3}])
+    runs[7].cases = make_run(noise=0.3, only=["fast"]).cases
+    assert "cannot tell" in said(runs[:8]) and "No step" not in said(runs[:8])
+    assert "Step on 2026-01-09 (CCCL 9999999999), after 2026-01-07" in said(runs)
+    assert "Slow drift" not in said(runs)
+
+
+def test_the_error_in_a_steps_size_is_no_drift():
+    assert "Slow drift" not in said(nightly([{"fast": one} for one in (1, 1.02, 1.23, 1.255)]))
 
 
 def test_a_step_with_no_known_cause_says_so():

@@ -80,14 +80,14 @@ def test_an_improvement_in_a_cccl_checkout(cli, tmp_path):
     assert first_bad_commit(out, repository, tmp_path) == commits[2]
 
 
-def test_a_kernel_that_does_not_build_says_nothing_of_its_commit():
-    new = make_run()
-    for case in new.cases:
-        void(case, "fast", "skipped", "build")
-    with pytest.raises(FairlapError, match="fast was not measured"):
+@pytest.mark.parametrize("outcome", [("skipped", "build"), ("error",), ("wrong",)])
+def test_a_kernel_with_no_time_says_nothing_of_its_commit(outcome):
+    new, slower = make_run(), make_run({"old": 2})
+    for case in new.cases + slower.cases:
+        void(case, "fast", *outcome)
+    with pytest.raises(FairlapError, match="fast has no time"):
         is_past_the_change(judge(make_run(), new), None)
-    void(new.cases[0], "old", "wrong")
-    assert is_past_the_change(judge(make_run(), new), None)
+    assert is_past_the_change(judge(make_run(), slower), None)
     assert not is_past_the_change(judge(make_run(), make_run({"fast": 0.5})), None)
 
 

@@ -9,6 +9,9 @@ import pytest
 from fairlap.common.git import ask_git
 from fairlap.common.paths import CHECKOUT
 from fairlap.jit.cccl import cccl
+from fairlap.jit.toolchain import cuda_compiler
+from fairlap.sass.builds import Recipe
+from fairlap.sass.tunings import tuned_for
 
 pytestmark = pytest.mark.slow
 
@@ -113,6 +116,21 @@ def test_a_tuning_that_is_switched_off_is_seen(cli):
     assert code == 0 and "3 kernels: " in out and "1 changed" in out
     assert [row["GPU"] for row in rows(out) if "change" in row] == ["sm_103"]
     assert "also tunes for sm_999, which this nvcc cannot build" in out.replace("\\", "")
+
+
+@pytest.mark.parametrize(
+    ("header", "some", "not_these"),
+    [
+        ("device/device_batched_topk", {"sm_100", "sm_103"}, {"sm_86", "sm_107"}),
+        ("device/device_topk", {"sm_107"}, {"sm_110"}),
+        ("device/device_select", {"sm_86"}, {"sm_103"}),
+        ("cub", {"sm_86", "sm_107"}, {"sm_75"}),
+    ],
+)
+def test_the_tunings_behind_a_header(tmp_path, header, some, not_these):
+    (tmp_path / "a.cu").write_text(f"#include <cub/{header}.cuh>")
+    found = tuned_for(Recipe(str(tmp_path / "a.cu"), (), cuda_compiler("sm_90")))
+    assert some <= found and not found & not_these
 
 
 def test_a_kernel_without_cub_gets_only_the_tested_architectures(cli, plugin):

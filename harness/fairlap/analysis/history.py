@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -102,17 +101,20 @@ def histories(runs: Sequence[AnyRun], pinned: AnyRun | None) -> list[History]:
 def _by_hardware(runs: Sequence[AnyRun]) -> Iterable[list[AnyRun]]:
     """A run that lost its GPU stays with it, since a new history of its CPU would pass."""
     groups: dict[str, list[AnyRun]] = defaultdict(list)
-    gpu = None
+    on_gpus: list[Header] = []
     for run in runs:
-        gpu = run.header.provenance.gpu or gpu
-        groups[gpu.name if gpu and _is_for_a_gpu(run) else model(run.header)].append(run)
+        home, cpu = run.header, run.header.provenance.cpu
+        if run.header.provenance.gpu:
+            on_gpus.insert(0, run.header)
+        elif on_gpus and _lacks_a_gpu(run):
+            # A run does not name its machine, so its CPU is the best sign of which GPU it had.
+            home = next((one for one in on_gpus if one.provenance.cpu == cpu), on_gpus[0])
+        groups[model(home)].append(run)
     return groups.values()
 
 
-def _is_for_a_gpu(run: AnyRun) -> bool:
-    return bool(run.header.provenance.gpu) or any(
-        one.missing == "gpu" for case in run.cases for one in case.measurements
-    )
+def _lacks_a_gpu(run: AnyRun) -> bool:
+    return any(one.missing == "gpu" for case in run.cases for one in case.measurements)
 
 
 def _started(run: AnyRun) -> datetime:
@@ -145,27 +147,35 @@ def _follow(runs: Sequence[AnyRun], base: AnyRun) -> History:
         base = replace(base, us=base.us * less)
         return time_change(base, track.timings[stop], allowance, comparisons)
 
-    steps, drifts, visible = [], [], []
+    steps, drifts = [], []
+    visible: dict[bool, list[float]] = defaultdict(list)  # by whether it is in the last run
     for track in tracks.values():
-        for start, stop in pairwise(track.timings):
+        start, *later = track.timings
+        for stop in later:
             step = change(track, start, stop)
             if track.gated:
-                visible.append(step.margin * step.spread)
+                visible[stop == last].append(step.margin * step.spread)
             if step.direction:
                 track.steps[stop] = step
                 steps.append((track.key, start, stop, step.ratio))
+            # A time that is too noisy would hide a step just after it, so it is passed over.
+            before, after = track.timings[start], track.timings[stop]
+            if step.direction or after.spread <= max(step.margin, before.spread):
+                start = stop
     # Only what the last run measured can still be slow.
     current = [track for track in tracks.values() if track.gated and last in track.timings]
     for track in current:
         start = track.anchor(pinned)
         rest = change(track, start, last, track.stepped_by(start, last))
+        # Each step that is taken out is itself known only to within the allowance.
+        rest = replace(rest, margin=rest.margin ** (1 + sum(run > start for run in track.steps)))
         if rest.direction > 0 and change(track, start, last).direction > 0:
             drifts.append((track.key, start, last, rest.ratio))
     numbers = {id(header): number for number, header in enumerate(headers)}
     standing = [
         (time.key, numbers[id(bases[time.key].header)], last, time.change.ratio)
         for time in comparison.regressions
-        if comparison.failed and runs[pinned] is base
+        if runs[pinned] is base
     ]
     gated = {track.key for track in tracks.values() if track.gated}
     return History(
@@ -175,7 +185,7 @@ def _follow(runs: Sequence[AnyRun], base: AnyRun) -> History:
         times=time_courses(tracks, pinned),
         speedups=speedup_courses(tracks, headers, pinned),
         steps=_group(steps, gated),
-        hidden_step=float(np.quantile(visible, 0.75)) if visible else None,
+        hidden_step=max((float(np.quantile(one, 0.75)) for one in visible.values()), default=None),
         drifts=_group([*drifts, *_trends(current, pinned)], gated),
         standing=_group(standing, gated),
         broken=sum(one.is_broken for case in screened(latest).cases for one in case.measurements),

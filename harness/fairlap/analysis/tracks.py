@@ -32,6 +32,7 @@ class Track:
     timings: dict[int, Timing] = field(default_factory=dict)
     steps: dict[int, Change] = field(default_factory=dict)
     clocks_mhz: dict[int, int] = field(default_factory=dict)
+    other_experiments: dict[int, str] = field(default_factory=dict)  # where it had another name
 
     def anchor(self, pinned: int) -> int:
         return nearest(self.timings, pinned)
@@ -53,12 +54,14 @@ def gather(runs: Sequence[AnyRun], pinned: int, latest: Run) -> tuple[Tracks, di
     inputs = {case.place: case.input_sha256 for case in latest.cases}
     best: dict[Key, tuple[tuple[int, ...], Series]] = {}
     for number, run in enumerate(runs):
-        cases = renamed_like(whole(run), latest)
+        own = whole(run)
+        cases = renamed_like(own, latest)
+        experiments = {new.place: old.experiment for old, new in zip(own.cases, cases, strict=True)}
         # The latest run is held to itself only if it is the pinned one.
         may_be_base = run.header is not latest.header or number == pinned
         for key, series in index(Run(run.header, cases)).items():
             if model(run.header) == model(runs[0].header):
-                _extend(tracks, key, series, number)
+                _extend(tracks, key, series, number, experiments[key[:2]])
             if may_be_base and number >= pinned:
                 faults = (
                     series.measurement.status != "ok",
@@ -74,7 +77,7 @@ def gather(runs: Sequence[AnyRun], pinned: int, latest: Run) -> tuple[Tracks, di
     return tracks, {key: series for key, (_, series) in best.items()}
 
 
-def _extend(tracks: Tracks, key: Key, series: Series, number: int) -> None:
+def _extend(tracks: Tracks, key: Key, series: Series, number: int, experiment: str) -> None:
     case, gated = series.case, series.is_gated(series.header.provenance.gpu is not None)
     if series.measurement.status != "ok" or is_disturbed(case):
         return
@@ -92,3 +95,5 @@ def _extend(tracks: Tracks, key: Key, series: Series, number: int) -> None:
         )
     track = tracks[key, case.input_sha256]
     track.timings[number], track.clocks_mhz[number] = series.timing, clock_mhz(case)
+    if experiment != key.experiment:
+        track.other_experiments[number] = experiment

@@ -39,7 +39,11 @@ def sources_of(header: Header) -> dict[str, Version]:
 
 
 def changed_sources(first: Header, second: Header) -> list[Difference]:
-    return _differences(sources_of(first), sources_of(second))
+    absent = {
+        file.name: Version("none") for one in (first, second) for file in one.settings.plugins
+    }
+    before, after = sources_of(first), sources_of(second)
+    return _differences(absent | before, absent | after)
 
 
 def changed_platform(first: Header, second: Header) -> list[Difference]:

@@ -20,12 +20,14 @@ def bisections(history: History, step: Shift) -> Iterator[Block]:
         return
     key = max(step.gated, key=lambda key: abs(math.log(step.ratios[key])))
     earlier, later = history.runs[step.start], history.runs[step.stop]
+    tracks = (track for track in history.tracks if track.key == key and step.stop in track.steps)
+    experiment = next(tracks).other_experiments.get(step.stop, key.experiment)
     for part, before, after in changed_sources(earlier, later):
         old, new = before.commit or "", after.commit or ""
         if _COMMIT.fullmatch(old) and _COMMIT.fullmatch(new) and _takes_the_flag(part, old):
             base = before if step.mean > 1 else after
             cccl = "." if part == CCCL else later.settings.cccl
-            test = regress_command(later, key.experiment, step.impl, base.text, cccl)
+            test = regress_command(later, experiment, step.impl, base.text, cccl)
             yield Paragraph(f"To find its commit, run this in the repository of {part}:")
             yield Code(
                 f"git bisect start {after.text} {before.text}\ngit bisect run {test} --bisect"

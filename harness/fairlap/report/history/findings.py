@@ -42,22 +42,26 @@ def _sentences(history: History, names: list[RunName]) -> Iterator[str]:
         yield f"On {latest}, wrong or in error: {count(history.broken, 'measurement')}."
     if len(names) > 1 and history.unmatched:
         times = count(history.unmatched, "gated time")
-        yield f"On {latest}, not compared because the case or its input is new: {times}."
+        yield f"On {latest}, not compared because no earlier run has them: {times}."
     if history.held_to_later:
         times = count(history.held_to_later, "gated time")
         yield f"Held to a later run, because the pinned one lacks the case or its input: {times}."
     gate = history.comparison
     if gate.failed and gate.failing_gaps:
-        yield f"On {latest}, {describe_failure(gate)}. The first: {gate.failing_gaps[0].reason}."
+        gap = gate.failing_gaps[0]
+        first = f"{gap.impl} in {gap.experiment} ({gap.case})"
+        yield f"On {latest}, {describe_failure(gate)}. The first is {first}: {gap.reason}."
     for why in history.obstacles:
         yield f"On {latest}, no verdict: {why}."
     if history.retired:
         yield "This hardware is no longer measured, so it does not decide the exit code."
     elif history.hidden_step and history.hidden_step > _MAX_HIDDEN_STEP:
+        size = "even a doubling"
+        if history.hidden_step < 2:
+            size = f"a step of {history.hidden_step - 1:.0%}"
         yield (
             "These runs cannot tell whether the times have changed: in a quarter of the gated "
-            f"times, a step of {history.hidden_step - 1:,.0%} would not show. That takes full "
-            "runs, on the GPU of a quiet machine."
+            f"times, {size} would not show. That takes full runs, on the GPU of a quiet machine."
         )
     elif history.hidden_step and not (history.steps or history.failed or history.obstacles):
         yield "No step, and no drift."

@@ -93,7 +93,7 @@ def _experiment_pages(history: History, names: list[RunName]) -> Iterator[Page]:
             case_charts(tracks[name], names, history.pinned),
             latest_times(tracks[name], names, history.pinned),
         ]
-        sections = [Section("Times", times), *[Section("Steps, largest first", told)] * bool(steps)]
+        sections = [*[Section("Steps, largest first", told)] * bool(steps), Section("Times", times)]
         note = about[name].title + f", with {count(len(steps), 'step')}" * bool(steps)
         yield Page(_stem(history, name), name, sections, note)
 
