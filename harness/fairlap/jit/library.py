@@ -1,11 +1,12 @@
 """A source file with C entry points, built when first used."""
 
 import ctypes
+import os
 import platform
 import sysconfig
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from fairlap.jit.toolkit import CannotBuild, find_nvcc
 from fairlap.launch import NativeLaunch
 
 NATIVE, PORTABLE = "native", "portable"  # the targets of a .cpp file
+_OMP_PAUSE_SOFT = 1
 _OPS_FOLDERS = (KERNELS / "ngram", KERNELS / "topk", KERNELS / "baselines")
 
 
@@ -163,12 +165,17 @@ def _uses_chosen_cccl(library: Library) -> bool:
 @cache
 def _load(library: Library, target: str, cccl_tree: Path | None) -> ctypes.CDLL:
     try:
-        return ctypes.CDLL(str(_build_or_recall(library, target)))
+        loaded = ctypes.CDLL(str(_build_or_recall(library, target)))
     except OSError as error:
         raise FairlapError(
             f"{library.source.name} builds but does not load ({error}). Check that CXX is a C++ "
             "compiler."
         ) from None
+    # A forked child has none of OpenMP's threads, and would wait for them forever. Once they have
+    # been ended, each side starts its own.
+    if end_threads := getattr(loaded, "omp_pause_resource_all", None):
+        os.register_at_fork(before=partial(end_threads, _OMP_PAUSE_SOFT))
+    return loaded
 
 
 def build_all(libraries: Iterable[Library]) -> dict[Library, str]:
