@@ -1,9 +1,13 @@
 """One row that is too long for a batch, and cub::DeviceTopK, which selects from it."""
 
+import math
+from dataclasses import replace
+
 import pytest
 import torch
 
-from fairlap.topk import batched_topk
+from fairlap.topk import batched_topk, batched_topk_keys
+from fairlap.topk.backends import binder_for
 from fairlap.topk.limits import MAX_WIDTH
 from topk_calls import CPU, check, on, random_keys
 
@@ -62,3 +66,11 @@ def test_other_types_and_the_smallest(impl, keys, values, largest):
 def test_an_impl_that_cannot_says_why(impl, rows, width, message):
     with pytest.raises(ValueError, match=message):
         batched_topk(torch.zeros(rows, width, device="cuda"), 1, impl=impl)
+
+
+def test_the_sort_that_stands_in_for_cub_ranks_a_negative_nan_lowest():
+    """The call is small and on the CPU, but is bound as a long sorted row on a GPU would be."""
+    keys, top = torch.tensor([[1, 2, 3, -math.nan]]), torch.zeros(1, 1)
+    call = batched_topk_keys.describe(keys, 1, sorted=True, out=top, impl="torch_topk")
+    binder_for(replace(call.variant, width=2**22, device=torch.device("cuda")), None)(call)()
+    assert top.item() == 3

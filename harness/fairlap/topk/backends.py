@@ -43,6 +43,9 @@ def binder_for(variant: Variant, impl: str | None) -> Binder:
     def backend_for(variant: Variant) -> Backend[Variant]:
         return choose(BACKENDS, impl or default_for(variant), variant.device)
 
+    if impl is None and default_for(variant) == "torch_topk":
+        # With a tie-break it orders floats by their bits, as the other defaults do.
+        variant = replace(variant, tie_break=variant.tie_break or "smaller_index")
     if not variant.is_torch_deterministic or variant.deterministic:
         return backend_for(variant).binder_for(variant)
     stricter = replace(variant, deterministic=True, tie_break=variant.tie_break or "smaller_index")
