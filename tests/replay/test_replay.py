@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 from dataclasses import astuple
@@ -9,6 +10,7 @@ import torch
 
 from fairlap import ngram
 from fairlap.benchmarks.ngram.trace import Request, read_requests
+from fairlap.measure.timing.host import Stopwatch
 from fairlap.replay.drafters import Setting
 from fairlap.replay.engine import Engine
 
@@ -62,10 +64,14 @@ def test_the_batch_matters_only_under_a_budget(impl):
     rng = np.random.default_rng(0)
     requests = [[rng.integers(4, size=rng.integers(40)) for _ in "pc"] for _ in range(30)]
     alone, together = (tally(requests, batch, impl) for batch in (1, 8))
-    assert astuple(alone)[2:] == astuple(together)[2:] and together.calls < alone.calls / 4
+    assert astuple(alone)[1:] == astuple(together)[1:] and together.calls < alone.calls / 4
     tight = tally(requests, 8, impl, threshold=12)
-    assert tight.tokens == alone.tokens == sum(max(len(c) - 1, 0) for _, c in requests)
-    assert tight.drafted < alone.drafted / 2 and tight.steps > alone.steps
+    assert alone.tokens == sum(max(len(c) - 1, 0) for _, c in requests)
+    assert (
+        tight.tokens == 2 * alone.tokens
+    )  # the trace is under four batches long, so it is repeated
+    assert tight.drafts_per_step < alone.drafts_per_step / 2
+    assert tight.tokens_per_step < alone.tokens_per_step
 
 
 @pytest.mark.parametrize(("trace", "tokens"), [("code_fix", 4.3), ("chat", 1.7), ("summary", 1.2)])
@@ -115,6 +121,14 @@ IDS = dict(zip(("prompt_ids", "completion_ids"), QUOTING, strict=True))
 ROW = r"3 +3 +none +66\.7% +75\.0% +1\.33 +1\.67 +\d"
 
 
+def test_an_oversized_setting_is_refused_before_any_is_replayed(replay, monkeypatch):
+    monkeypatch.setattr("fairlap.replay.engine.MAX_BATCH_TOKENS", 50)
+    monkeypatch.setattr(Engine, "replay", lambda *_: pytest.fail("a setting was replayed"))
+    # The threshold limits only the second k, which therefore needs a full batch.
+    code, _, err = replay(IDS, "--batch", 8, "--k", "1,9", "--threshold", 20)
+    assert code == 2 and "8 rows of 12 tokens are over the limit of 50" in err
+
+
 def test_the_command_writes_a_table_and_a_figure(replay):
     code, out, _ = replay(IDS, "--n", "3,1", "--k", 3, "--threshold", "None,1")
     assert code == 0 and re.search(ROW, out) and "no drafts" in out
@@ -155,12 +169,13 @@ def test_it_sweeps_match_factors_over_a_corpus(replay):
 
 
 @pytest.mark.parametrize(
-    ("flags", "warns"), [(["--corpus", 99], True), (["--match", "last"], False)]
+    ("flags", "is_refused"),
+    [(["--corpus", 99], True), (["--corpus", 99, "--as-is"], False), (["--match", "last"], False)],
 )
-def test_copied_requests_are_named_where_they_flatter(cli, flags, warns):
+def test_copied_requests_are_refused_where_they_flatter(cli, flags, is_refused):
     Path("t.jsonl").write_text(f"{json.dumps(IDS)}\n" * 3)
-    _, out, _ = cli("replay", "t.jsonl", "--impl", "cpu_tuned", "--n", 3, "--k", 3, *flags)
-    assert ("2 requests repeat an earlier one" in out) == warns
+    code, _, err = cli("replay", "t.jsonl", "--impl", "cpu_tuned", "--n", 3, "--k", 3, *flags)
+    assert (code == 2) == ("2 requests repeat an earlier one" in err) == is_refused
 
 
 @pytest.mark.parametrize(
@@ -191,12 +206,27 @@ def test_it_ends_with_an_ngram_match_that_runs(replay):
     assert names["draft_tokens"].tolist() == [[0, 2, 3, 0]] and "threshold=2**62" in out
 
 
-@pytest.mark.parametrize(
-    ("batch", "threshold", "warns"), [(8, 12, True), (8, 32, False), (1, 3, False)]
-)
-def test_a_budget_shared_by_too_few_requests_is_named(replay, batch, threshold, warns):
-    _, out, _ = replay(IDS, "--k", 3, "--batch", batch, "--threshold", threshold)
-    assert ("shared its budget, and not 8" in out) == warns == ("Warning" in out)
+def test_a_short_trace_shares_its_budget_with_a_full_batch():
+    request = list(range(200)), list(range(10, 110))
+    short, long = (tally([request] * copies, batch=8, threshold=16) for copies in (1, 400))
+    assert short.tokens_per_step == pytest.approx(long.tokens_per_step, rel=0.15)
+    assert short.tokens_per_step < 0.6 * tally([request], batch=1, threshold=16).tokens_per_step
+
+
+def test_a_stalled_call_does_not_move_the_drafting_time(replay, monkeypatch):
+    times, time_us = (
+        itertools.chain([4.0] * 5, [9000.0] * 2, itertools.repeat(4.0)),
+        Stopwatch.time_us,
+    )
+    monkeypatch.setattr(Stopwatch, "time_us", lambda self: 0 * time_us(self) + next(times))
+    assert re.search(r"1\.67 +4\.00", replay(IDS, "--n", 3, "--k", 3, "--threshold", "none")[1])
+
+
+@pytest.mark.parametrize("share", [0.0, 0.6])
+def test_a_busy_host_is_named(replay, monkeypatch, share):
+    monkeypatch.setattr("fairlap.replay.sweep.HostLoad.share", lambda self: share)
+    _, out, _ = replay(IDS, "--n", 3, "--k", 3)
+    assert ("do not quote the drafting times" in out) == bool(share)
 
 
 def test_no_call_is_advised_where_nothing_is_gained(replay):
@@ -231,7 +261,7 @@ def test_a_wrong_op_gives_no_figures(replay, monkeypatch):
         (IDS, ["--match", "last", "--threshold", "9"], "has no budget"),
         (IDS, ["--corpus", "9", "--threshold", "9"], "has no budget"),
         (IDS, ["--corpus", "0"], "--corpus: bad value 0"),
-        (IDS | {"completion_ids": [1, -5, 2]}, ["--corpus", "9"], "which --corpus cannot hold"),
+        (IDS | {"completion_ids": [1, -5, 2]}, ["--corpus", "9", "--as-is"], "cannot hold"),
         (IDS, ["--match-factor", "-1"], "--match-factor: bad value -1"),
         (IDS, ["--out", "t.jsonl"], "is a file"),
         (IDS, ["--k", "0"], "--k: bad value 0"),

@@ -6,13 +6,12 @@ import math
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from fairlap.benchmarks.ngram import trace
-from fairlap.benchmarks.ngram.padding import suspicions
+from fairlap.benchmarks.ngram.padding import Cuts, Request, artefacts
 from fairlap.benchmarks.ngram.trace import read_requests, read_trace
-from fairlap.replay import chat
-from fairlap.replay.tokenizer import load_tokenizer
 
 EOS, BOS = 0, 99
 REQUESTS = [([1, 2, 3, 4, 5, 6], [1, 2, 3, 9, 5, 6]), ([7, 8, 7], [8, 7, 8, 4])]
@@ -35,9 +34,9 @@ def jsonl(form, requests=REQUESTS):
 def replay(cli):
     """Returns the tokens per step, and all that was printed."""
 
-    def run(content, *flags, name="t.jsonl"):
+    def run(content, *flags, name="t.jsonl", op="--threshold none"):
         Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-        settings = "--n 5 --k 5 --threshold none --impl cpu_tuned"
+        settings = f"--n 5 --k 5 {op} --impl cpu_tuned"
         code, out, err = cli("replay", name, *settings.split(), *flags)
         figure = re.search(r"([\d.]+) tokens per step", out)
         assert code == (0 if out else 2)
@@ -70,8 +69,7 @@ def tokenizer(cli):
     ],
 )
 def test_the_same_ids_give_the_same_figure(replay, form):
-    figure, printed = replay(jsonl(form))
-    assert figure == CLEAN and "Warning" not in printed
+    assert replay(jsonl(form))[0] == CLEAN
 
 
 @pytest.mark.parametrize("key", ["completion", "response", "output"])
@@ -81,39 +79,125 @@ def test_the_same_text_gives_the_same_figure(replay, tokenizer, key):
     assert "--tokenizer NAME" in replay(content)[1]
 
 
+def quoting(seed):
+    """Requests whose completions quote their prompts here and there."""
+    rng = np.random.default_rng(seed)
+    for _ in range(12):
+        prompt = rng.integers(100, 999, rng.integers(20, 60))
+        quotes = (prompt[start : start + 4] for start in rng.integers(16, size=9))
+        yield (
+            prompt.tolist(),
+            [t for one in quotes for t in (int(rng.integers(100, 999)), *one.tolist())],
+        )
+
+
+PADS, TEMPLATE = [EOS] * 30, list(range(40, 60))
+ECHO, LEAK, PADDED = "--drop-prompt", "--drop-completion", f"--eos {EOS}"
+SPOILT = {
+    "padded": (lambda p, c: ids(p, c + PADS), PADDED),
+    "padded on the left": (lambda p, c: ids(p, PADS + c), PADDED),
+    "echoed": (lambda p, c: ids(p, p + c), ECHO),
+    "echoed in some lines": (lambda p, c: ids(p, p + c if p[0] % 4 == 0 else c), ECHO),
+    "echoed with another last token": (lambda p, c: ids(p, [*p[:-1], 7, *c]), ECHO),
+    "echoed after a BOS": (lambda p, c: ids(p, [BOS, *p, *c]), ECHO),
+    "echoed after a template": (lambda p, c: ids(p, TEMPLATE + p + c), ECHO),
+    "echoed without its pads": (lambda p, c: ids(PADS + p, p + c), ECHO),
+    "as from generate": (lambda p, c: ids(PADS + p, PADS + p + c + PADS), f"{PADDED} {ECHO}"),
+    "padded, and then ended": (lambda p, c: ids(p, [*c, *PADS, 7]), f"--eos {EOS},7"),
+    "padded with two tokens": (lambda p, c: ids(p, c + [EOS, 7] * 20), f"--eos {EOS},7"),
+    "padded with a word": (lambda p, c: ids(p, c + c[:1] * 30), "--drop-padding"),
+    "echoed without its right pads": (lambda p, c: ids(p + PADS, p + c), ECHO),
+    "echoed without its template": (lambda p, c: ids(TEMPLATE + p + TEMPLATE[:6], p + c), ECHO),
+    "echoed from its middle": (lambda p, c: ids(p, p[-15:] + c), ECHO),
+    "leaked before another turn": (lambda p, c: ids(p + c + TEMPLATE, c), LEAK),
+    "leaked and cut short": (lambda p, c: ids((p + c)[: len(p) + 20 + p[0] % 3 * 30], c), LEAK),
+    "leaked": (lambda p, c: ids(p + c, [-100] * len(p) + c), LEAK),
+    "leaked with an EOS": (lambda p, c: ids([*p, *c, EOS], c), LEAK),
+    "leaked with the end of a turn": (lambda p, c: ids([*p, *c, 7, 8, EOS], c), LEAK),
+    "leaked with another first token": (lambda p, c: ids([*p, 7, *c[1:], EOS], c), LEAK),
+    "leaked and padded": (lambda p, c: ids(p + c + PADS, c + PADS), f"{PADDED} {LEAK}"),
+}
+
+
+@pytest.mark.parametrize(("form", "flags"), SPOILT.values(), ids=SPOILT)
+def test_a_spoilt_trace_is_refused_until_it_has_each_flag(replay, form, flags):
+    content = jsonl(form, quoting(0))
+    figure, printed = replay(content)
+    assert not figure and f"Add {flags} to cut" in printed and not Path("reports").exists()
+    for flag in re.findall(r"--\S+(?: [\d,]+)?", flags):
+        assert f"Add {flag} to cut" in replay(content, *flags.replace(flag, "").split())[1]
+    clean = replay(jsonl(ids, quoting(0)))[0]
+    assert replay(content, *flags.split())[0] == clean != replay(content, "--as-is")[0]
+
+
+@pytest.mark.parametrize("seed", range(1, 9))
+@pytest.mark.parametrize("form", SPOILT)
+def test_the_cuts_that_are_named_restore_the_completions(form, seed):
+    def read(form):
+        parts = (form(*request).values() for request in quoting(seed))
+        return [Request(*(np.array([t for t in one if t >= 0]) for one in two)) for two in parts]
+
+    assert artefacts(read(ids)) == ([], Cuts())
+    mended = list(map(artefacts(spoilt := read(SPOILT[form][0]))[1].apply, spoilt))
+    assert [one.completion.tolist() for one in mended] == [c for _, c in quoting(seed)]
+    assert not artefacts(mended)[0]
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("instruction", [[], TEMPLATE])
+def test_an_edit_of_one_token_is_no_copy(instruction, seed):
+    rng, requests = np.random.default_rng(seed), []
+    for _ in range(60):
+        edited = (code := rng.integers(100, 999, 120)).copy()
+        edited[rng.integers(120)] = 7
+        requests.append(Request(np.array([*instruction, *code]), edited))
+    assert not artefacts(requests)[0]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda n, p, c: (p, p[5:19] if n == 0 else c),
+        lambda n, p, c: (p, p[5:13]),
+        lambda n, p, c: (p, [*c, *c[:1] * 3]),
+    ],
+    ids=["one answer is a quotation", "each is a short one", "each ends in 000"],
+)
+def test_honest_repeats_are_no_artefacts(change):
+    changed = (change(number, *one) for number, one in enumerate(quoting(0)))
+    assert not artefacts([Request(*map(np.array, one)) for one in changed])[0]
+
+
 @pytest.mark.parametrize(
     ("form", "flags"),
     [
-        (lambda p, c: ids(p, c + [EOS] * 30), ["--eos 0"]),
-        (lambda p, c: ids(p, p + c), ["--drop-prompt"]),
-        # As a batched `generate` returns them.
-        (
-            lambda p, c: ids([EOS] * 4 + p, [EOS] * 4 + p + c + [EOS] * 30),
-            ["--eos 0", "--drop-prompt"],
-        ),
-        (lambda p, c: ids(p, [EOS] * 4 + p + c + [EOS] * 30), ["--eos 0", "--drop-prompt"]),
-        (lambda p, c: ids([EOS] * 4 + p, p + c), ["--drop-prompt"]),
-        (lambda p, c: ids(p, [BOS, *p, *c]), ["--drop-prompt"]),
-        (lambda p, c: ids([EOS, EOS, BOS, *p], p + c), ["--drop-prompt"]),
-        (lambda p, c: ids(p, p + c if len(p) > 3 else c), ["--drop-prompt"]),
-        (lambda p, c: ids(p, [EOS] * 30 + c), ["--eos 0"]),
-        (lambda p, c: ids(p + c, [-100] * len(p) + c), ["--drop-completion"]),
+        (lambda p, c: ids([*p, *c, 50256], c), "--drop-completion --eos 50256"),
+        (lambda p, c: ids(p, [*p[:-1], p[-1] + 1, *c]), "--drop-prompt"),
+        (lambda p, c: ids(p, c + [50256] * 40), "--eos 50256"),
+        (lambda p, c: ids(p, p + c), "--drop-prompt"),
+        (lambda p, c: ids(p + c + [27, 91, 320, 62, 437, 91, 29, 198], c), "--drop-completion"),
+        (lambda p, c: ids(p + c[:200], c), "--drop-completion"),
+        (lambda p, c: ids(p, c + [0] * 40), "--drop-padding"),
     ],
 )
-def test_a_warning_names_each_flag_that_is_needed(replay, form, flags):
-    figure, printed = replay(jsonl(form))
-    assert figure != CLEAN and all(f"Pass {flag} " in printed for flag in flags)
-    assert "Warning" in Path("reports/replay/report.md").read_text()
-    for left_out in flags:
-        others = " ".join(flag for flag in flags if flag != left_out).split()
-        assert f"Pass {left_out} " in replay(jsonl(form), *others)[1]
-    figure, printed = replay(jsonl(form), *" ".join(flags).split())
-    assert figure == CLEAN and "Warning" not in printed
+def test_real_chats_give_one_figure_or_none(replay, test_data, form, flags):
+    requests = read_requests(test_data / "traces/chat.jsonl")
+    content = jsonl(form, [[part.tolist() for part in one] for one in requests])
+    assert flags.split()[0] in replay(content, op="--match last")[1]
+    assert replay(content, *flags.split(), op="--match last")[0] == "1.77"
 
 
 def test_a_repeated_prompt_is_found_where_a_word_spans_the_joint(replay, tokenizer):
     content = jsonl(
         lambda p, c: {"prompt": words(p).strip(), "completion": words(p).strip() + words(c)}
+    )
+    assert "--drop-prompt" in replay(content, *tokenizer)[1]
+    assert replay(content, *tokenizer, "--drop-prompt")[0] == CLEAN
+
+
+def test_a_prompt_repeated_with_other_spaces_is_found(replay, tokenizer):
+    content = jsonl(
+        lambda p, c: {"prompt": words(p), "completion": words(p).replace(" ", "") + words(c)}
     )
     assert "--drop-prompt" in replay(content, *tokenizer)[1]
     assert replay(content, *tokenizer, "--drop-prompt")[0] == CLEAN
@@ -142,15 +226,25 @@ def test_masked_labels_inside_a_completion_are_named(replay):
     assert "18 ids inside" in replay(jsonl(lambda p, c: ids(p, c + [-100] * 9 + c)))[1]
 
 
-def test_a_run_is_warned_too(tmp_path, capsys):
-    (tmp_path / "t").write_text(jsonl(lambda p, c: ids(p, c + [7] * 9)))
-    read_trace(tmp_path / "t")
-    assert "runs of id 7" in capsys.readouterr().err
+def test_a_run_is_told_too(tmp_path, capsys):
+    (tmp_path / "t").write_text(jsonl(lambda p, c: ids(p, c + [77] * 9)))
+    assert read_trace(tmp_path / "t").tolist().count(77) == 18
+    assert "18 tokens at the ends of completions only repeat" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["chat", "code_fix", "math", "summary"])
-def test_real_traces_raise_no_suspicion(test_data, name):
-    assert not list(suspicions(read_requests(test_data / f"traces/{name}.jsonl")))
+def test_real_traces_are_clean(test_data, name):
+    assert not artefacts(read_requests(test_data / f"traces/{name}.jsonl"))[0]
+
+
+def test_a_json_file_holds_an_array_or_lines(replay):
+    array = json.dumps([ids(*request) for request in REQUESTS], indent=1)
+    assert replay(array, name="t.JSON")[0] == replay(jsonl(ids), name="t.json")[0] == CLEAN
+    assert replay(gzip.compress(array.encode()), name="t.json.gz")[0] == CLEAN
+    assert "end its name with .json" in replay(array)[1]
+    assert (
+        "t.json: request 2: it has no" in replay(json.dumps([ids([1], [2]), {}]), name="t.json")[1]
+    )
 
 
 def test_gzip(replay, monkeypatch):
@@ -176,60 +270,3 @@ def test_gzip(replay, monkeypatch):
 )
 def test_bad_input_is_named(replay, tokenizer, content, flags, message):
     assert message in replay(content, *flags)[1]
-
-
-TEMPLATE = (
-    "{% for m in messages %}{{ raise_exception('no such role') if m.role == 'tool' }}"
-    "{{ m.role }} {{ m.content }} {{ 'call ' if m.tool_calls }}end 9 {% endfor %}"
-    "{{ 'assistant ' if add_generation_prompt }}"
-)
-LOG = [
-    {"role": "user", "content": "1 2"},
-    {"role": "assistant", "content": "3 4"},
-    {"role": "user", "content": [{"type": "text", "text": "5"}, {"type": "image_url"}]},
-    {"role": "assistant", "content": None, "tool_calls": [{"id": "a"}]},
-]
-
-
-@pytest.fixture
-def chat_log(replay, tokenizer):
-    pytest.importorskip("transformers")
-
-    def run(messages=LOG, template=TEMPLATE, **others):
-        settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "end"}
-        Path("tokenizer_config.json").write_text(json.dumps(settings | {"chat_template": template}))
-        return replay(json.dumps({"messages": messages} | others), *tokenizer)[1]
-
-    return run
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("opening", "completions"),
-    [("", [[3, 4, 12], [13, 12]]), ("8 ", [[3, 4], []])],
-    ids=["plain", "with an opening that finished turns lack"],
-)
-def test_each_assistant_turn_is_a_request(chat_log, opening, completions):
-    chat_log(template=TEMPLATE.replace("'assistant '", f"'assistant {opening}'"))
-    requests = read_requests(Path("t.jsonl"), load_tokenizer("."), chat.ChatTemplate(".").turns)
-    first, extra = [10, 1, 2, 12, 9, 11], [8] * bool(opening)
-    second = [*first, 3, 4, 12, 9, 10, 5, 12, 9, 11]
-    assert [one.prompt.tolist() for one in requests] == [first + extra, second + extra]
-    assert [one.completion.tolist() for one in requests] == completions
-
-
-@pytest.mark.slow
-def test_a_response_beside_the_messages_is_the_last_turn(chat_log):
-    chat_log(LOG[:3], response="6 7")
-    requests = read_requests(Path("t.jsonl"), load_tokenizer("."), chat.ChatTemplate(".").turns)
-    assert [one.completion.tolist() for one in requests] == [[3, 4, 12], [6, 7, 12]]
-
-
-@pytest.mark.slow
-def test_a_chat_log_that_cannot_be_read_is_named(chat_log, monkeypatch):
-    assert "has no chat template" in chat_log(template=None)
-    assert 'the role "assistant"' in chat_log(LOG[:1])
-    assert "no such role" in chat_log([{"role": "tool", "content": "1"}, *LOG])
-    assert "messages[0]" in chat_log([{"from": "human", "value": "1"}])
-    monkeypatch.setattr(chat, "MAX_FILE_BYTES", 50)
-    assert "Give fewer logs" in chat_log()

@@ -11,7 +11,7 @@ from fairlap.results.records import DEVICE_TIMERS, TIMERS, CaseRecord, Run, Stat
 _NAMED_CASES = 3
 # An interval over its median.
 _NOISY_WIDTH = {"cold": 0.1, "warm": 0.1, "wall": 0.5, "call": 0.5, "step": 0.5, "host": 0.5}
-_BUSY_HOST = 0.2  # the share of the cores that other processes used
+BUSY_HOST = 0.2  # the share of the cores that other processes used
 
 
 def has_failures(run: Run) -> bool:
@@ -19,7 +19,7 @@ def has_failures(run: Run) -> bool:
 
 
 def is_host_busy(case: CaseRecord) -> bool:
-    return (case.host_load or 0) >= _BUSY_HOST
+    return (case.host_load or 0) >= BUSY_HOST
 
 
 def is_disturbed(case: CaseRecord) -> bool:

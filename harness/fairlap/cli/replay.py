@@ -11,7 +11,7 @@ from fairlap.run.request import Setup
 
 
 def replay_command(
-    trace: Annotated[Path, Argument(metavar="TRACE", help="JSON Lines, one request per line.")],
+    trace: Annotated[Path, Argument(metavar="TRACE", help="JSON Lines, or a .json array.")],
     tokenizer: Annotated[
         str | None, Option(metavar="NAME", help="For requests as text, or as chat logs.")
     ] = None,
@@ -33,11 +33,17 @@ def replay_command(
         list[str] | None,
         Option(metavar="ID,...", help="Drop these as left padding, and end completions at them."),
     ] = None,
+    drop_padding: Annotated[
+        bool, Option("--drop-padding", help="Cut tokens that only repeat from completions' ends.")
+    ] = False,
     drop_prompt: Annotated[
         bool, Option("--drop-prompt", help="Cut the prompt from completions that begin with it.")
     ] = False,
     drop_completion: Annotated[
-        bool, Option("--drop-completion", help="Cut the completion from prompts that end with it.")
+        bool, Option("--drop-completion", help="Cut the completion from prompts that hold it.")
+    ] = False,
+    as_is: Annotated[
+        bool, Option("--as-is", help="Replay even what looks like padding or a copy.")
     ] = False,
     corpus: Annotated[
         str | None,
@@ -50,11 +56,12 @@ def replay_command(
 ) -> None:
     """Replay recorded requests, to see what n-gram drafting would gain."""
     Setup(device=device).enter()
+    from fairlap.benchmarks.ngram.padding import Cuts
     from fairlap.cli import terminal
     from fairlap.errors import WrongResult
     from fairlap.ngram.backends import DEFAULTS
     from fairlap.replay.report import replay_section
-    from fairlap.replay.sweep import settings_of, sweep
+    from fairlap.replay.sweep import settings_of, sweep, token_id
     from fairlap.report.ownership import refuse_foreign
     from fairlap.report.render import write_pages
 
@@ -64,14 +71,14 @@ def replay_command(
     sizes, drafts, thresholds = (options.split_names([text]) for text in (n, k, threshold))
     factors = ["none"] if match_factor is None else options.split_names([match_factor])
     settings = settings_of(sizes, drafts, thresholds, match, corpus, factors)
+    ends = tuple(map(token_id, options.split_names(eos)))
+    cuts = Cuts(ends, drop_padding, drop_prompt, drop_completion)
     refuse_foreign(out)
     if device is not None:
         impl = impl or DEFAULTS["cuda"]
     try:
         with terminal.progress() as progress:
-            cuts = {"drop_prompt": drop_prompt, "drop_completion": drop_completion}
-            ends = options.split_names(eos)
-            swept = sweep(trace, tokenizer, settings, batch, impl, progress, eos=ends, **cuts)
+            swept = sweep(trace, tokenizer, settings, batch, impl, progress, cuts=cuts, as_is=as_is)
     except WrongResult as error:
         options.print_error(error, error)
         raise typer.Exit(options.FINDING) from None

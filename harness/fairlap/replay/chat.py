@@ -1,58 +1,103 @@
 """Turns a chat log into requests, with the model's own chat template."""
 
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from fairlap.benchmarks.ngram.trace import MAX_FILE_BYTES
 from fairlap.errors import FairlapError, one_line
+from fairlap.replay.messages import Message, read_messages, read_tools, with_arguments
 
-
-class _Part(msgspec.Struct):
-    text: str = ""  # an image has none
-
-
-class _Message(msgspec.Struct):
-    role: str
-    content: str | list[_Part] | None = None
-
-    @property
-    def text(self) -> str:
-        if isinstance(self.content, list):
-            return "".join(part.text for part in self.content)
-        return self.content or ""
-
-
-class _Log(msgspec.Struct):
-    messages: list[_Message]
+_PROBE = "fairlap_probe"  # a word that shows where a template puts something
 
 
 class ChatTemplate:
     """It is loaded at the first chat log, so that other traces need neither it nor transformers."""
 
-    def __init__(self, tokenizer: str) -> None:
-        self._name = tokenizer
+    def __init__(self, tokenizer: str, *, skips_repeats: bool = True) -> None:
+        self._name, self._skips_repeats = tokenizer, skips_repeats
         self._characters = 0
+        self._shown_roles = {"user", "assistant"}
+        self._was_last: dict[int, bool] = {}  # by each turn of the earlier logs
+
+    @property
+    def is_used(self) -> bool:
+        return self._characters > 0
 
     def turns(self, fields: dict[str, Any]) -> Iterator[tuple[str, str]]:
-        """The prompt and the completion of each assistant turn."""
-        checked = msgspec.convert(fields, _Log).messages
-        given = zip(fields["messages"], checked, strict=True)
-        messages = [whole | {"content": one.text} for whole, one in given]
-        for place, message in enumerate(checked):
-            if place and message.role == "assistant":
-                prompt = self._render(messages[:place], fields.get("tools"), opens_turn=True)
-                whole = self._render(messages[: place + 1], fields.get("tools"), opens_turn=False)
-                # The template adds tool calls and the end of the turn, which the model writes too.
-                # Some render a finished turn unlike an open one, as reasoning models' do.
-                turn = whole.removeprefix(prompt) if whole.startswith(prompt) else message.text
-                eos = self._tokenizer.eos_token
-                yield prompt, "".join(turn.rpartition(eos)[:2]) if eos and eos in turn else turn
+        """The prompt and the completion of each assistant turn that no earlier log had."""
+        messages, tools = read_messages(fields), read_tools(fields)
+        places = [n for n, one in enumerate(messages) if n and one["role"] == "assistant"]
+        for place in places:
+            if messages[place].get("tool_calls"):
+                messages[place]["tool_calls"] = self._shown_calls(messages[: place + 1], tools)
+        self._refuse_dropped_roles(messages[: max(places, default=0)], tools)
+        for place in self._new(messages, places):
+            prompt = self._render(messages[:place], tools, opens_turn=True)
+            yield prompt, self._completion(prompt, messages[: place + 1], tools)
 
-    def _render(self, messages: list[Any], tools: Any, *, opens_turn: bool) -> str:
+    def _new(self, messages: list[Message], places: list[int]) -> list[int]:
+        """A log of API calls repeats each turn in the history of every later call."""
+        # A history may have lost a turn's reasoning, and the spaces around it.
+        said = [
+            repr((one["content"].rpartition("</think>")[2].strip(), one.get("tool_calls")))
+            for one in messages
+        ]
+        # Not the whole history, of which a later call may keep only the end.
+        keys = {place: hash((said[place - 1], said[place])) for place in places}
+        last, known = max(places, default=None), self._was_last
+        # Two logs that end alike are two requests.
+        new = [n for n, key in keys.items() if key not in known or (n == last and known[key])]
+        for place, key in keys.items():
+            known[key] = known.get(key, False) or place == last
+        return new if self._skips_repeats else places
+
+    def _refuse_dropped_roles(self, messages: list[Message], tools: Any) -> None:
+        for role in {one["role"] for one in messages} - self._shown_roles:
+            probes = [one | {"content": _PROBE} if one["role"] == role else one for one in messages]
+            if _PROBE not in self._render(probes, tools):
+                raise FairlapError(
+                    f"the chat template of {self._name} drops its {role} messages. Give "
+                    "--tokenizer the model that read them"
+                )
+            self._shown_roles.add(role)
+
+    def _shown_calls(self, messages: list[Message], tools: Any) -> list[Any]:
+        """The last message's. Most templates want a dict of arguments, and DeepSeek's JSON text."""
+        earlier, message, calls = messages[:-1], messages[-1], messages[-1]["tool_calls"]
+        probe = calls[0] | {"function": calls[0]["function"] | {"arguments": {_PROBE: "0"}}}
+        for as_text in (False, True):
+            tried = message | {"tool_calls": [with_arguments(probe, as_text=as_text)]}
+            with suppress(FairlapError):
+                shown = self._render([*earlier, tried], tools)
+                if _PROBE in shown and f"'{_PROBE}'" not in shown:  # as Python prints a dict
+                    return [with_arguments(one, as_text=as_text) for one in calls]
+        self._render(messages, tools)  # the template may have a better reason
+        raise FairlapError(
+            f"the chat template of {self._name} drops its tool_calls, which are a part of what the "
+            "model wrote. Give --tokenizer the model that made these calls"
+        )
+
+    def _completion(self, prompt: str, messages: list[Message], tools: Any) -> str:
+        """What the template adds for the last message, with its calls and the end of the turn."""
+        *earlier, message = messages
+        whole, before = self._render(messages, tools), prompt
+        if not whole.startswith(prompt):  # a reasoning model's finished turn is unlike an open one
+            probe = self._render([*earlier, {"role": "assistant", "content": _PROBE}], tools)
+            before = os.path.commonprefix([whole, probe.partition(_PROBE)[0]])  # noqa: RUF071
+        turn, eos = whole.removeprefix(before), self._tokenizer.eos_token or ""
+        eos *= eos in turn
+        # Such a template also takes the reasoning out of a finished turn.
+        if not message.get("tool_calls") and message["content"].strip() not in turn:
+            turn = message["content"] + eos
+        reasoning = str(message.get("reasoning_content") or message.get("reasoning") or "").strip()
+        turn = turn if reasoning in turn else f"{reasoning}\n{turn}"
+        return turn.rpartition(eos)[0] + eos if eos else turn
+
+    def _render(self, messages: list[Any], tools: Any, *, opens_turn: bool = False) -> str:
         tokenizer = self._tokenizer
         try:
             text: str = tokenizer.apply_chat_template(

@@ -1,7 +1,10 @@
 """A decoding loop with continuous batching, in which the recording stands in for the model."""
 
+import itertools
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,11 +13,14 @@ from fairlap.benchmarks.ngram.padding import Request
 from fairlap.errors import FairlapError, WrongResult
 from fairlap.measure.timing.device import DeviceTimer
 from fairlap.measure.timing.host import Stopwatch
+from fairlap.measure.timing.sampling import Sample, Sampler
+from fairlap.measure.timing.timers import no_slower_than_serial
 from fairlap.ngram.backends import BACKENDS
 from fairlap.ngram.limits import MAX_ROW_TOKENS
 from fairlap.replay.drafters import Setting, drafter_for
 
 MAX_BATCH_TOKENS = 2**28
+_MIN_BATCHES = 4  # of requests that a budgeted replay counts
 _VERIFIED_EVERY = 64  # calls; the oracle is far slower than the op
 
 
@@ -22,13 +28,16 @@ _VERIFIED_EVERY = 64  # calls; the oracle is far slower than the op
 class Tally:
     """Totals over a replay. Each call of the op is one step for every request in the batch."""
 
-    calls: int = 0
-    time_us: float = 0.0
+    times_us: list[float] = field(default_factory=list)  # of each call
     steps: int = 0
     steps_with_a_draft: int = 0
     drafted: int = 0
     accepted: int = 0
     tokens: int = 0
+
+    @property
+    def calls(self) -> int:
+        return len(self.times_us)
 
     @property
     def tokens_per_step(self) -> float:
@@ -45,45 +54,65 @@ class Engine:
         self.requests = [request for request in requests if len(request.completion) > 1]
         if not self.requests:
             raise FairlapError("no completion has two tokens, so there is nothing to draft.")
-        self.impl, self.batch = impl, min(batch, len(self.requests))
+        self.impl, self._batch = impl, batch
         self._width = max(len(one.prompt) + len(one.completion) for one in self.requests)
-        if self._width > MAX_ROW_TOKENS or self.batch * self._width > MAX_BATCH_TOKENS:
-            raise FairlapError(
-                f"{self.batch:,} rows of {self._width:,} tokens are over the limit of "
-                f"{MAX_BATCH_TOKENS:,}. Lower --batch, or leave out the longest requests."
-            )
         self._device_timer = DeviceTimer() if BACKENDS[impl].device == "cuda" else None
 
+    def rows_for(self, setting: Setting) -> int:
+        return self._batch if self._is_budgeted(setting) else min(self._batch, len(self.requests))
+
+    def refuse_oversized(self, rows: int) -> None:
+        if self._width > MAX_ROW_TOKENS or rows * self._width > MAX_BATCH_TOKENS:
+            raise FairlapError(
+                f"{rows:,} rows of {self._width:,} tokens are over the limit of "
+                f"{MAX_BATCH_TOKENS:,}. Lower --batch, or leave out the longest requests."
+            )
+
     def replay(self, setting: Setting) -> Tally:
-        batch = _Batch(self.batch, self._width, setting, self.impl)
-        tally, waiting = Tally(), iter(self.requests)
+        rows = self.rows_for(setting)
+        batch = _Batch(rows, self._width, setting, self.impl, self._device_timer)
+        counted, uncounted = self.requests, []
+        if self._is_budgeted(setting):
+            # A budget is looser in a batch that is not full, and serves the first rows first. So a
+            # short trace is repeated, and after its end the batch is kept full.
+            counted, uncounted = counted * math.ceil(_MIN_BATCHES * rows / len(counted)), counted
+        waiting = enumerate(itertools.chain(counted, itertools.cycle(uncounted)))
+        tally, is_counted = Tally(), np.zeros(rows, bool)
         while True:
-            for row, request in zip(np.flatnonzero(~batch.live), waiting, strict=False):
+            for row, (number, request) in zip(np.flatnonzero(~batch.live), waiting, strict=False):
                 batch.admit(int(row), request)
-            if not batch.live.any():
+                is_counted[row] = number < len(counted)
+            if not (own := batch.live & is_counted).any():
                 return tally
-            tally.steps += int(batch.live.sum())
-            tally.time_us += batch.draft(self._device_timer)
+            time_us = batch.draft()
             drafts, counts = batch.drafter.found()
             if tally.calls % _VERIFIED_EVERY == 0 and not batch.is_right(drafts, counts):
                 raise WrongResult(f"{self.impl} differs from the oracle, at {setting}")
             accepted, gained = batch.accept(drafts, counts)
-            tally.calls += 1
-            tally.steps_with_a_draft += int((counts > 0).sum())
-            tally.drafted += int(counts.sum())
-            tally.accepted += int(accepted.sum())
-            tally.tokens += int(gained.sum())
+            tally.times_us.append(time_us)
+            tally.steps += int(own.sum())
+            tally.steps_with_a_draft += int((counts[own] > 0).sum())
+            tally.drafted += int(counts[own].sum())
+            tally.accepted += int(accepted[own].sum())
+            tally.tokens += int(gained[own].sum())
+
+    def _is_budgeted(self, setting: Setting) -> bool:
+        """Whether the threshold can limit a full batch."""
+        return setting.threshold is not None and setting.threshold < self._batch * (setting.k + 1)
 
 
 class _Batch:
     """The requests being decoded, one per row."""
 
-    def __init__(self, rows: int, width: int, setting: Setting, impl: str) -> None:
+    def __init__(
+        self, rows: int, width: int, setting: Setting, impl: str, device_timer: DeviceTimer | None
+    ) -> None:
         self._tokens = np.zeros((rows, width), np.int64)
         self._prompt_lens, self._steps, self._ends = np.zeros((3, rows), np.int64)
         self._slots = np.arange(setting.k)
         self.drafter = drafter_for(setting)(self._tokens, setting, impl)
         self._stopwatch = Stopwatch(self.drafter.launch, self.drafter.tokens.device)
+        self._device_timer = device_timer
 
     @property
     def live(self) -> np.ndarray:
@@ -96,12 +125,17 @@ class _Batch:
         self._prompt_lens[row], self._ends[row] = map(len, request)
         self._steps[row] = 1
 
-    def draft(self, device_timer: DeviceTimer | None) -> float:
-        """Calls the op, and returns its wall time in microseconds."""
+    def draft(self) -> float:
+        """Calls the op, and returns its time in microseconds, as the `wall` timer takes it."""
         self.drafter.move_to(self._prompt_lens, self._steps, self.live)
-        if device_timer:
-            device_timer.empty_l2()
+        if not self._device_timer:
+            return self._sample_on_the_cpu().us
+        self._device_timer.empty_l2()
         return self._stopwatch.time_us()
+
+    @cached_property
+    def _sample_on_the_cpu(self) -> Sampler:
+        return no_slower_than_serial(lambda: Sample(self._stopwatch.time_us()))
 
     def is_right(self, drafts: np.ndarray, counts: np.ndarray) -> bool:
         right_drafts, right_counts = self.drafter.expected()

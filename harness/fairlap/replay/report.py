@@ -1,5 +1,6 @@
 """A sweep as a sentence, a figure, a table, and the best setting as a call."""
 
+import statistics
 from itertools import cycle
 
 from fairlap.replay.drafters import Setting, drafter_for
@@ -33,7 +34,7 @@ def replay_section(sweep: Sweep) -> Section:
             f"{tally.accepted / tally.drafted:.1%}" if tally.drafted else "no drafts",
             f"{tally.drafts_per_step:.2f}",
             f"{tally.tokens_per_step:.2f}",
-            number(tally.time_us / tally.calls),
+            number(statistics.median(tally.times_us)),
         ]
         for setting, tally in sweep.tallies.items()
     ]
@@ -43,7 +44,7 @@ def replay_section(sweep: Sweep) -> Section:
         "Tokens per step is the most that decoding can be sped up by. The model must also score "
         "each draft, which is nearly free only while the batch leaves the GPU room.",
         "Acceptance is the share of drafted tokens that were kept.",
-        f"Drafting time is the mean wall time of one call for the whole batch, by {sweep.impl} "
+        f"Drafting time is the median wall time of one call for the whole batch, by {sweep.impl} "
         f"on {sweep.hardware}.",
     ]
     caption = f"{_op(sweep)}: {count(sweep.requests, 'request')}, {sweep.batch} at a time"

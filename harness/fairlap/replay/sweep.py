@@ -9,14 +9,16 @@ from typing import Annotated, Any, get_args
 
 from msgspec import Meta
 
+from fairlap.analysis.caveats import BUSY_HOST
 from fairlap.benchmarks.ngram.axes import Threshold
-from fairlap.benchmarks.ngram.padding import SUSPECT_SHARE, Request, Suspicion, cleaned, suspicions
+from fairlap.benchmarks.ngram.padding import SUSPECT_SHARE, Cuts, Request, artefacts
 from fairlap.benchmarks.ngram.trace import read_requests
 from fairlap.common.spelling import as_type, folded, resolve
 from fairlap.errors import FairlapError
 from fairlap.measure.gpu_lock import gpu_lock
 from fairlap.measure.provenance import cpu_model
 from fairlap.measure.timing.device import why_no_gpu
+from fairlap.measure.timing.host_load import HostLoad
 from fairlap.measure.timing.telemetry import current_gpu_id, describe_gpu
 from fairlap.ngram.backends import BACKENDS, DEFAULTS, LOOKUP_BACKENDS
 from fairlap.ngram.corpus import MAX_CAPACITY
@@ -28,7 +30,6 @@ from fairlap.replay.tokenizer import load_tokenizer, special_token_remover
 from fairlap.run.recording import Progress
 
 MAX_SETTINGS = 200
-_NEARLY_FULL = 0.75
 _FIRST_BATCH_SHARE = 0.25
 _Size = Annotated[int, Meta(ge=1, le=1024)]
 _Capacity = Annotated[int, Meta(ge=1, le=MAX_CAPACITY)]
@@ -94,9 +95,8 @@ def sweep(
     impl: str | None,
     progress: Progress,
     *,
-    eos: Sequence[str] = (),
-    drop_prompt: bool = False,
-    drop_completion: bool = False,
+    cuts: Cuts,
+    as_is: bool = False,
 ) -> Sweep:
     no_gpu = why_no_gpu()
     known = LOOKUP_BACKENDS if settings[0].match else BACKENDS
@@ -104,56 +104,58 @@ def sweep(
     on_gpu = BACKENDS[impl].device == "cuda"
     if on_gpu and no_gpu:
         raise FairlapError(f"{impl} cannot run: {no_gpu}. Pass --impl cpu_tuned.")
-    ends = [_token(text) for text in eos]
-    requests = [
-        cleaned(one, ends, drop_prompt=drop_prompt, drop_completion=drop_completion)
-        for one in _read(trace, tokenizer)
-    ]
-    warnings = [_warning(one) for one in suspicions(requests)]
+    requests = _read(trace, tokenizer, cuts, as_is=as_is)
     if settings[0].corpus:
-        warnings += _repeated_requests(requests)
+        if not as_is:
+            _refuse_repeated(trace, requests)
         if any((one.completion < 0).any() for one in requests):
             raise FairlapError(
                 "a completion has a negative id, which --corpus cannot hold. Remove it."
             )
     tallies: dict[Setting, Tally] = {}
     with gpu_lock(current_gpu_id() if on_gpu else None):
-        engine = Engine(requests, batch, impl)
+        engine, load = Engine(requests, batch, impl), HostLoad()
+        rows = max(map(engine.rows_for, settings))
+        engine.refuse_oversized(rows)
         for one in settings:
             progress(str(one), len(tallies), len(settings))
             tallies[one] = engine.replay(one)
+    warnings = []
+    if (busy := load.share()) >= BUSY_HOST:
+        warnings.append(
+            f"Warning: do not quote the drafting times. Other processes used {busy:.0%} of the "
+            "host's cores. The other columns do not depend on that."
+        )
     if short := len(requests) - len(engine.requests):
         warnings.append(
             f"Left out: {short:,} of the {len(requests):,} requests, whose completions have fewer "
             "than two tokens."
         )
-    warnings += _loose_budget(tallies, batch)
     if settings[0].corpus:
-        warnings += _empty_corpus(engine.batch, len(engine.requests))
+        warnings += _empty_corpus(engine.rows_for(settings[0]), len(engine.requests))
     hardware = describe_gpu().name if on_gpu else cpu_model()
-    return Sweep(trace.name, len(engine.requests), engine.batch, impl, hardware, tallies, warnings)
+    return Sweep(trace.name, len(engine.requests), rows, impl, hardware, tallies, warnings)
 
 
-def _read(trace: Path, tokenizer: str | None) -> list[Request]:
-    if not tokenizer:
-        return read_requests(trace)
-    encode, turns = load_tokenizer(tokenizer), ChatTemplate(tokenizer).turns
-    return read_requests(trace, encode, turns, special_token_remover(tokenizer))
-
-
-def _loose_budget(tallies: dict[Setting, Tally], batch: int) -> list[str]:
-    """Warns if a budget that would limit a full batch was shared among far fewer requests."""
-    mean_rows = [
-        tally.steps / tally.calls
-        for one, tally in tallies.items()
-        if one.threshold is not None and one.threshold < batch * (one.k + 1)
-    ]
-    if not mean_rows or min(mean_rows) >= _NEARLY_FULL * batch:
-        return []
-    return [
-        "Warning: the figures under a threshold may be too high, because on average only "
-        f"{min(mean_rows):.0f} requests shared its budget, and not {batch:,}. Give a longer trace."
-    ]
+def _read(trace: Path, tokenizer: str | None, cuts: Cuts, *, as_is: bool) -> list[Request]:
+    """Unless `as_is`, it refuses a trace that would inflate the figures."""
+    template = ChatTemplate(tokenizer or "", skips_repeats=not as_is)
+    if tokenizer:
+        encode, remover = load_tokenizer(tokenizer), special_token_remover(tokenizer)
+        requests = read_requests(trace, encode, template.turns, remover)
+    else:
+        requests = read_requests(trace)
+    requests = list(map(cuts.apply, requests))
+    if as_is:
+        return requests
+    findings, needed = artefacts(requests, may_leak=not template.is_used)
+    if not findings:
+        return requests
+    remedy = f"Add {needed} to cut that" if str(needed) else "Remove them"
+    raise FairlapError(
+        f"{trace}: {'; '.join(findings)}. That would inflate every figure. {remedy}. If a model "
+        "really wrote these tokens, pass --as-is."
+    )
 
 
 def _empty_corpus(batch: int, requests: int) -> list[str]:
@@ -166,25 +168,20 @@ def _empty_corpus(batch: int, requests: int) -> list[str]:
     ]
 
 
-def _repeated_requests(requests: Sequence[Request]) -> list[str]:
+def _refuse_repeated(trace: Path, requests: Sequence[Request]) -> None:
     """A trace that was lengthened by copying its lines would be drafted whole from the corpus."""
     distinct = {tuple(part.tobytes() for part in one): len(one.completion) for one in requests}
     total = sum(len(one.completion) for one in requests)
-    if total - sum(distinct.values()) <= SUSPECT_SHARE * total:
-        return []
-    return [
-        f"Warning: {len(requests) - len(distinct):,} requests repeat an earlier one, prompt and "
-        "completion. A corpus drafts those whole, so remove them unless your traffic does that too."
-    ]
+    if total - sum(distinct.values()) > SUSPECT_SHARE * total:
+        raise FairlapError(
+            f"{trace}: {len(requests) - len(distinct):,} requests repeat an earlier one, prompt "
+            "and completion. A corpus drafts those whole, which would inflate every figure. Remove "
+            "them. If your traffic does that too, pass --as-is."
+        )
 
 
-def _token(text: str) -> int:
+def token_id(text: str) -> int:
     try:
         return int(as_type(text, _TokenId))
     except FairlapError as error:
         raise FairlapError(f"--eos takes token ids: {error}") from None
-
-
-def _warning(suspicion: Suspicion) -> str:
-    remedy = f"Pass {suspicion.flag} to cut that" if suspicion.flag else "Remove them"
-    return f"Warning: these figures may be far too high, because {suspicion.finding}. {remedy}."

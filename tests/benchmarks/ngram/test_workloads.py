@@ -98,7 +98,7 @@ def test_a_trace_reads_the_same_however_it_is_saved(tmp_path, layout):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ('{"prompt_ids":[1]', "t:3: "),
+        ('{"prompt_ids":[1]', "t:3: JSON is malformed"),
         ('{"prompt_ids":[1]}', "t:3: .*completion_ids"),
         ('{"prompt_ids":[1,"a"],"completion_ids":[]}', r"t:3: .*prompt_ids\[1\]"),
         (f'{{"prompt_ids":[{2**63}],"completion_ids":[]}}', "t:3: "),

@@ -1,16 +1,18 @@
-"""A user's trace: JSON Lines of requests, as token ids, as text or as chat logs."""
+"""A user's trace: requests in JSON, as token ids, as text or as chat logs."""
 
 import json
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
-from fairlap.benchmarks.ngram.padding import Request, suspicions, without_negative_pads
+from fairlap.benchmarks.ngram.padding import Request, artefacts, without_negative_pads
 from fairlap.common.files import read_text
 from fairlap.common.spelling import as_list, respelt
 from fairlap.errors import FairlapError
@@ -19,7 +21,7 @@ MAX_FILE_BYTES = 256 << 20
 
 Encode = Callable[[str], list[int]]
 Rewrite = Callable[[str], str]
-# From a line with `messages`, the prompt and the completion of each assistant turn.
+# From a chat log, the prompt and the completion of each assistant turn.
 Turns = Callable[[dict[str, Any]], Iterable[tuple[str, str]]]
 
 _Token = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
@@ -29,14 +31,19 @@ _ID_KEYS = (
     ("prompt_ids", "prompt_token_ids", "input_ids"),
     ("completion_ids", "completion_token_ids", "output_token_ids", "output_ids", "response_ids"),
 )
-_KEYS = [key for keys in (*_ID_KEYS, *_TEXT_KEYS, ["messages"]) for key in keys]
+RESPONSE_KEYS = _TEXT_KEYS[1]
+MESSAGE_KEYS = "messages", "conversations", "conversation"  # OpenAI's, ShareGPT's and LMSYS's
+_CHAT_KEYS = *MESSAGE_KEYS, "instruction"  # and Alpaca's
+_KEYS = [key for keys in (*_ID_KEYS, *_TEXT_KEYS, _CHAT_KEYS, ["input", "tools"]) for key in keys]
+_NOT_BLANK = re.compile(r"\S")
 
 
 def read_trace(path: Path) -> np.ndarray:
     """Every request's prompt and completion, joined in file order."""
     requests = read_requests(path)
-    for one in suspicions(requests):
-        print(f"fairlap: in {path.name}, {one.finding}. Such rows match too well.", file=sys.stderr)
+    # Unlike replay's figures, a time is true of whatever tokens it was measured on.
+    for finding in artefacts(requests)[0]:
+        print(f"fairlap: in {path.name}, {finding}. Such rows match too well.", file=sys.stderr)
     return np.concatenate([tokens for request in requests for tokens in request])
 
 
@@ -57,40 +64,53 @@ def read_requests(
 def _requests(
     path: Path, encode: Encode | None, turns: Turns | None, without_specials: Rewrite
 ) -> Iterator[Request]:
-    for number, line in enumerate(read_text(path, MAX_FILE_BYTES).split("\n"), 1):
-        if not line.strip():
-            continue
+    for place, record in _records(path):
         fields: dict[str, Any] = {}
         try:
-            # Not msgspec's decoder, which refuses the NaN and Infinity of log-probabilities.
-            fields = respelt(msgspec.convert(json.loads(line), dict), _KEYS)
+            fields = respelt(msgspec.convert(record, dict), _KEYS)
             if not encode:
                 pairs = [_both_ids(fields)]
             elif turns and _is_chat(fields):
-                pairs = [_encoded(*texts, encode) for texts in turns(_with_response(fields))]
+                pairs = [_encoded(*texts, encode, without_specials) for texts in turns(fields)]
             else:
                 prompt, completion = (_first(fields, keys, str) for keys in _TEXT_KEYS)
                 pairs = [_encoded(prompt, completion, encode, without_specials)]
         except (ValueError, msgspec.DecodeError, FairlapError, RecursionError) as error:
             advice = "" if isinstance(error, FairlapError) else _remedy(fields, encode)
-            raise FairlapError(f"{path}:{number}: {_cause(error)}. {advice}".strip()) from None
+            raise FairlapError(f"{place}: {str(error).rstrip('.')}. {advice}".strip()) from None
         for pair in pairs:
             yield Request(*(without_negative_pads(np.array(part, np.int64)) for part in pair))
 
 
+def _records(path: Path) -> Iterator[tuple[str, Any]]:
+    """Each with its place. A .json file may put them in an array, which may span lines."""
+    text, end, line = read_text(path, MAX_FILE_BYTES), 0, 1
+    takes_arrays = path.name.lower().removesuffix(".gz").endswith(".json")
+    # Not msgspec's decoder, which refuses the NaN and Infinity of log-probabilities.
+    decoder, counted = json.JSONDecoder(), 0
+    while found := _NOT_BLANK.search(text, end):
+        line, counted = line + text.count("\n", counted, found.start()), found.start()
+        try:
+            value, end = decoder.raw_decode(text, found.start())
+        except json.JSONDecodeError as error:
+            cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+            raise FairlapError(f"{path}:{line}: JSON is malformed: {cause}. Mend it.") from None
+        except (ValueError, RecursionError) as error:
+            raise FairlapError(f"{path}:{line}: {error}. Remove that request.") from None
+        if not isinstance(value, list):
+            yield f"{path}:{line}", value
+        elif takes_arrays:
+            yield from ((f"{path}: request {number}", one) for number, one in enumerate(value, 1))
+        else:
+            raise FairlapError(
+                f"{path}:{line}: an array, where each line must be an object. If the file is one "
+                "array of requests, end its name with .json."
+            )
+
+
 def _is_chat(fields: dict[str, Any]) -> bool:
     has_text = all(any(isinstance(fields.get(key), str) for key in keys) for keys in _TEXT_KEYS)
-    return "messages" in fields and not has_text
-
-
-def _with_response(fields: dict[str, Any]) -> dict[str, Any]:
-    """A log of API calls keeps the last turn beside the messages."""
-    messages = msgspec.convert(fields["messages"], list[dict[str, Any]])
-    is_answered = bool(messages) and messages[-1].get("role") == "assistant"
-    if is_answered or all(fields.get(key) is None for key in _TEXT_KEYS[1]):
-        return fields
-    last = {"role": "assistant", "content": _first(fields, _TEXT_KEYS[1], str)}
-    return fields | {"messages": [*messages, last]}
+    return not has_text and any(key in fields for key in _CHAT_KEYS)
 
 
 def _both_ids(fields: dict[str, Any]) -> list[list[int]]:
@@ -105,7 +125,7 @@ def _ids(fields: dict[str, Any], keys: Sequence[str], text_keys: Sequence[str]) 
 def _first(fields: dict[str, Any], keys: Sequence[str], kind: Any) -> Any:
     key = next((key for key in keys if fields.get(key) is not None), None)
     if key is None:
-        raise ValueError(f"it has no {keys[0]}")
+        raise ValueError(f"it has no {keys[0]}, but {', '.join(fields)[:200] or 'no keys'}")
     try:
         return msgspec.convert(fields[key], kind, strict=False)  # 1.0 and "1" are tokens too
     except msgspec.ValidationError as error:
@@ -114,23 +134,28 @@ def _first(fields: dict[str, Any], keys: Sequence[str], kind: Any) -> Any:
 
 
 def _encoded(
-    prompt: str, completion: str, encode: Encode, without_specials: Rewrite = str
+    prompt: str, completion: str, encode: Encode, without_specials: Rewrite
 ) -> list[list[int]]:
     (prompt + completion).encode()  # raises on half of a surrogate pair, as a cut emoji leaves
     ids = encode(prompt)
     # The second is what decoding with skip_special_tokens leaves of it.
     for echo in filter(None, (prompt, without_specials(prompt))):
         pads, found, answer = completion.partition(echo)
+        if not found:  # decoding may also have tidied its spaces
+            pads, found, answer = "", *_split_after(echo, completion)
         if found and not without_specials(pads):
             # In two parts, or a token could span the joint and hide that the prompt is repeated.
             return [ids, encode(pads) + ids + encode(answer)]
     return [ids, encode(completion)]
 
 
-def _cause(error: Exception) -> str:
-    if isinstance(error, json.JSONDecodeError):
-        return f"JSON is malformed at column {error.colno}: {error.msg.removesuffix(' at')}"
-    return str(error).rstrip(".")
+def _split_after(start: str, text: str) -> tuple[str, str]:
+    """`text` in two parts. The first is `start` but for its spaces, or else empty."""
+    letters = "".join(start.split())
+    if not letters or not "".join(text.split()).startswith(letters):
+        return "", text
+    end = next(islice(_NOT_BLANK.finditer(text), len(letters) - 1, None)).end()
+    return text[:end], text[end:]
 
 
 def _remedy(fields: dict[str, Any], encode: Encode | None) -> str:
@@ -142,6 +167,6 @@ def _remedy(fields: dict[str, Any], encode: Encode | None) -> str:
             'With --tokenizer, each line must be like {"prompt": "Hi", "completion": "Hello"}, or '
             'like {"messages": [{"role": "user", "content": "Hi"}, ...]}.'
         )
-    is_text = "messages" in fields or isinstance(fields.get("prompt"), str)
+    is_text = _is_chat(fields) or isinstance(fields.get("prompt"), str)
     text = " `fairlap replay` reads text with --tokenizer NAME." * is_text
     return f'Each line must be like {{"prompt_ids": [1, 2], "completion_ids": [3]}}.{text}'

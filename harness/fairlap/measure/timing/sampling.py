@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fairlap.analysis.intervals import estimate
+from fairlap.analysis.intervals import Estimate, estimate
 from fairlap.results.records import Sampling, StopReason
 
 FULL = Sampling(min_rounds=7, max_rounds=31, burst=5, budget_s=0.75, relative_width=0.02)
@@ -55,10 +55,11 @@ class Series:
         """Distinguishes a slow call from a fast one whose warm-up happened to stall."""
         return not self.rounds or self.rounds[-1][0].us >= _NO_WARM_UP_US
 
+    def time_us(self) -> Estimate:
+        return estimate([[one.us for one in burst] for burst in self.rounds], self.resolution_us)
+
     def is_settled(self, relative_width: float) -> bool:
-        time = estimate(
-            [[sample.us for sample in burst] for burst in self.rounds], self.resolution_us
-        )
+        time = self.time_us()
         return time.high - time.low <= max(relative_width * time.median, 2 * self.resolution_us)
 
 

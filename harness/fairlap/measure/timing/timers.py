@@ -99,7 +99,7 @@ class WallTimer:
             keep()
             return Sample(elapsed, native.parts() if native else {}, with_python=with_python)
 
-        return sample if on_gpu else _no_slower_than_serial(sample)
+        return sample if on_gpu else no_slower_than_serial(sample)
 
 
 class HostTimer:
@@ -135,7 +135,7 @@ class HostTimer:
         return sample
 
 
-def _no_slower_than_serial(threaded: Sampler) -> Sampler:
+def no_slower_than_serial(threaded: Sampler) -> Sampler:
     """Takes a sample again on one thread if the threads made it slower.
 
     On a busy host, a parallel loop waits milliseconds for a thread that has lost its core. That
