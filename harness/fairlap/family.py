@@ -180,7 +180,7 @@ class Family(Generic[AxesT]):
     units: Mapping[str, str] = field(default_factory=dict)  # by axis, for the labels of figures
     # Experiments by name. Each has the keys of an experiment file, without `family`.
     experiments: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    guests: tuple[str, ...] = ()  # a plug-in's implementations, which join every shipped experiment
+    guests: tuple[str, ...] = ()  # from --plugin or --policy; they join every shipped experiment
     # For `fairlap check`. A family with neither is checked on its experiments' cases.
     edge_cases: Callable[[], Mapping[str, Trial]] = dict
     random_case: Callable[[np.random.Generator], Trial] | None = None

@@ -109,6 +109,7 @@ def test_the_shipped_experiments():
         "topk_serving": 11,
         "topk_transform_inputs": 9,
         "topk_transforms": 12,
+        "topk_tuning": 12,
         "topk_worst": 5,
     }
     by_default = [one.name for one in load_experiments([], FAMILIES)]

@@ -7,6 +7,7 @@ from fairlap.analysis.change import SAME_CARD, Timing
 from fairlap.analysis.plausibility import screened
 from fairlap.results.records import (
     STOCK_CUB,
+    TUNED_CUB,
     CaseRecord,
     Header,
     ImplementationInfo,
@@ -36,7 +37,8 @@ class Series:
     def is_gated(self, on_gpu: bool) -> bool:
         """Whether a slowdown fails the regression gate. Host times count only in CPU-only runs."""
         # Stock CUB does not pad, so it is a reference. But a change to CCCL must not slow it.
-        ours = self.impl.name == STOCK_CUB or not (self.impl.reference or self.impl.peer)
+        is_cub = self.impl.name in (STOCK_CUB, TUNED_CUB)
+        ours = is_cub or not (self.impl.reference or self.impl.peer)
         return ours and (self.measurement.timer in SAME_CARD or not on_gpu)
 
 

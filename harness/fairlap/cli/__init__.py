@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 from fairlap import __version__
-from fairlap.cli import excerpts, profile, regress, replay, run, sass, stored, tools
+from fairlap.cli import excerpts, profile, regress, replay, run, sass, stored, tools, tune
 from fairlap.cli.options import CANNOT_DO, SKIP_THIS_COMMIT, print_error
 from fairlap.common.output import ignore_closed_pipes
 from fairlap.errors import FairlapError
@@ -30,6 +30,7 @@ app.command("compare")(stored.compare_command)
 app.command("regress")(regress.regress_command)
 app.command("sass")(sass.sass_command)
 app.command("profile")(profile.profile_command)
+app.command("tune")(tune.tune_command)
 app.command("history")(stored.history_command)
 app.command("merge")(stored.merge_command)
 app.command("check")(tools.check_command)

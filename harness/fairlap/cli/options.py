@@ -16,7 +16,10 @@ DEFAULT_TIMEOUT_S = 60.0
 
 Experiments = Annotated[
     list[str] | None,
-    Argument(metavar="[EXPERIMENT]...", help="Shipped names or TOML paths. Default: all."),
+    Argument(
+        metavar="[EXPERIMENT]...",
+        help="Shipped names or TOML paths. Default: all but those on request.",
+    ),
 ]
 Quick = Annotated[bool, Option("--quick", help="The same cases with fewer samples.")]
 Only = Annotated[
@@ -48,6 +51,12 @@ Plugins = Annotated[
 Cccl = Annotated[
     Path | None,
     Option(metavar="DIR", envvar=CCCL_VARIABLE, help="A CCCL checkout or include folder."),
+]
+Policy = Annotated[
+    Path | None, Option(metavar="FILE", help="A policy.toml of `fairlap tune`, for cub_tuned.")
+]
+Out = Annotated[
+    Path | None, Option(metavar="DIR", help="A new folder. Default: results/<UTC time>.")
 ]
 Base = Annotated[
     str | None, Option(metavar="REV", help="The git revision to hold the working tree to.")

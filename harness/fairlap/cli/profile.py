@@ -30,6 +30,7 @@ def profile_command(
     overrides: options.Overrides = None,
     plugins: options.Plugins = None,
     cccl: options.Cccl = None,
+    policy: options.Policy = None,
     device: options.Device = None,
     seed: options.Seed = 0,
 ) -> None:
@@ -51,6 +52,7 @@ def profile_command(
         files=options.data_files(trace, scores, data),
         plugins=plugins or [],
         cccl=cccl,
+        policy=policy,
         device=device,
         seed=seed,
     )

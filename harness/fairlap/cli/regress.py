@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -21,9 +20,8 @@ def regress_command(
     base: options.Base = None,
     base_cccl: options.BaseCccl = None,
     cccl: options.Cccl = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="A new folder. Default: results/<UTC time>.")
-    ] = None,
+    policy: options.Policy = None,
+    out: options.Out = None,
     subset: options.Subset = False,
     force: options.Force = False,
     bisect: Annotated[
@@ -74,6 +72,7 @@ def regress_command(
         files=options.data_files(trace, scores, data),
         plugins=plugins or [],
         cccl=cccl,
+        policy=policy,
         device=device,
         quick=quick,
         require_gpu=require_gpu,
@@ -83,9 +82,8 @@ def regress_command(
     options.stop_on_sigterm()
     with ExitStack() as held:
         files = [path for paths in request.files.values() for path in paths]
-        old = Side(
-            "the base CCCL", request.experiments, request.plugins, base_cccl or cccl, flags, files
-        )
+        inputs = request.experiments, request.plugins, base_cccl or cccl, flags, files
+        old = Side("the base CCCL", *inputs, policy=policy)
         if base:
             old = held.enter_context(at_revision(old, base))
         held.enter_context(_children_print_to_stderr())

@@ -30,6 +30,7 @@ def run_command(
     overrides: options.Overrides = None,
     plugins: options.Plugins = None,
     cccl: options.Cccl = None,
+    policy: options.Policy = None,
     device: options.Device = None,
     shard: Annotated[
         str | None, Option(metavar="I/N", help="Measure the Ith of N parts, counting from 1.")
@@ -57,6 +58,7 @@ def run_command(
         files=options.data_files(trace, scores, data),
         plugins=plugins or [],
         cccl=cccl,
+        policy=policy,
         device=device,
         shard=None if shard is None else _shard(shard),
         quick=quick,

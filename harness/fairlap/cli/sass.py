@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -28,6 +29,7 @@ def sass_command(
     base: options.Base = None,
     base_cccl: options.BaseCccl = None,
     cccl: options.Cccl = None,
+    policy: options.Policy = None,
     out: Annotated[
         Path | None,
         Option(metavar="DIR", help="A new folder for the diffs. Default: reports/sass-<UTC time>."),
@@ -54,9 +56,9 @@ def sass_command(
         raise FairlapError(" ".join(problems))
 
     options.stop_on_sigterm()
-    new = Side("the working tree", experiments or [], plugins or [], cccl)
+    new = Side("the working tree", experiments or [], plugins or [], cccl, policy=policy)
     with ExitStack() as held:
-        old = Side("the base CCCL", new.experiments, new.plugins, base_cccl) if base_cccl else None
+        old = replace(new, name="the base CCCL", cccl=base_cccl) if base_cccl else None
         if base:
             old = held.enter_context(at_revision(new, base))
         found = inspect(

@@ -52,12 +52,15 @@ def progress() -> Iterator[Progress]:
         transient=True,
         disable=not console.is_terminal,
     ) as bar:
-        task = bar.add_task("", visible=False)
+        task, logged = bar.add_task("", visible=False), 0
 
         def announce(description: str, done: int, cases: int) -> None:
+            nonlocal logged
             bar.update(task, description=description, completed=done, total=cases, visible=True)
             bar.refresh()
-            if not console.is_terminal and done % math.ceil(max(cases, 1) / _LOGGED_STEPS) == 0:
+            stride = math.ceil(max(cases, 1) / _LOGGED_STEPS)
+            if not console.is_terminal and (done // stride > logged // stride or done == logged):
+                logged = done
                 print(f"[{done}/{cases}] {description}", file=sys.stderr, flush=True)
 
         yield announce

@@ -2,10 +2,17 @@
 
 import gzip
 import io
+import json
+import tomllib
 import zlib
+from collections.abc import Mapping
+from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 from fairlap.errors import FairlapError
+
+MAX_TOML_BYTES = 1 << 20
 
 
 def refuse_unusable(path: Path, limit_bytes: int) -> None:
@@ -39,3 +46,19 @@ def read_text(path: Path, limit_bytes: int) -> str:
         raise FairlapError(
             f"{path}: not UTF-8 text. Save it as UTF-8 or, if it is gzipped, end its name with .gz."
         ) from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_TOML_BYTES)
+    try:
+        return tomllib.loads(text, parse_float=Decimal)
+    except (ValueError, RecursionError) as error:
+        raise FairlapError(
+            f'{path}: not valid TOML: {error}. Text, and a size such as "128K", needs quotes.'
+        ) from None
+
+
+def toml_table(heading: str, values: Mapping[str, object]) -> str:
+    """Of numbers, booleans and text, which JSON writes as TOML does."""
+    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in values.items()]
+    return "".join(f"{line}\n" for line in (heading, *lines) if line)

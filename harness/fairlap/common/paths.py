@@ -10,6 +10,7 @@ KERNELS = (CHECKOUT or PACKAGE) / "kernels"
 EXPERIMENTS = (CHECKOUT or PACKAGE) / "experiments"
 
 CCCL_VARIABLE = "FAIRLAP_CCCL"  # names the CCCL tree to build against
+POLICY_VARIABLE = "FAIRLAP_POLICY"  # names the file of --policy, for the processes below
 
 
 def cache_folder() -> Path:

@@ -76,17 +76,26 @@ def watched(parent: Path | None = None) -> Iterator[Watchdog]:
         watchdog.finish(cleanly=finished)
 
 
+def core_count() -> int:
+    return len(os.sched_getaffinity(0))
+
+
 def on_every_core(function: Callable[[K], V], jobs: Iterable[K]) -> dict[K, V]:
     """Does each distinct job. If one fails, the programs that the others wait for are stopped."""
     distinct = list(dict.fromkeys(jobs))
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    with ThreadPoolExecutor(core_count()) as pool:
         try:
             return dict(zip(distinct, pool.map(function, distinct), strict=True))
         except BaseException:
-            pool.shutdown(wait=False, cancel_futures=True)
-            for watchdog in list(_WATCHING):
-                watchdog.stop()
+            abandon(pool)
             raise
+
+
+def abandon(pool: ThreadPoolExecutor) -> None:
+    """Drops its waiting jobs, and stops every program that is being watched."""
+    pool.shutdown(wait=False, cancel_futures=True)
+    for watchdog in list(_WATCHING):
+        watchdog.stop()
 
 
 def die_with_parent() -> None:

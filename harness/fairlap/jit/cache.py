@@ -43,11 +43,15 @@ def source_hashes(source: Path) -> dict[Path, str]:
     return hashes
 
 
-def build(source: Path, compiler: Compiler, defines: tuple[str, ...] = ()) -> Path:
+def build(
+    source: Path, compiler: Compiler, defines: tuple[str, ...] = (), cache: Path | None = None
+) -> Path:
+    """`cache` stands in for the build cache, for a library that is not worth keeping."""
+    cache = cache or cache_folder()
     compiler = replace(compiler, flags=(*compiler.flags, *(f"-D{macro}" for macro in defines)))
     recipe = [*source_hashes(source).values(), compiler.flags, compiler.version]
     key = _sha256(repr([*recipe, compiler.fingerprint]).encode())[:24]
-    entry = cache_folder() / f"{source.stem}-{key}"
+    entry = cache / f"{source.stem}-{key}"
     try:
         if library := _intact_library(entry):
             return library
@@ -56,7 +60,7 @@ def build(source: Path, compiler: Compiler, defines: tuple[str, ...] = ()) -> Pa
             return _intact_library(entry) or _compile(source, compiler, entry)
     except OSError as error:
         raise CannotBuild(
-            f"cannot write the build cache {cache_folder()}: {error.strerror}. "
+            f"cannot write the build cache {cache}: {error.strerror}. "
             "Set FAIRLAP_CACHE to a writable folder."
         ) from None
 

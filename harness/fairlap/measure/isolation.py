@@ -85,7 +85,7 @@ class Isolated:
         self._pipe.close()
 
     def _start(self) -> None:
-        # Spawned, because neither CUDA nor OpenMP survives a fork.
+        # Spawned, because CUDA does not survive a fork.
         context = multiprocessing.get_context("spawn")
         heartbeat, (pipe, far_end) = context.RawValue(_Heartbeat), context.Pipe()
         process = context.Process(
@@ -111,6 +111,14 @@ class Isolated:
 
     def _culprit(self) -> str:
         return str(self._heartbeat.culprit.decode(errors="replace"))
+
+
+def ask(child: Isolated, method: str, limit_s: float | None = None, advice: str = "Try") -> Any:
+    """For a step that runs no implementation, so that nothing can go on if it is lost."""
+    try:
+        return child.call(method, limit_s=limit_s)
+    except Lost as loss:
+        raise FairlapError(f"cannot set up: {loss.reason}. {advice} `fairlap doctor`.") from None
 
 
 def _cause_of_death(exit_code: int | None) -> str:

@@ -105,8 +105,9 @@ def _table(study: Study, selection: Selection) -> Table:
 
 
 def _are_speedups(study: Study, selection: Selection) -> bool:
-    """Over a reference, a ratio is a cost."""
-    return selection.over not in study.family.references
+    """Over a reference, a ratio is a cost, unless both sides are references."""
+    references = study.family.references
+    return selection.over not in references or set(study.speedups["impl"]) <= references
 
 
 def _about_peers(selection: Selection) -> Iterator[str]:

@@ -14,7 +14,8 @@ _ARGUMENT = (
     *("topk_decode", "topk_engines", "topk_routing", "topk_serving", "topk_transforms"),
     *("topk_one_row", "topk_options", "topk_batch", "topk_segment_size", "topk_k"),
     *("topk_long_rows", "topk_pattern", "topk_worst", "topk_transform_inputs", "topk_scores"),
-    *("topk_page_size", "topk_cliffs", "topk_plain", "cub_segmented", "cub_device", "call_cost"),
+    *("topk_page_size", "topk_cliffs", "topk_plain", "topk_tuning"),
+    *("cub_segmented", "cub_device", "call_cost"),
 )
 
 

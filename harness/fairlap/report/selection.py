@@ -14,7 +14,7 @@ from fairlap.common.where import where
 from fairlap.errors import FairlapError
 from fairlap.report.order import in_reading_order
 from fairlap.report.study import Study, studies
-from fairlap.results.records import TIMERS, Run
+from fairlap.results.records import STOCK_CUB, TIMERS, TUNED_CUB, Run
 
 FASTEST = "fastest"  # for --over: the fastest peer of each case
 
@@ -101,7 +101,9 @@ def _narrowed(
     times = times[(times["timer"] == timer) & (times["status"] != "skipped")]
     baselines = gpu_peers(family) if over == FASTEST else [over] if over else []
     shown = only or list(times["impl"].unique())
-    contenders = [impl for impl in shown if impl not in (*family.references, *baselines)]
+    # A tuned CUB does the same part of the job as the stock one.
+    partial = family.references - {TUNED_CUB} if over == STOCK_CUB else family.references
+    contenders = [impl for impl in shown if impl not in (*partial, *baselines)]
     pairs = [(impl, baseline) for impl in contenders for baseline in baselines]
     speedups = ratio_table(Run(run.header, study.cases), {family.name: pairs})
     speedups = speedups[speedups["timer"] == timer]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fairlap.results.records import Header
 
-_KINDS_WITH_A_FLAG = ("trace", "scores")
+_KINDS_WITH_A_FLAG = ("trace", "scores", "policy")
 
 
 def run_command(header: Header, *flags: str) -> str:

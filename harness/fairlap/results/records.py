@@ -7,7 +7,8 @@ from msgspec import Struct
 
 FORMAT_VERSION = 3
 # The references that the analysis knows by name.
-READ_FLOOR, EMPTY_LAUNCH, STOCK_CUB = "read_floor", "empty_launch", "cub_unpadded"
+READ_FLOOR, EMPTY_LAUNCH = "read_floor", "empty_launch"
+STOCK_CUB, TUNED_CUB = "cub_unpadded", "cub_tuned"
 CALLS_FAMILY = "calls"
 ENGINES, CUB = "the engines' kernels", "CUB"  # the groups of top-k's baselines
 

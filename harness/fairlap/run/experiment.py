@@ -3,16 +3,14 @@
 import hashlib
 import itertools
 import math
-import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from fairlap.common.files import read_text
+from fairlap.common.files import read_toml
 from fairlap.common.paths import EXPERIMENTS
 from fairlap.common.spelling import as_list, as_type, find, resolve, respelt
 from fairlap.errors import FairlapError, unknown
@@ -20,7 +18,6 @@ from fairlap.family import Case, Data, Family
 from fairlap.results.records import Overhead
 
 MAX_CASES = 10_000
-MAX_FILE_BYTES = 1 << 20
 
 Families = Mapping[str, Family[Any]]
 Grid = dict[str, list[Any]]  # axis -> values
@@ -77,7 +74,7 @@ def known_experiments(families: Families) -> dict[str, Path | dict[str, Any]]:
 
 
 def _is_on_request(source: Path | dict[str, Any]) -> bool:
-    return bool((_read_toml(source) if isinstance(source, Path) else source).get("on_request"))
+    return bool((read_toml(source) if isinstance(source, Path) else source).get("on_request"))
 
 
 def load_experiments(
@@ -137,7 +134,7 @@ def _parse_overrides(overrides: Sequence[str]) -> Grid:
 def _load(
     name: str, source: Path | dict[str, Any], families: Families, overrides: Grid
 ) -> Experiment:
-    table = _read_toml(source) if isinstance(source, Path) else source
+    table = read_toml(source) if isinstance(source, Path) else source
     is_shipped = source == shipped().get(name)
     try:
         experiment = _parse(name, table, families, overrides)
@@ -147,16 +144,6 @@ def _load(
         raise FairlapError(f"{place}{changed}: {str(error).replace('$.', '')}") from None
     chosen = *experiment.implementations, *(experiment.family.guests if is_shipped else ())
     return replace(experiment, implementations=tuple(dict.fromkeys(chosen)))
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    text = read_text(path, MAX_FILE_BYTES)
-    try:
-        return tomllib.loads(text, parse_float=Decimal)
-    except (ValueError, RecursionError) as error:
-        raise FairlapError(
-            f'{path}: not valid TOML: {error}. Text, and a size such as "128K", needs quotes.'
-        ) from None
 
 
 def _parse(name: str, table: dict[str, Any], families: Families, overrides: Grid) -> Experiment:

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from fairlap.benchmarks.catalog import is_built_in
+from fairlap.benchmarks.topk.policy import policy_file, read_policy
 from fairlap.common.git import commit_of_file
 from fairlap.common.spelling import resolve
 from fairlap.errors import FairlapError
@@ -107,6 +108,8 @@ class Plan:
 def plan_for(request: RunRequest) -> Plan:
     if own_tree():
         chosen_cccl()  # refuses a wrong folder, whether or not a kernel needs it
+    if policy := policy_file():
+        read_policy(policy)
     if request.device is not None and (no_gpu := why_no_gpu()):
         raise FairlapError(f"--device {request.device}: {no_gpu}. GPUs count from 0.")
     catalog = load_catalog(request.plugins)
@@ -119,6 +122,10 @@ def plan_for(request: RunRequest) -> Plan:
             print(f"fairlap: --{kind} is ignored, because no case here reads it.", file=sys.stderr)
     if request.plugins and all(map(is_built_in, plan.implementations)):
         print("fairlap: --plugin adds nothing to these experiments.", file=sys.stderr)
+    if policy and any(impl.name == records.TUNED_CUB for impl in plan.implementations):
+        plan.settings.data.append(_describe_file("policy", policy))
+    elif policy:
+        print(f"fairlap: --policy is ignored: nothing runs {records.TUNED_CUB}.", file=sys.stderr)
     plan.settings.plugins = catalog.plugins
     commits = {path.name: one for path in request.plugins if (one := commit_of_file(path))}
     return replace(plan, plugin_commits=commits)

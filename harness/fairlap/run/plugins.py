@@ -16,6 +16,7 @@ import msgspec
 from msgspec import inspect
 
 from fairlap.benchmarks.catalog import FAMILIES
+from fairlap.benchmarks.topk.policy import policy_file
 from fairlap.common.files import refuse_unusable
 from fairlap.common.paths import PACKAGE
 from fairlap.common.spelling import alternatives, find, resolve
@@ -23,7 +24,7 @@ from fairlap.errors import PLUGIN_MODULE, FairlapError, one_line
 from fairlap.family import Family, Implementation
 from fairlap.jit import Library
 from fairlap.jit.cache import source_hashes
-from fairlap.results.records import DataFile
+from fairlap.results.records import TUNED_CUB, DataFile
 from fairlap.run.experiment import shipped
 
 MAX_FILE_BYTES = 1 << 20
@@ -46,6 +47,8 @@ class Catalog:
 
 def load_catalog(plugins: Sequence[Path] = ()) -> Catalog:
     catalog = Catalog(dict(FAMILIES), [])
+    if policy_file():
+        catalog.families["topk"] = replace(FAMILIES["topk"], guests=(TUNED_CUB,))
     for number, path in enumerate(plugins):
         known = set(sys.modules)
         module = _import(path, f"{PLUGIN_MODULE}{number}")

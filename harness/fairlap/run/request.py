@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fairlap.common.paths import CCCL_VARIABLE
+from fairlap.common.paths import CCCL_VARIABLE, POLICY_VARIABLE
 from fairlap.errors import FairlapError
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -12,16 +12,19 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
-    """The plug-ins to load, the CCCL to build against, and the GPU to use."""
+    """The plug-ins to load, the CCCL to build against and its tuning, and the GPU to use."""
 
     plugins: list[Path] = field(default_factory=list)
     cccl: Path | None = None
+    policy: Path | None = None
     device: int | None = None
 
     def enter(self) -> None:
         """Sets this process's environment. Call it before CUDA is initialised."""
         if self.cccl:
             os.environ[CCCL_VARIABLE] = str(self.cccl)
+        if self.policy:
+            os.environ[POLICY_VARIABLE] = str(self.policy)
         if self.device is None:
             return
         if _VISIBLE not in os.environ:

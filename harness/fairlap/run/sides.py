@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fairlap.analysis.caveats import incompleteness
 from fairlap.common.git import environment_without_git
-from fairlap.common.paths import CCCL_VARIABLE, CHECKOUT, EXPERIMENTS, PACKAGE
+from fairlap.common.paths import CCCL_VARIABLE, CHECKOUT, EXPERIMENTS, PACKAGE, POLICY_VARIABLE
 from fairlap.common.spelling import find
 from fairlap.common.watchdog import watched
 from fairlap.errors import FairlapError
@@ -61,6 +61,7 @@ class Side:
     flags: Sequence[str] = ()  # the rest, which the base must take too
     data: Sequence[Path] = ()  # the files that those flags name
     revision: Revision | None = None
+    policy: Path | None = None
 
     @property
     def checkout(self) -> Path | None:
@@ -85,6 +86,8 @@ class Side:
         environment = environment_without_git()
         if self.cccl:
             environment[CCCL_VARIABLE] = str(self.cccl)
+        if self.policy:  # as a flag, a base from before --policy would refuse it
+            environment[POLICY_VARIABLE] = str(self.policy)
         if self.checkout:
             environment.pop("FAIRLAP_COMMIT", None)
         with watched() as watchdog:
@@ -103,7 +106,8 @@ class Side:
             loaded = _files(os.fsdecode(log.read_bytes()).split("\0"))
         if revision:
             # The scripts, the experiment files and the data are meant to be the same on both sides.
-            revision.refuse_new_code(loaded - _files([*command, *self.experiments, *self.data]))
+            shared = [*command, *self.experiments, *self.data, self.policy or ""]
+            revision.refuse_new_code(loaded - _files(shared))
         return status
 
 

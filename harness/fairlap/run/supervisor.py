@@ -9,7 +9,7 @@ from collections import Counter
 from typing import Any
 
 from fairlap.errors import FairlapError
-from fairlap.measure.isolation import NO_CULPRIT, Guard, Isolated, Lost
+from fairlap.measure.isolation import NO_CULPRIT, Guard, Isolated, Lost, ask
 from fairlap.results.records import CaseRecord, Header
 from fairlap.results.sameness import differences
 from fairlap.run.failure import Failure
@@ -70,15 +70,8 @@ class Supervisor:
         self._child.close()
 
     def _call(self, method: str, limit_s: float | None = None) -> Any:
-        try:
-            return self._child.call(method, limit_s=limit_s)
-        except Lost as loss:
-            plugins = (
-                "Look at what the plug-ins do on import, or try" if self._request.plugins else "Try"
-            )
-            raise FairlapError(
-                f"cannot set up: {loss.reason}. {plugins} `fairlap doctor`."
-            ) from None
+        with_plugins = "Look at what the plug-ins do on import, or try"
+        return ask(self._child, method, limit_s, with_plugins if self._request.plugins else "Try")
 
 
 def _make_bench(request: RunRequest, guard: Guard) -> object:

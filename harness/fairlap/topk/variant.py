@@ -14,7 +14,7 @@ _SMALLEST_SORT = 32
 _CURRENT_GPU = torch.device("cuda")
 # CUB's largest tile of keys or values that fits a block's static shared memory.
 _TILE_BYTES = 32 << 10
-_CLUSTERS_FROM = (9, 0)
+_CLUSTERS_FROM, _CLUSTERS_FROM_WIDTH = (9, 0), 8192
 # In C++17, nvcc 13.0 trips CUB's assertion about backends on every determinism requirement.
 _NO_BACKEND_ASSERTION = "CUB_DISABLE_TOPK_UNSUPPORTED_ARCH_ASSERT"
 CUDA_TYPES = {
@@ -68,14 +68,27 @@ class Variant:
         """The most items that one block can select from, or sort."""
         return _TILE_BYTES // max(self.key.itemsize, self.value_bytes, 2)  # its widest holds 16,384
 
-    def defines(self, capability: tuple[int, int]) -> tuple[str, ...]:
-        """The macros of kernels/topk/cub_variant.cuh."""
-        if reason := self.why_not_cub(capability):
-            raise Unsupported(reason)
+    def static_limits(self) -> tuple[int, int]:
+        """The bounds on the width and on k that CUB is compiled for."""
+        if self.static_bounds:
+            return self.width, self.k
         width = next(bucket for bucket in WIDTH_BUCKETS if self.width <= bucket)
         # CUB uses the bound on k only to size its sort, so other calls share one build.
         bounds_sort = self.sorted and self.k <= min(width, self.block_items)
         sort_tile = max(1 << max(self.k - 1, 0).bit_length(), _SMALLEST_SORT)
+        return width, sort_tile if bounds_sort else INT32_MAX
+
+    def uses_clusters(self, capability: tuple[int, int]) -> bool:
+        """Whether CUB chooses its cluster backend, and not its baseline one."""
+        width, _ = self.static_limits()
+        is_wide = width >= _CLUSTERS_FROM_WIDTH or width > self.block_items
+        return capability >= _CLUSTERS_FROM and (is_wide or bool(self.tie_break))
+
+    def defines(self, capability: tuple[int, int]) -> tuple[str, ...]:
+        """The macros of kernels/topk/cub_variant.cuh."""
+        if reason := self.why_not_cub(capability):
+            raise Unsupported(reason)
+        width, k = self.static_limits()
         macros = {
             "KEY": CUDA_TYPES[self.key],
             "VALUE_BYTES": self.value_bytes,
@@ -86,14 +99,12 @@ class Variant:
             "HAS_RAW_INDICES": int(self.has_raw_indices),
             "LARGEST": int(self.largest),
             "MAX_WIDTH": width,
-            "MAX_K": sort_tile if bounds_sort else INT32_MAX,
-            "CONSTANT_K": 0,
+            "MAX_K": k,
+            "CONSTANT_K": int(self.static_bounds),
             "ORDER": "sorted" if self.sorted else "unsorted",
             "DETERMINISM": "gpu_to_gpu" if self.tie_break else "not_guaranteed",
             "TIE_BREAK": f"prefer_{self.tie_break}" if self.tie_break else "unspecified",
         }
-        if self.static_bounds:
-            macros |= {"MAX_WIDTH": self.width, "MAX_K": self.k, "CONSTANT_K": 1}
         defines = tuple(f"TOPK_{name}={value}" for name, value in macros.items())
         return (*defines, _NO_BACKEND_ASSERTION) if self.tie_break else defines
 

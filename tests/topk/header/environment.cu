@@ -1,5 +1,5 @@
 // OutputPadding beside each of CUB's own properties.
-#define CUB_DISABLE_TOPK_UNSUPPORTED_ARCH_ASSERT  // for determinism in C++17; see docs/topk.md
+#define CUB_DISABLE_TOPK_UNSUPPORTED_ARCH_ASSERT  // for determinism in C++17 under nvcc 13.0
 #include <cuda/__execution/tune.h>
 
 #include <cuda/memory_resource>
@@ -78,6 +78,24 @@ struct OddClusters {
 TEST(with_a_tuning) {
   Batch batch;
   const Captured call = capture(batch, unsorted(), exec::tune(OddClusters{}), kPadding);
+  CHECK(call.kernels().at(0).blockDim.x == kTunedThreads);
+  call.run();
+  batch.check();
+}
+
+struct OddWorkers {
+  __host__ __device__ constexpr tuning::topk_policy operator()(cuda::compute_capability) const {
+    auto baseline = tuning::make_baseline_policy();
+    for (auto& worker : baseline.worker_per_segment_policies)
+      worker.threads_per_block = kTunedThreads, worker.items_per_thread = 3;
+    return {tuning::topk_algorithm::baseline, baseline, tuning::make_cluster_policy()};
+  }
+};
+
+TEST(with_a_tuning_of_the_backend_that_cub_would_choose) {
+  Batch batch;
+  using Selector = cuda::std::conditional_t<(WIDTH < 1024), OddWorkers, OddClusters>;
+  const Captured call = capture(batch, unsorted(), exec::tune(Selector{}), kPadding);
   CHECK(call.kernels().at(0).blockDim.x == kTunedThreads);
   call.run();
   batch.check();

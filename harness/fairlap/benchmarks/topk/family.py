@@ -7,8 +7,10 @@ from fairlap.benchmarks.topk import torch_peer, transforms, workloads
 from fairlap.benchmarks.topk.axes import Axes
 from fairlap.benchmarks.topk.calls import call_of, op_and_arguments, variant_of
 from fairlap.benchmarks.topk.engines import deepselect, flashinfer, gvr, sglang, vllm_topk
+from fairlap.benchmarks.topk.policy import policy_file
 from fairlap.benchmarks.topk.scores import read_scores
 from fairlap.benchmarks.topk.trials import edge_cases, random_case
+from fairlap.benchmarks.topk.tuned import TUNED
 from fairlap.benchmarks.topk.workloads import (
     FULL_ROWS,
     STATIC_BOUNDS,
@@ -17,14 +19,16 @@ from fairlap.benchmarks.topk.workloads import (
     generate,
     output_names,
 )
+from fairlap.binding.backend import Backend
 from fairlap.errors import Skipped
 from fairlap.family import DataKind, Family, Implementation, Inputs
 from fairlap.floors import EMPTY_LAUNCH, READ_FLOOR
 from fairlap.jit import Library
 from fairlap.launch import Allocating, Launch
-from fairlap.results.records import CUB
+from fairlap.results.records import CUB, TUNED_CUB
 from fairlap.topk.backends import BACKENDS, OP_LIBRARY
 from fairlap.topk.cub import CUB_BACKENDS, cub_pads
+from fairlap.topk.variant import Variant
 
 FEATURES = (*transforms.FEATURES, *workloads.FEATURES)
 
@@ -40,10 +44,16 @@ def _public_call(impl: str, inputs: Inputs) -> Launch:
 
 
 def _implementation(
-    name: str, summary: str, *, padded: bool = True, host_lengths: bool = False, **traits: Any
+    name: str,
+    summary: str,
+    backend: Backend[Variant] | None = None,
+    *,
+    padded: bool = True,
+    host_lengths: bool = False,
+    **traits: Any,
 ) -> Implementation:
     """With `host_lengths`, it takes only full rows, and is not given their lengths."""
-    chosen = BACKENDS[name]
+    chosen = backend or BACKENDS[name]
 
     def prepare(inputs: Inputs) -> Launch:
         changes: dict[str, Any] = {} if padded else {"padding": None}
@@ -78,6 +88,17 @@ def _implementation(
         features=FEATURES,
         group=CUB if name.startswith("cub") else "",
         **traits,
+    )
+
+
+def tuned_cub(backend: Backend[Variant]) -> Implementation:
+    return _implementation(
+        TUNED_CUB,
+        "Stock CUB under the policy of --policy. It leaves the tails unwritten.",
+        backend,
+        padded=False,
+        reference=True,
+        runs_if=lambda: bool(policy_file()),
     )
 
 
@@ -154,6 +175,7 @@ TOPK = Family(
             padded=False,
             reference=True,
         ),
+        tuned_cub(TUNED),
         _implementation(
             "cub_no_property",
             "Our header without OutputPadding, which gives stock CUB's machine code.",

@@ -28,7 +28,8 @@ FULL_ROWS = "full_rows"  # in Workload.known: a caller would pass no lengths, an
 STATIC_BOUNDS = "static_bounds"  # there too: a caller would compile for this very width and k
 FEATURES = ("keys_only", "long_row", "int8", "int16", "float64")
 _LATER_DTYPES = torch.int8, torch.int16, torch.float64
-UNPADDED = ("cub_unpadded", "cub_no_property")  # the references that leave the tails alone
+# The references that leave the tails alone.
+UNPADDED = ("cub_unpadded", "cub_tuned", "cub_no_property")
 
 
 def cases_for_files(case: Case, data: Data) -> Iterator[Case]:

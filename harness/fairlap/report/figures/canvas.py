@@ -20,7 +20,7 @@ from PIL import Image
 from fairlap.report.blocks import Figure
 from fairlap.report.figures.svg import compact
 from fairlap.report.ownership import safe_stem
-from fairlap.results.records import EMPTY_LAUNCH, READ_FLOOR, FamilyInfo
+from fairlap.results.records import EMPTY_LAUNCH, READ_FLOOR, TUNED_CUB, FamilyInfo
 
 T = TypeVar("T", bound=float)
 Canvas = matplotlib.figure.Figure
@@ -111,7 +111,7 @@ def styles_of(family: FamilyInfo) -> Styles:
     working = cycle(zip(COLOURS, MARKERS, strict=True))
     styles: dict[str, dict[str, Any]] = {}
     for impl in family.implementations:
-        if impl.reference:
+        if impl.reference and impl.name != TUNED_CUB:  # which has speedups, over stock CUB
             colour, line = _FLOORS.get(impl.name, _OTHER_REFERENCE)
             styles[impl.name] = {"color": colour, "linestyle": line, "linewidth": 1.2}
         else:

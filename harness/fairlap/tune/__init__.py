@@ -1,0 +1,1 @@
+"""`fairlap tune`: searches for a policy of CUB's, and verifies every candidate."""

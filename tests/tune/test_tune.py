@@ -1,0 +1,272 @@
+"""`fairlap tune`. All but the last tests use a pretend GPU and compiler."""
+
+import itertools
+import json
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from fairlap.benchmarks.topk.axes import Axes
+from fairlap.benchmarks.topk.policy import BaselinePolicy, Bucket, ClusterPolicy, read_policy
+from fairlap.common.paths import KERNELS
+from fairlap.measure.isolation import Isolated
+from fairlap.results.folder import read_run
+from fairlap.tune import search, space
+from fairlap.tune.cases import unseen_cases
+from fairlap.tune.journal import Candidate
+from fakes import InProcess
+from pretend_gpu import FAULTY_STAGES, PretendBench, PretendTrials, patches
+
+pytestmark = pytest.mark.slow
+
+WIDE = 'family = "topk"\n[axes]\nrows = [4, 64]\nwidth = "32K"\nk = 512\n'
+MORE_THREADS_ARE_BETTER = "0.5 + threads_per_block / 1024"
+
+
+@pytest.fixture
+def tune(cli, monkeypatch):
+    """Runs it on wide.toml until it has tried so many candidates, or these ones."""
+    Path("wide.toml").write_text(WIDE)
+    monkeypatch.setattr("fairlap.tune.tuning.Trials", PretendTrials)
+    monkeypatch.setattr("fairlap.tune.tuning.Isolated", InProcess)
+    monkeypatch.setattr("fairlap.tune.tuning.Supervisor", PretendBench)
+    proposals = search.Search._proposals
+
+    def run(speedup, *arguments, candidates=20):
+        def limited(self):
+            if isinstance(candidates, int):
+                return itertools.islice(proposals(self), candidates)
+            return ((self._survey.groups[0], policy) for policy in candidates)
+
+        monkeypatch.setenv("SPEEDUP", speedup)
+        monkeypatch.setattr(search.Search, "_proposals", limited)
+        read_policy.cache_clear()
+        return cli("tune", "wide.toml", "--out", "out", *arguments)
+
+    with ExitStack() as stack:
+        for patch in patches():
+            stack.enter_context(patch)
+        yield run
+
+
+def journal():
+    return list(map(json.loads, Path("out/candidates.jsonl").read_text().splitlines()))
+
+
+def test_the_winner_is_written_three_ways(tune):
+    status, comment, error = tune(MORE_THREADS_ARE_BETTER)
+    assert status == 0, error
+    threads = max(one["policy"]["threads_per_block"] for one in journal())
+    (tuning,) = read_policy(Path("out/policy.toml")).tunings
+    assert (len(journal()), tuning.policy.threads_per_block) == (20, threads)
+    assert f"/*threads_per_block=*/{threads}," in Path("out/policy.cuh").read_text()
+    assert comment == Path("out/comment.md").read_text()
+    assert f"### fairlap tune: {0.5 + threads / 1024:.2f}× faster than CUB's default" in comment
+    assert "cub_tuned over cub_unpadded" in comment and "No case got slower" in comment
+    assert "(speedups.svg)" in comment and Path("out/speedups.png").is_file()
+
+
+def test_only_the_figure_on_unseen_cases_is_reported(tune):
+    _, comment, _ = tune("2 if rows in (4, 64) else 1.25")
+    assert "1.25× faster" in comment and "2.00×" not in comment
+    cases = read_run(Path("out/run")).cases
+    assert [(one.experiment, one.axes["rows"], one.seed) for one in cases] == [
+        *(("searched", 4, 1), ("searched", 64, 1), ("unseen", 3, 1), ("unseen", 48, 1))
+    ]
+
+
+def test_every_case_that_got_slower_is_listed(tune):
+    _, comment, _ = tune("{3: 0.9, 4: 0.98}.get(rows, 2)")
+    assert sorted(re.findall(r"^- (\d) rows \((\w+)\), (\w+) timer: ([\d.]+)", comment, re.M)) == [
+        *(("3", "unseen", timer, "1.11") for timer in ("cold", "warm")),
+        *(("4", "searched", timer, "1.02") for timer in ("cold", "warm")),
+    ]
+
+
+@pytest.mark.parametrize(
+    "speedup",
+    ["1.01", "3 if rows == 64 else 0.9", "2 if rows in (4, 64) else 1"],
+    ids=["within noise", "at the cost of a case", "only where it searched"],
+)
+def test_it_says_so_if_nothing_beats_the_default(tune, speedup):
+    status, comment, _ = tune(speedup)
+    assert status == 0 and comment.startswith("### fairlap tune: nothing beats CUB's default")
+    assert not list(Path("out").glob("policy.*"))
+
+
+@pytest.mark.parametrize(("again", "outcome"), [(0, "wrong"), (0.7, "did not hold up")])
+def test_a_winner_that_fails_when_measured_again_is_dropped(tune, again, outcome):
+    speedup = f"4 if clusters or not again else {again}"
+    status, comment, _ = tune(speedup, "--set", "width=1024,32K")
+    (tuning,) = read_policy(Path("out/policy.toml")).tunings
+    assert (status, tuning.policy.backend) == (0, "cluster")
+    assert "tune: 2.00× faster" in comment and "the default in 2 of them" in comment
+    assert [one["dropped"] for one in journal() if "dropped" in one] == [outcome]
+
+
+def test_a_resumption_keeps_the_policy_that_was_confirmed(tune, monkeypatch):
+    speedup = "2 if pipeline_stages == 7 else 3 * (not again)"
+    tune(speedup, candidates=[ClusterPolicy(pipeline_stages=7)])
+    policy = Path("out/policy.toml").read_text()
+    assert tune(speedup, "--resume", candidates=[ClusterPolicy()])[0] == 0
+    assert Path("out/policy.toml").read_text() == policy
+
+    before = {path: path.read_bytes() for path in Path("out").rglob("*.*")}
+    monkeypatch.setattr(PretendBench, "measure", mock.Mock(side_effect=KeyboardInterrupt))
+    status, _, error = tune(speedup, "--resume", candidates=[])
+    assert status == 130 and re.findall(r"--out \S+", error) == ["--out out"]
+    assert {path: path.read_bytes() for path in Path("out").rglob("*.*")} == before
+
+
+def test_a_group_with_no_time_is_named(tune):
+    flags = "--set", "width=1024,32K"
+    status, _, error = tune("1", *flags, candidates=1)
+    assert status == 2 and "no candidate could be timed for 32-bit pairs, up to 2,097,152" in error
+    shutil.rmtree("out")
+    assert "No candidate could be timed for 32-bit pairs" in tune("2", *flags, candidates=1)[1]
+
+
+def test_the_copy_is_tuned_only_where_it_is_measured(tune):
+    for lengths, is_tuned in [("full", False), ("ragged", True)]:
+        tune("2", "--set", f"lengths={lengths}")
+        assert ({one["policy"]["copy_items_per_thread"] for one in journal()} != {8}) == is_tuned
+        shutil.rmtree("out")
+
+
+def test_a_faulty_candidate_is_recorded_and_dropped(tune, monkeypatch):
+    monkeypatch.setenv("FAULTS", "yes")
+    monkeypatch.setattr("fairlap.tune.tuning.Isolated", Isolated)
+    policies = [ClusterPolicy(pipeline_stages=stages) for stages in (*FAULTY_STAGES, 7)]
+    status, comment, _ = tune("9 / pipeline_stages", "--timeout", 1, candidates=policies)
+    outcomes = {one["policy"]["pipeline_stages"]: one.get("dropped") for one in journal()}
+    assert (status, outcomes) == (0, FAULTY_STAGES | {7: None})
+    assert all(one["reason"] for one in journal() if "dropped" in one)
+    assert "dropped 4: " in comment and "1 crashed" in comment
+    assert read_policy(Path("out/policy.toml")).tunings[0].policy == policies[-1]
+
+
+def test_builds_that_all_fail_are_no_verdict(tune, monkeypatch):
+    monkeypatch.setenv("FAULTS", "yes")
+    status, comment, error = tune("2", candidates=[ClusterPolicy(pipeline_stages=3)])
+    assert (status, comment) == (2, "") and "too few stages" in error
+
+
+def test_it_resumes_without_repeating_a_candidate(tune):
+    tune(MORE_THREADS_ARE_BETTER, candidates=12)
+    first = journal()
+    assert "add --resume" in tune("1")[2]
+    assert "differs from it in the experiments" in tune("1", "--resume", "--set", "k=8")[2]
+    assert journal() == first and Path("out/policy.toml").is_file()
+    status, comment, _ = tune(MORE_THREADS_ARE_BETTER, "--resume", candidates=12)
+    assert status == 0 and journal()[:12] == first and "24 candidates" in comment
+    assert len({str(one["policy"]) for one in journal()}) == 24
+
+
+def test_it_stops_in_time_for_the_last_measurement(tune, monkeypatch):
+    """Each candidate takes ten seconds of a pretend clock."""
+    clock = type("Clock", (), {"monotonic": lambda: 10 * len(journal()) if _has_begun() else 0})
+    monkeypatch.setattr(search, "time", clock)
+    monkeypatch.setattr("fairlap.cli.tune.time", clock)
+    monkeypatch.setattr(search.Search, "_final_s", lambda self: 25)
+    assert tune("2", "--budget", 100, candidates=1000)[0] == 0 and len(journal()) == 8
+
+
+def _has_begun():
+    return Path("out/candidates.jsonl").is_file()
+
+
+def test_a_budget_that_is_too_short_is_no_verdict(tune):
+    status, comment, error = tune("2", "--budget", 1)
+    assert (status, comment) == (2, "") and "too short" in error and "--resume --out out" in error
+
+
+def test_each_bucket_gets_its_own_tuning(tune):
+    tune("2", "--set", "width=1024,8191,8192,32K", "--set", "bounds=static")
+    tunings = read_policy(Path("out/policy.toml")).tunings
+    assert sorted((one.bucket.max_segment_size, one.policy.backend) for one in tunings) == [
+        *((1024, "baseline"), (8192, "baseline"), (8192, "cluster"), (32768, "cluster"))
+    ]
+
+
+def test_cases_that_stock_cub_cannot_run_are_named(tune, cli):
+    assert "no case to tune on: cub_unpadded has no transforms" in cli("tune", "topk_decode")[2]
+    assert "leaving out 2 cases" in tune("2", "--set", "k=16K", "--set", "sorted=true,false")[2]
+
+
+def test_no_unseen_case_was_searched():
+    searched = [Axes(rows=rows, width=64, k=8) for rows in (1, 2, 3, 4, 1000)]
+    assert [one.rows for one in unseen_cases(searched)] == [5, 6, 7, 8, 750]
+
+
+def bucket(size):
+    return Bucket(key_bytes=4, pairs=True, deterministic=False, max_segment_size=size)
+
+
+@pytest.mark.parametrize("size", [1, 256, 1024, 8192])
+def test_each_baseline_policy_covers_its_bucket_until_there_are_no_more(size):
+    policies = list(iter(space.Proposer(bucket(size), "baseline", 0).ask, None))
+    assert policies and len(set(policies)) == len(policies)
+    for one in policies:
+        assert isinstance(one, BaselinePolicy) and one.threads_per_block in range(128, 1025, 32)
+        assert one.threads_per_block * one.items_per_thread >= size
+
+
+def test_the_search_learns():
+    proposer, found = space.Proposer(bucket(2**15), "cluster", 0), []
+    for _ in range(60):
+        policy = proposer.ask()
+        found.append(abs(policy.threads_per_block - 256))
+        proposer.tell(Candidate(bucket(2**15), policy, [2 - found[-1] / 1024]))
+    assert statistics.mean(found[40:]) < statistics.mean(found[:10]) / 2
+
+
+def test_without_a_gpu_it_writes_nothing(cli, monkeypatch):
+    monkeypatch.setattr("fairlap.tune.tuning.Isolated", InProcess)
+    monkeypatch.setattr("fairlap.tune.trials.why_no_gpu", lambda: "no GPU")
+    status, _, error = cli("tune", "topk_tuning")
+    assert status == 2 and "Tune on a GPU machine" in error and not list(Path().iterdir())
+
+
+# Tries three policies on the real GPU. That of 128 threads is made invalid, and that of 384 wrong.
+ON_A_GPU = """
+import sys
+from dataclasses import replace
+from fairlap.benchmarks.topk.policy import ClusterPolicy
+from fairlap.cli import main
+from fairlap.tune import search
+
+def under(policy, stock, under=search.under):
+    if policy.threads_per_block == 128:
+        policy = ClusterPolicy(threads_per_block=100)
+    if policy.threads_per_block == 384:
+        reversed_order = [one.replace("LARGEST=1", "LARGEST=0") for one in stock.defines]
+        stock = replace(stock, defines=reversed_order)
+    return under(policy, stock)
+
+if __name__ == "__main__":
+    search.under = under
+    policies = [ClusterPolicy(threads_per_block=threads) for threads in (128, 384, 256)]
+    search.Search._proposals = lambda self: ((self._survey.groups[0], one) for one in policies)
+    main()
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.sm90
+def test_real_candidates_are_built_verified_and_timed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", ":".join([str(KERNELS.parent / "harness"), *sys.path]))
+    Path("wide.toml").write_text(WIDE)
+    Path("three.py").write_text(ON_A_GPU)
+    command = [sys.executable, "three.py", "tune", "wide.toml", "--out=out", "--budget=3000"]
+    subprocess.run([*command, "--timeout=120"], check=True)
+    tried = {one["policy"]["threads_per_block"]: one for one in journal()}
+    assert tried[128]["dropped"] == "did not build" and "static assertion" in tried[128]["reason"]
+    assert tried[384]["dropped"] == "wrong" and len(tried[256]["speedups"]) == 2
