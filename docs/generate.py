@@ -1,8 +1,7 @@
 """Fills the generated parts of the README and the docs from the reference run.
 
 A part lies between `<!-- generated: WHAT -->` and `<!-- end -->`. WHAT is a `fairlap table` command
-as a user would type it, `answers`, `peers FAMILY`, `call_cost`, or `sass FILE ARCHITECTURE` for the
-head of a stored `fairlap sass` comment. `make report` runs this.
+as a user would type it, `answers`, `peers FAMILY` or `call_cost`. `make report` runs this.
 """
 
 import re
@@ -39,11 +38,7 @@ def generated_pages() -> dict[Path, str]:
             case ["peers", family]:
                 return to_markdown([by_family[family].table()])
             case ["call_cost"]:
-                return to_markdown(next(call_cost_sections(run, times)).blocks)
-            case ["sass", file, architecture]:
-                head = (ROOT / file).read_text(encoding="utf-8").partition("\n<details>")[0]
-                head = re.sub(rf"^\| (?!{architecture} )sm_.*\n", "", head, flags=re.MULTILINE)
-                return re.sub(r"^### (.*)", r"**\1**", head)
+                return to_markdown(next(call_cost_sections(run, times)).blocks[:1])
         raise ValueError(f"cannot generate {what!r}")
 
     return {

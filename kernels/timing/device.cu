@@ -35,7 +35,8 @@ constexpr int kLoadsInFlight = 4;
 
 __global__ void do_nothing() {}
 
-// Holds the stream until the host has queued what is to be timed.
+// Holds the stream until the host has queued what is to be timed. It gives up in the end, so that a
+// call which synchronises is an error and not a hang.
 __global__ void blocking_kernel(BlockingFlags* flags) {
   using Clock = cuda::std::chrono::system_clock;
   const auto deadline = Clock::now() + cuda::std::chrono::seconds(2);

@@ -8,7 +8,8 @@
 // - Without it those slots are untouched, and the call is CUB's: the same kernel, launched alike.
 //
 // Nothing is written past `requested`. The arguments, requirements, limits and temporary storage
-// are CUB's. example.cu is a whole program.
+// are CUB's. So a negative size or k is clamped only if its static lower bound is negative, and a
+// value outside its bounds is undefined. example.cu is a whole program.
 //
 // How it fuses. CUB's kernel builds one of two agents, and has every thread call its Process().
 // The key input is wrapped in a type for which both agents are specialised: pad, then select as

@@ -1,4 +1,4 @@
-"""Times three cases with NVBench and with the cold timer. docs/measurements.md has the result.
+"""Times three cases with NVBench and with the cold timer.
 
 Run it on a GPU, after `pip install 'cuda-bench[cu13]'`.
 """

@@ -258,7 +258,7 @@ def prompt_lookup(
         lengths: int32 [batch]. The tokens in each history.
         min_n, max_n: The shortest and the longest pattern.
         k: The most drafts per row.
-        match: Whether the "first" occurrence wins (Hugging Face) or the "last" (vLLM V2).
+        match: Whether the "first" occurrence wins (Hugging Face) or the "last" (vLLM).
         pad: What fills the slots past a row's count. An int, or int32 or int64 [batch].
         rows: int32 or int64 [batch]. Item b is row rows[b] of `tokens` and `lengths`, which may
             then have any number of rows. A row out of range drafts nothing.

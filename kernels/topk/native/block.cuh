@@ -1,4 +1,9 @@
-// What a block that works on one row keeps in shared memory.
+// What a block that works on one row keeps in shared memory. It reuses each region:
+//
+//                 while sampling         while selecting             while writing
+//   histogram     the sample's counts    the candidates' counts      the selected keys' places
+//   stages        the row's first keys   keys in flight, or a row    one buffer of a sort
+//   entries       the sample             the candidates              its other buffer
 #pragma once
 
 #include <algorithm>

@@ -59,12 +59,12 @@ def five_groups(run: Run) -> Answer:
     in_a_step = "This run has no step times, which are what count in an engine."
     if "step" in timers:
         in_a_step = (
-            "Where the drafts are needed on the GPU, as in an engine, the step timer applies. "
+            "An engine needs the drafts on the GPU, so the step timer applies. "
             f"In the RFC's five groups of cases, {verdict('step')}"
         )
     sentence = (
-        f"{in_a_step} Where the tokens and the drafts stay on the host, and the CPU does nothing "
-        f"else, the wall timer applies: compute against compute. There {verdict('wall')}"
+        f"{in_a_step} If the tokens and the drafts stay on an otherwise idle host, the wall timer "
+        f"applies. There {verdict('wall')}"
     )
 
     columns = [
