@@ -100,6 +100,20 @@ def test_a_template_that_drops_calls_is_refused(turns):
         turns(template(), calling({}, "I will save it"))
 
 
+def test_so_is_one_that_shows_only_the_first_call(turns):
+    shows_first, fields = template("{{ c.function | tojson if loop.first }}"), calling({})
+    assert "save" in turns(shows_first, calling({}))[0][1]
+    fields["messages"][-1]["tool_calls"] *= 2
+    with pytest.raises(FairlapError, match="drops its tool_calls"):
+        turns(shows_first, fields)
+
+
+@pytest.mark.parametrize("content", ["(m.content if not m.tool_calls)", "m.content.split('>')[-1]"])
+def test_text_that_a_template_drops_beside_a_call_was_still_written(turns, content):
+    drops = template("{{ c.function.arguments | tojson }}", content)
+    assert turns(drops, calling({}, "hm</think>b"))[0][1] == "hm</think>b{}<|im_end|>"
+
+
 @pytest.mark.parametrize("opening", ["", "<think>"])
 def test_reasoning_that_a_template_strips_was_still_written(turns, opening):
     strips = template(content="m.content.split('</think>')[-1]", opening=opening)
@@ -154,6 +168,8 @@ def test_no_message_is_dropped_silently(turns):
     assert turns(template(), fields)[0][0].startswith("system: s")
     with pytest.raises(FairlapError, match="drops its system messages"):
         turns(template(content="(m.content if m.role != 'system')"), fields)
+    with pytest.raises(FairlapError, match="drops its user messages"):
+        turns(template(content="m.content[0].text"), log("a", "b"))  # it wants a list of parts
 
 
 def test_a_turn_that_was_really_repeated_counts_each_time(turns):

@@ -20,7 +20,7 @@ class ChatTemplate:
     def __init__(self, tokenizer: str, *, skips_repeats: bool = True) -> None:
         self._name, self._skips_repeats = tokenizer, skips_repeats
         self._characters = 0
-        self._shown_roles = {"user", "assistant"}
+        self._shown_roles = {"assistant"}
         self._was_last: dict[int, bool] = {}  # by each turn of the earlier logs
 
     @property
@@ -56,7 +56,7 @@ class ChatTemplate:
         return new if self._skips_repeats else places
 
     def _refuse_dropped_roles(self, messages: list[Message], tools: Any) -> None:
-        for role in {one["role"] for one in messages} - self._shown_roles:
+        for role in sorted({one["role"] for one in messages} - self._shown_roles):
             probes = [one | {"content": _PROBE} if one["role"] == role else one for one in messages]
             if _PROBE not in self._render(probes, tools):
                 raise FairlapError(
@@ -68,12 +68,15 @@ class ChatTemplate:
     def _shown_calls(self, messages: list[Message], tools: Any) -> list[Any]:
         """The last message's. Most templates want a dict of arguments, and DeepSeek's JSON text."""
         earlier, message, calls = messages[:-1], messages[-1], messages[-1]["tool_calls"]
-        probe = calls[0] | {"function": calls[0]["function"] | {"arguments": {_PROBE: "0"}}}
+        probe = {"arguments": {_PROBE: "0"}}
+        probes = [one | {"function": one["function"] | probe} for one in calls]
         for as_text in (False, True):
-            tried = message | {"tool_calls": [with_arguments(probe, as_text=as_text)]}
+            tried = [with_arguments(one, as_text=as_text) for one in probes]
             with suppress(FairlapError):
-                shown = self._render([*earlier, tried], tools)
-                if _PROBE in shown and f"'{_PROBE}'" not in shown:  # as Python prints a dict
+                shown = self._render([*earlier, message | {"tool_calls": tried}], tools)
+                is_as_python_prints = f"'{_PROBE}'" in shown
+                # gpt-oss's shows only the first call.
+                if shown.count(_PROBE) >= len(calls) and not is_as_python_prints:
                     return [with_arguments(one, as_text=as_text) for one in calls]
         self._render(messages, tools)  # the template may have a better reason
         raise FairlapError(
@@ -82,20 +85,26 @@ class ChatTemplate:
         )
 
     def _completion(self, prompt: str, messages: list[Message], tools: Any) -> str:
-        """What the template adds for the last message, with its calls and the end of the turn."""
+        """All that the model wrote for the last message, up to the end of its turn."""
         *earlier, message = messages
-        whole, before = self._render(messages, tools), prompt
-        if not whole.startswith(prompt):  # a reasoning model's finished turn is unlike an open one
-            probe = self._render([*earlier, {"role": "assistant", "content": _PROBE}], tools)
-            before = os.path.commonprefix([whole, probe.partition(_PROBE)[0]])  # noqa: RUF071
-        turn, eos = whole.removeprefix(before), self._tokenizer.eos_token or ""
+        turn, eos = self._turn(prompt, messages, tools), self._tokenizer.eos_token or ""
         eos *= eos in turn
-        # Such a template also takes the reasoning out of a finished turn.
-        if not message.get("tool_calls") and message["content"].strip() not in turn:
-            turn = message["content"] + eos
+        # A template may drop the reasoning of a finished turn, or the text beside a call.
+        if message["content"].strip() not in turn:
+            only_calls = [*earlier, message | {"content": ""}]
+            ending = self._turn(prompt, only_calls, tools) if message.get("tool_calls") else eos
+            turn = message["content"] + ending
         reasoning = str(message.get("reasoning_content") or message.get("reasoning") or "").strip()
         turn = turn if reasoning in turn else f"{reasoning}\n{turn}"
         return turn.rpartition(eos)[0] + eos if eos else turn
+
+    def _turn(self, prompt: str, messages: list[Message], tools: Any) -> str:
+        """What the template adds for the last message."""
+        whole, before = self._render(messages, tools), prompt
+        if not whole.startswith(prompt):  # a reasoning model's finished turn is unlike an open one
+            probe = self._render([*messages[:-1], {"role": "assistant", "content": _PROBE}], tools)
+            before = os.path.commonprefix([whole, probe.partition(_PROBE)[0]])  # noqa: RUF071
+        return whole.removeprefix(before)
 
     def _render(self, messages: list[Any], tools: Any, *, opens_turn: bool = False) -> str:
         tokenizer = self._tokenizer
