@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -102,10 +103,10 @@ def test_a_template_that_drops_calls_is_refused(turns):
 
 def test_so_is_one_that_shows_only_the_first_call(turns):
     shows_first, fields = template("{{ c.function | tojson if loop.first }}"), calling({})
-    assert "save" in turns(shows_first, calling({}))[0][1]
+    assert "save" in turns(shows_first, fields)[0][1]
     fields["messages"][-1]["tool_calls"] *= 2
     with pytest.raises(FairlapError, match="drops its tool_calls"):
-        turns(shows_first, fields)
+        turns(shows_first, calling({}), fields)
 
 
 @pytest.mark.parametrize("content", ["(m.content if not m.tool_calls)", "m.content.split('>')[-1]"])
@@ -126,6 +127,14 @@ def test_a_log_of_api_calls_has_each_turn_once(turns):
     assert len(whole) == 8 and len(turns(template(), *calls, skips_repeats=False)) == 36
     windows = [one | {"messages": one["messages"][-3:]} for one in calls]
     assert [turn for _, turn in turns(template(), *windows)] == [turn for _, turn in whole]
+
+
+def test_the_calls_in_a_history_are_not_rendered_again_for_each_entry(turns, monkeypatch):
+    render = Mock(side_effect=chat.ChatTemplate._render)
+    monkeypatch.setattr(chat.ChatTemplate, "_render", lambda *args, **flags: render(*args, **flags))
+    messages = [one for n in range(20) for one in calling({"text": str(n)})["messages"]]
+    entries = [{"messages": messages[:end]} for end in range(2, 41, 2)]
+    assert len(turns(WANTS_A_DICT, *entries)) == 20 and render.call_count < 3 * 20
 
 
 def test_a_history_may_tidy_a_turn(turns):

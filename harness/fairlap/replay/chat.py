@@ -21,6 +21,7 @@ class ChatTemplate:
         self._name, self._skips_repeats = tokenizer, skips_repeats
         self._characters = 0
         self._shown_roles = {"assistant"}
+        self._wants_text: dict[tuple[int, bool, bool], bool] = {}  # by the form of a message
         self._was_last: dict[int, bool] = {}  # by each turn of the earlier logs
 
     @property
@@ -66,7 +67,16 @@ class ChatTemplate:
             self._shown_roles.add(role)
 
     def _shown_calls(self, messages: list[Message], tools: Any) -> list[Any]:
-        """The last message's. Most templates want a dict of arguments, and DeepSeek's JSON text."""
+        """The last message's, with their arguments as the template wants them."""
+        calls = messages[-1]["tool_calls"]
+        # Probing renders the whole history, and an API log repeats each call in every later entry.
+        form = len(calls), bool(messages[-1]["content"]), bool(tools)
+        if form not in self._wants_text:
+            self._wants_text[form] = self._probe_for_text(messages, tools)
+        return [with_arguments(one, as_text=self._wants_text[form]) for one in calls]
+
+    def _probe_for_text(self, messages: list[Message], tools: Any) -> bool:
+        """Most templates want a dict of arguments, and DeepSeek's wants JSON text."""
         earlier, message, calls = messages[:-1], messages[-1], messages[-1]["tool_calls"]
         probe = {"arguments": {_PROBE: "0"}}
         probes = [one | {"function": one["function"] | probe} for one in calls]
@@ -77,7 +87,7 @@ class ChatTemplate:
                 is_as_python_prints = f"'{_PROBE}'" in shown
                 # gpt-oss's shows only the first call.
                 if shown.count(_PROBE) >= len(calls) and not is_as_python_prints:
-                    return [with_arguments(one, as_text=as_text) for one in calls]
+                    return as_text
         self._render(messages, tools)  # the template may have a better reason
         raise FairlapError(
             f"the chat template of {self._name} drops its tool_calls, which are a part of what the "
