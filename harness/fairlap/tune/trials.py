@@ -4,6 +4,7 @@ import ctypes
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -73,6 +74,15 @@ class Trials:
         self._defaults: dict[Axes, tuple[Originals, Series]] = {}
 
     def survey(self) -> Survey:
+        groups, left_out = self._grouped_cases
+        if not groups:
+            raise FairlapError(f"there is no case to tune on: {left_out[0]}. Try topk_tuning.")
+        stock, *_ = groups[0].cases.values()
+        return Survey(self._plan.header(), stock.target(), stock.compiler(), groups, left_out)
+
+    @cached_property
+    def _grouped_cases(self) -> tuple[list[Group], list[str]]:
+        """With the reason for each case that is left out."""
         groups: dict[tuple[Bucket, str], Group] = {}
         left_out = []
         for _, case in self._plan.cases:
@@ -82,10 +92,7 @@ class Trials:
                 continue
             (stock,), place = STOCK.libraries_for(variant), place_of(variant)
             groups.setdefault(place, Group(*place)).cases[case.axes] = stock
-        if not groups:
-            raise FairlapError(f"there is no case to tune on: {left_out[0]}. Try topk_tuning.")
-        target, compiler = stock.target(), stock.compiler()
-        return Survey(self._plan.header(), target, compiler, [*groups.values()], left_out)
+        return [*groups.values()], left_out
 
     def set_up(self) -> float:
         """Verifies the default. Returns the seconds that this took, apart from the builds."""
@@ -94,7 +101,8 @@ class Trials:
             raise FairlapError(next(iter(errors.values())))
         started, (default, *_) = time.monotonic(), self._plan.implementations
         self._timer = ColdTimer(DeviceTimer())
-        for axes in (axes for group in self.survey().groups for axes in group.cases):
+        groups, _ = self._grouped_cases
+        for axes in (axes for group in groups for axes in group.cases):
             try:
                 originals = Originals(TOPK.workload(axes, self._plan.settings.seed, {}))
                 self._defaults[axes] = originals, self._series(Subject(default, originals))
