@@ -67,8 +67,8 @@ format: $(SETUP)
 # Without torch's caching allocator each tensor is its own allocation, whose edges memcheck can see.
 sanitize: export PYTORCH_NO_CUDA_MEMORY_CACHING := 1
 sanitize: $(SETUP)
-	$(SANITIZER) --tool memcheck $(PYTHON) -m pytest -m sanitize --require-gpu $(ARGS)
-	$(SANITIZER) --tool racecheck $(PYTHON) -m pytest -m sanitize --require-gpu $(ARGS)
+	$(SANITIZER) --tool memcheck $(PYTHON) -m pytest -m "sanitize and gpu" --require-gpu $(ARGS)
+	$(SANITIZER) --tool racecheck $(PYTHON) -m pytest -m "sanitize and gpu" --require-gpu $(ARGS)
 
 # With its own nvcc, so that a machine's other toolkits cannot change the figures.
 $(VENV)/.installed: pyproject.toml constraints.txt
