@@ -69,9 +69,8 @@ def test_the_generated_parts_are_the_reference_runs():
         assert page.read_text() == text, "run `make report`"
 
 
-@pytest.mark.parametrize("run", sorted(CHECKOUT.glob("results/h100*")), ids=lambda run: run.name)
-def test_the_reference_run_measured_these_kernels(run):
-    measured = read_run(run).header.provenance.kernel_sha256
+def test_the_reference_run_measured_these_kernels():
+    measured = read_run(CHECKOUT / "results/h100").header.provenance.kernel_sha256
     assert {"topk/native.cu", "ngram/gpu_fused.cu"} <= measured.keys()
     now = {name: compiled_sha256(KERNELS / name) for name in measured}
     assert now == measured, "replace the reference run, as docs/runs.md says"

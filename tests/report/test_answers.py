@@ -37,8 +37,8 @@ def test_the_answers_follow_the_times(run):
     in_a_step, alone = ("3.00×", "1.50×"), ("2.00× slower", "10.0×", "4.00× slower", "5.00×")
     assert {tuple(row[2:]) for row in groups.table.rows} == {(*in_a_step, *alone)}
     first, second = groups.sentence.split("the wall timer applies")
-    assert "3.00× faster than a tuned CPU" in first and "ahead in 5 of the 5" in first
-    assert "2.00× slower than a tuned CPU" in second and "ahead in 0 of the 5" in second
+    assert "mean is 3.00× faster." in first and "ahead in 5 of the 5" in first
+    assert "mean is 2.00× slower." in second and "ahead in 0 of the 5" in second
     assert "wins at every size" in first and "wins at no size" in second
     assert len(groups.table.rows) == 7
     assert padding.sentence.startswith(

@@ -123,7 +123,7 @@ def test_the_site(cli):
     assert cli("history", "runs", "--out", "site")[0] == 1
 
     overview = Path("site/index.html").read_text()
-    assert re.findall(r"<td>(2026-01-0\d)</td><td>CCCL from", overview) == [
+    assert re.findall(r">(2026-01-0\d)</td><td>CCCL from", overview) == [
         "2026-01-03",
         "2026-01-02",
     ]

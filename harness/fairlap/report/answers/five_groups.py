@@ -51,20 +51,19 @@ def five_groups(run: Run) -> Answer:
         own = pd.Series([means[timer, _OURS, _TUNED, name] for name in groups])
         rows = speedups.query("timer == @timer and impl == @_OURS and baseline == @_TUNED")
         return (
-            f"ours is on average {speedup_range(own.min(), own.max())} than a tuned CPU (SIMD and "
-            f"threads), and ahead in {(own > 1).sum()} of the {len(groups)} groups. Among the "
-            f"RFC's cases, the GPU {crossing(break_even(rows))}."
+            f"There ours is ahead in {(own > 1).sum()} of the {len(groups)} groups, and a group's "
+            f"mean is {speedup_range(own.min(), own.max())}. Ours {crossing(break_even(rows))}."
         )
 
     in_a_step = "This run has no step times, which are what count in an engine."
     if "step" in timers:
         in_a_step = (
-            "An engine needs the drafts on the GPU, so the step timer applies. "
-            f"In the RFC's five groups of cases, {verdict('step')}"
+            f"An engine needs its drafts on the GPU, so the step timer applies. {verdict('step')}"
         )
     sentence = (
+        "We compare our kernel with a tuned CPU (SIMD and threads), on the RFC's groups of cases. "
         f"{in_a_step} If the tokens and the drafts stay on an otherwise idle host, the wall timer "
-        f"applies. There {verdict('wall')}"
+        f"applies. {verdict('wall')}"
     )
 
     columns = [
