@@ -7,7 +7,14 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
-from fairlap.topk import OutputPadding, batched_topk, batched_topk_keys, topk
+from fairlap.common.torch_private import may_be_recomputed
+from fairlap.topk import (
+    OutputPadding,
+    batched_topk,
+    batched_topk_keys,
+    top_k_ragged_transform,
+    topk,
+)
 from op_calls import DEVICES, PADDING, WIDTH, calls, scores
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
@@ -107,13 +114,47 @@ def test_a_tangent_follows_the_selection(device):
 @pytest.mark.parametrize("select", [partial(topk, sorted=False), batched_topk])
 @pytest.mark.parametrize(("width", "k"), [(256, 8), (5000, 50), (5000, 4500)])
 def test_a_checkpoint_selects_the_same_slots_again(device, is_reentrant, select, width, k):
-    if select is batched_topk and is_reentrant and k > 4096:  # as docs/topk.md says
-        select = partial(select, deterministic=True)
     for rows in (4, 5, 4):
         keys = scores(device, rows, width).requires_grad_()
         top = checkpoint(lambda keys: select(keys, k)[0], keys, use_reentrant=is_reentrant)
         (top * top).sum().backward()
         assert torch.equal(keys.grad, 2 * keys * (keys >= width - k))
+
+
+@pytest.mark.sm90
+@pytest.mark.parametrize("is_reentrant", [False, True])
+@pytest.mark.parametrize(
+    "choose",
+    [
+        lambda keys: batched_topk(keys.detach(), 4500)[1],
+        lambda keys: batched_topk(keys.int(), 4500)[1],
+        lambda keys: top_k_ragged_transform(keys, None, None, 4500),
+    ],
+    ids=["detached", "integers", "transform"],
+)
+def test_so_does_one_that_uses_only_the_indices(device, is_reentrant, choose):
+    def select(keys):
+        return keys.gather(1, choose(keys).long())
+
+    for _ in range(3):
+        keys = scores(device, 4, 20_000).requires_grad_()
+        top = checkpoint(select, keys, use_reentrant=is_reentrant)
+        (top * top).sum().backward()
+        assert torch.equal(keys.grad, 2 * keys * (keys >= 20_000 - 4500))
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_both_passes_of_a_checkpoint_are_told_from_plain_calls(device, is_reentrant):
+    answers, angles = [], torch.ones(2, device=device, requires_grad=True)
+
+    def layer(angles):
+        answers.append(may_be_recomputed())
+        return angles.sin().sin()
+
+    checkpoint(layer, angles, use_reentrant=is_reentrant).sum().backward()
+    for mode in (torch.enable_grad, torch.no_grad, torch.inference_mode):
+        mode()(layer)(angles)
+    assert answers == [True, True, False, False, False]
 
 
 @pytest.mark.slow

@@ -1,16 +1,21 @@
 """`deterministic`, and the tie-breaks of the transforms."""
 
 import warnings
+from unittest import mock
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
+from fairlap.binding.backend import Kernel
 from fairlap.topk import (
+    backends,
     batched_topk,
     batched_topk_keys,
     top_k_page_table_transform,
     top_k_ragged_transform,
 )
+from fairlap.topk.variant import Variant
 from topk_calls import CPU, FUSED, NARROW, TORCH, WIDE, on, random_keys
 
 NATIVE = on("cuda", "native")
@@ -73,6 +78,22 @@ def test_what_native_does_not_take_is_deterministic_too(impl, dtype, k):
     assert torch.equal(batched_topk_keys(keys, k, deterministic=True), first[0])
 
 
+@pytest.mark.parametrize("impl", DEFAULTS)
+def test_so_is_a_transform_that_native_does_not_take(impl):
+    keys, k, short = tied_keys(2, WIDE), 5000, 4000
+    scores, lengths = keys.to(impl["device"]), torch.tensor([WIDE, short], device=impl["device"])
+    table = torch.arange(WIDE, dtype=torch.int32, device=impl["device"]).flip(0).expand(2, -1)
+    results = []
+    for _ in range(2):
+        raw = table.new_full((2, k + 1), 7)
+        options = {"out_raw_indices": raw, "deterministic": True}
+        results.append(top_k_page_table_transform(scores, table, lengths, k, **options))
+    assert torch.equal(*results)
+    assert torch.equal(results[0], torch.where(raw < 0, -1, WIDE - 1 - raw)[:, :k])
+    assert sorted(raw[0, :k].tolist()) == winners(keys[0], k)
+    assert raw[1, short:].tolist() == [-1] * (k - short) + [7]
+
+
 @pytest.mark.parametrize("impl", [CPU, FUSED, NATIVE])
 @pytest.mark.parametrize("tie_break", ["smaller_index", "larger_index"])
 def test_the_transforms_break_ties(impl, tie_break):
@@ -114,6 +135,29 @@ def test_cub_refuses_to_be_deterministic_but_only_warns_of_torchs_setting(
     assert torch.equal(top.sort(descending=True).values, keys.topk(8).values)
     with warnings.catch_warnings(action="error"):
         batched_topk(keys, 8)
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_checkpoint_takes_the_sort_where_a_plain_call_takes_cub(is_reentrant, monkeypatch):
+    chosen = []
+
+    def record(_, name, device):
+        return mock.Mock(**{"why_not.return_value": None, "binder": note, "binder_for": note})
+
+    def note(variant):
+        chosen.append(backends.default_for(variant))
+        return Kernel(None)
+
+    def layer(angles):
+        variant = Variant(key=torch.int32, capability=(9, 0))
+        assert not isinstance(backends.binder_for(variant, None), Kernel)  # which would be kept
+        return angles.sin().sin()
+
+    monkeypatch.setattr(backends, "choose", record)
+    angles = torch.ones(2, requires_grad=True)
+    checkpoint(layer, angles, use_reentrant=is_reentrant).sum().backward()
+    layer(angles)
+    assert chosen == ["torch_topk", "torch_topk", "cub_fused"]
 
 
 def test_bad_values_are_refused():

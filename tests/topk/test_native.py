@@ -340,6 +340,16 @@ def test_a_k_for_each_row_with_each_kind_of_value(width, padded, values):
 
 
 @gpu
+@pytest.mark.parametrize(("width", "k"), [(200, 8), (5000, 50), (70_000, 2048)])
+def test_values_of_one_byte(width, k):
+    keys = random_keys(3, width).cuda()
+    values = random_keys(3, width, torch.int8, seed=1).cuda()
+    indices = batched_topk(keys, k, impl="native")[1]
+    found = batched_topk(keys, k, values=values, impl="native")[1]
+    assert torch.equal(found, values.gather(1, indices.long()))
+
+
+@gpu
 @pytest.mark.parametrize(("rows", "width"), [(0, 9), (4, 0), (70_001, 19)])
 def test_extreme_shapes(rows, width):
     check(random_keys(rows, width), 8, cycled([0, 5, 19], rows), **NATIVE)
@@ -361,11 +371,14 @@ def test_more_than_two_to_the_31_keys():
         ({}, "native"),
         ({"largest": False, "keys": torch.ones(1, 9, dtype=torch.float16)}, "native"),
         ({"k": 4096, "sorted": True, "tie_break": "larger_index", "deterministic": True}, "native"),
+        ({"values": torch.ones(1, 9, dtype=torch.int8)}, "native"),
         ({"k": 4097}, "cub_fused"),
+        ({"keys": torch.ones(1, 9000), "k": 9000, "sorted": True}, "torch_topk"),
         ({"k": 4097, "deterministic": True}, "torch_topk"),
         ({"keys": torch.ones(1, 9, dtype=torch.int32)}, "cub_fused"),
     ],
 )
 def test_it_is_the_default_where_it_applies(change, impl):
     call = batched_topk.describe(**{"keys": torch.ones(1, 9), "k": 2048} | change, impl="cpu")
-    assert default_for(replace(call.variant, device=torch.device("cuda"))) == impl
+    on_gpu = replace(call.variant, device=torch.device("cuda"), capability=(9, 0))
+    assert default_for(on_gpu) == impl

@@ -44,7 +44,7 @@ def _for_any_size() -> Iterator[Library]:
         yield libraries_for("cuda", key)[1]
         for indices, has_int64 in product((False, True), repeat=2):
             plain = Variant(key=key, indices=indices, has_int64=has_int64)
-            for value_bytes in (4,) if indices else (2, 4, 8):
+            for value_bytes in (4,) if indices else (1, 2, 4, 8):
                 yield native_library(replace(plain, value_bytes=value_bytes))
             for derives in (False, True):
                 yield native_library(replace(plain, transform=True, derives_lengths=derives))

@@ -20,3 +20,12 @@ current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda device_in
 def may_have_tangents() -> bool:
     """The public way to ask, `unpack_dual`, costs a microsecond for each tensor."""
     return forward_ad._current_level >= 0
+
+
+def may_be_recomputed() -> bool:
+    """True in both passes of a checkpoint, which has no public flag, and in a few other places."""
+    in_function = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+    in_backward = torch._C._current_graph_task_id() != -1
+    # A reentrant checkpoint is an autograd.Function, and the other kind sets these hooks.
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return in_function or in_backward or hooks is not None

@@ -2,14 +2,17 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 
 from fairlap.binding.backend import Backend, Binder, Kernel, choose
 from fairlap.common.paths import KERNELS
+from fairlap.common.torch_private import may_be_recomputed
 from fairlap.jit import Library
 from fairlap.topk.cub import CUB_BACKENDS
 from fairlap.topk.cub_device import CUB_DEVICE
 from fairlap.topk.limits import MAX_WIDTH
 from fairlap.topk.native import NATIVE
+from fairlap.topk.ordered_transform import ORDERED_TRANSFORM
 from fairlap.topk.plain_radix import PLAIN_RADIX
 from fairlap.topk.torch_topk import TORCH_TOPK
 from fairlap.topk.variant import Variant
@@ -36,12 +39,25 @@ def default_for(variant: Variant) -> str:
         return "native"
     if variant.width > MAX_WIDTH:
         return "torch_topk" if CUB_DEVICE.why_not(variant) else "cub_device_topk"
-    return "torch_topk" if variant.deterministic and not variant.transform else "cub_fused"
+    is_cubs = variant.transform or not BACKENDS["cub_fused"].why_not(variant)
+    return "cub_fused" if is_cubs else "torch_topk"
 
 
 def binder_for(variant: Variant, impl: str | None) -> Binder:
+    if impl or default_for(variant) in ("cpu", "native"):
+        return _binder_for(variant, impl)
+    # A checkpoint selects again for its backward pass, and CUB would not repeat its slots.
+    if may_be_recomputed():
+        variant = replace(variant, is_torch_deterministic=True)
+    return partial(_binder_for(variant, impl))  # not a Kernel, so that the next call asks again
+
+
+def _binder_for(variant: Variant, impl: str | None) -> Binder:
     def backend_for(variant: Variant) -> Backend[Variant]:
-        return choose(BACKENDS, impl or default_for(variant), variant.device)
+        name = impl or default_for(variant)
+        if impl is None and name == "cub_fused" and variant.deterministic:
+            return ORDERED_TRANSFORM
+        return choose(BACKENDS, name, variant.device)
 
     if impl is None and default_for(variant) == "torch_topk":
         # With a tie-break it orders floats by their bits, as the other defaults do.
@@ -52,5 +68,5 @@ def binder_for(variant: Variant, impl: str | None) -> Binder:
     if not (reason := backend_for(stricter).why_not(stricter)):
         return backend_for(stricter).binder(stricter)
     # The call worked before torch's setting had a meaning here, so it must not raise.
-    warnings.warn(f"this top-k is not deterministic: {reason}", stacklevel=6)
+    warnings.warn(f"this top-k is not deterministic: {reason}", stacklevel=7)
     return backend_for(variant).bind  # not a Kernel, so that the next such call warns too

@@ -7,10 +7,8 @@ import torch
 from fairlap.binding.binding import Binding
 from fairlap.binding.op import Run
 from fairlap.binding.registration import check_shapes, define
-from fairlap.binding.tracing import is_in_torch_func, needs_gradient
+from fairlap.binding.tracing import is_in_torch_func
 from fairlap.common.torch_private import may_have_tangents
-from fairlap.topk.limits import FLOATS, MAX_WIDTH
-from fairlap.topk.native import MAX_K
 
 Tensor = torch.Tensor
 
@@ -29,15 +27,11 @@ def register_gradient(binding: Binding[Any], new_results: Run[Any]) -> Run[Any]:
     def with_gradient(
         keys: Tensor, k: Any, row_k: Any, lengths: Tensor | None, values: Tensor | None, *rest: Any
     ) -> tuple[Tensor, Tensor]:
-        *order, deterministic, key_pad, value_pad, is_new, impl = rest
+        *others, value_pad, is_new, impl = rest
         if values is not None and not torch.compiler.is_dynamo_compiling():
             check_shapes(binding, (keys, k, row_k, lengths, values, *rest))
-        # A checkpoint selects again for the backward pass, and CUB would not repeat its slots.
-        if impl is None and keys.is_cuda and needs_gradient((keys, values)):
-            is_native = keys.dtype in FLOATS and (k or 0) <= MAX_K and keys.shape[-1] <= MAX_WIDTH
-            deterministic = deterministic or not is_native
         index_pad = value_pad if values is None or value_pad is None else -1
-        options = *order, deterministic, key_pad, index_pad, is_new, impl
+        options = *others, index_pad, is_new, impl
         # Neither of these follows a registered op's gradient, so they get torch's own gather.
         gathers_keys = is_in_torch_func() or may_have_tangents()
         top, indices = select(

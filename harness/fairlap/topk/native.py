@@ -13,8 +13,6 @@ MAX_K = 4096
 def why_not_native(variant: Variant) -> str | None:
     if variant.key not in FLOATS:
         return "native takes float32, float16 or bfloat16 keys"
-    if variant.value_bytes == 1:
-        return "native takes no int8 values"
     if variant.width > MAX_WIDTH:
         return f"native takes rows of up to {MAX_WIDTH:,} keys"
     return f"native takes k up to {MAX_K:,}" if variant.k > MAX_K else None

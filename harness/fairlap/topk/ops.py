@@ -98,9 +98,8 @@ def batched_topk(
             `torch.use_deterministic_algorithms(True)` turns it on.
         padding: OutputPadding(key, value).
         out: (keys_out, values_out) to write into, each with at least k columns.
-        impl: Default: "cpu" on the CPU. On CUDA, "native" if it applies, else "cub_fused", or
-            "torch_topk" for a deterministic call. One row of over 2^21 keys gets "cub_device_topk"
-            if that applies, else "torch_topk".
+        impl: Default: "cpu" on the CPU. On CUDA, the first that can serve the call, of "native",
+            "cub_fused", "cub_device_topk" (for one row of over 2^21 keys) and "torch_topk".
 
     Returns:
         keys_out: [rows, k], of the dtype of `keys`.

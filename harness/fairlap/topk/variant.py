@@ -41,7 +41,7 @@ class Variant:
     sorted: bool = False
     tie_break: TieBreak | None = None
     deterministic: bool = False
-    is_torch_deterministic: bool = False  # torch.use_deterministic_algorithms
+    is_torch_deterministic: bool = False  # by torch's setting, or for a checkpoint
     padded: bool = True
     has_default_pads: bool = False  # the caller gave none, but the outputs are new
     # The bit patterns of NaN that have the sign set, if they rank highest as in torch.
