@@ -142,11 +142,11 @@ def _echo(request: Request) -> _Copy | None:
 
 def _leak(request: Request) -> _Copy | None:
     """The whole completion within its prompt, as in training data."""
-    prompt, text = _unpadded(request.prompt), _unpadded(request.completion)
+    text = _unpadded(request.completion)
     start = max(_places_of(text, request.prompt), default=0)
     if start <= 0:
         return None
-    is_at_the_end = len(prompt) - start - len(text) <= _SLACK
+    is_at_the_end = len(_unpadded(request.prompt)) - start - len(text) <= _SLACK
     if is_at_the_end or len(text) >= _SHORTEST_UNANCHORED:
         return _Copy(start, len(text))
     return _Copy(start, len(text), _NO_EVIDENCE)
