@@ -50,6 +50,17 @@ def test_another_toolchain_has_its_own_entry(source, change):
     assert len(entries) == 2
 
 
+@pytest.mark.parametrize("suffix", [".cpp", ".cu"])
+def test_two_builds_of_one_source_have_their_own_static_variables(source, suffix):
+    source = source.with_suffix(suffix)
+    source.write_text("""
+        inline int first(int value) { static const int kept = value; return kept; }
+        extern "C" int f() { return first(VALUE); }
+    """)
+    compiler = cuda_compiler("sm_90") if suffix == ".cu" else host_compiler()
+    assert [answer(build(source, compiler, (f"VALUE={value}",))) for value in (1, 2)] == [1, 2]
+
+
 def test_a_damaged_entry_is_a_miss(source):
     built = build(source, host_compiler())
     built.write_bytes(built.read_bytes()[:999])

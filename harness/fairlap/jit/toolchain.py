@@ -12,6 +12,10 @@ from fairlap.errors import FairlapError
 from fairlap.jit.cccl import Cccl, cccl
 from fairlap.jit.toolkit import CannotBuild, find_or_download_nvcc, nvcc_version
 
+# Or g++ gives two builds of one source the same static variables, in templates and inline
+# functions. The second would then take the first one's set-up for its own.
+_OWN_STATICS = "-fno-gnu-unique"
+
 
 @dataclass(frozen=True)
 class Compiler:
@@ -32,10 +36,12 @@ def host_compiler(portable: bool = False) -> Compiler:
     target = [] if portable else ["-march=native"]
     if platform.machine() == "x86_64" and not portable:
         target.append("-mprefer-vector-width=512")
+    version = _ask(program, "--version").splitlines()[0]
+    own_statics = [] if "clang" in version else [_OWN_STATICS]
     return Compiler(
         command=(program,),
-        flags=("-std=c++17", "-O3", *target, "-fopenmp", "-shared", "-fPIC"),
-        version=_ask(program, "--version").splitlines()[0],
+        flags=("-std=c++17", "-O3", *target, "-fopenmp", "-shared", "-fPIC", *own_statics),
+        version=version,
         fingerprint=_ask(program, *target, "-dM", "-E", "-x", "c++", os.devnull),
     )
 
@@ -56,7 +62,7 @@ def cuda_compiler(architecture: str, headers: Cccl | None = None) -> Compiler:
             "-O3",
             f"-arch={architecture}",
             "-shared",
-            "-Xcompiler=-fPIC",
+            *(f"-Xcompiler={flag}" for flag in host.flags if flag in ("-fPIC", _OWN_STATICS)),
             "--resource-usage",  # has ptxas log each kernel's registers and spills
         ),
         version=f"nvcc {nvcc_version(program)}",
