@@ -32,13 +32,32 @@ inline cudaError_t context_of(cudaStream_t stream, CUcontext* context) {
   return ask();
 }
 
-inline cudaError_t count_multiprocessors(cudaStream_t stream, int* count) {
+// Points `facts` at what `find` says of the stream's context. Asking the driver is slow, so
+// each thread does it once.
+template <class Facts, class Find>
+cudaError_t once_per_context(cudaStream_t stream, const Facts** facts, Find find) {
+  thread_local std::unordered_map<unsigned long long, Facts> known;
   CUcontext context;
-  CUdevResource resource;
+  unsigned long long id;  // unlike a context's address, it is never used again
   FAIRLAP_PASS_ON(context_of(stream, &context));
-  FAIRLAP_PASS_ON(
-      FAIRLAP_DRIVER_CALL(cuCtxGetDevResource, context, &resource, CU_DEV_RESOURCE_TYPE_SM));
-  *count = resource.sm.smCount;
+  FAIRLAP_PASS_ON(FAIRLAP_DRIVER_CALL(cuCtxGetId, context, &id));
+  if (!known.count(id)) {
+    Facts found;
+    FAIRLAP_PASS_ON(find(found));
+    known[id] = found;
+  }
+  *facts = &known[id];
+  return cudaSuccess;
+}
+
+inline cudaError_t count_multiprocessors(cudaStream_t stream, int* count) {
+  const CUdevResource* resource;
+  FAIRLAP_PASS_ON(once_per_context(stream, &resource, [&](CUdevResource& found) {
+    CUcontext context;
+    FAIRLAP_PASS_ON(context_of(stream, &context));
+    return FAIRLAP_DRIVER_CALL(cuCtxGetDevResource, context, &found, CU_DEV_RESOURCE_TYPE_SM);
+  }));
+  *count = resource->sm.smCount;
   return cudaSuccess;
 }
 
@@ -72,23 +91,5 @@ struct Partition {
     return cudaSuccess;
   }
 };
-
-// Points `facts` at what `find` says of the stream's context. Finding takes many calls to the
-// driver, so each thread does it once.
-template <class Facts, class Find>
-cudaError_t once_per_context(cudaStream_t stream, const Facts** facts, Find find) {
-  thread_local std::unordered_map<unsigned long long, Facts> known;
-  CUcontext context;
-  unsigned long long id;  // unlike a context's address, it is never used again
-  FAIRLAP_PASS_ON(context_of(stream, &context));
-  FAIRLAP_PASS_ON(FAIRLAP_DRIVER_CALL(cuCtxGetId, context, &id));
-  if (!known.count(id)) {
-    Facts found;
-    FAIRLAP_PASS_ON(find(found));
-    known[id] = found;
-  }
-  *facts = &known[id];
-  return cudaSuccess;
-}
 
 }  // namespace fairlap

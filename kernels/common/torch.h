@@ -57,6 +57,7 @@ struct Torch {
   const Object has_several_gpus = given.attribute("has_several_gpus");
   const Object current_gpu = module.attribute("cuda").attribute("current_device");
   const Object may_have_tangents = given.attribute("may_have_tangents");
+  const Object may_be_recomputed = given.attribute("may_be_recomputed");
   const Object included_keys = given.attribute("included_keys");
   const uint64_t usual_keys = given.attribute("usual_keys").integer();
   const Object empty_on_cpu = given.attribute("empty_on_cpu");

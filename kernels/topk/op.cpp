@@ -41,8 +41,16 @@ int rounded(int size) {
 Problem finish(Problem p, const Arguments& a, Variant& variant) {
   const Transform& t = p.transform;
   p.tie_break = static_cast<TieBreak>(a.has("tie_break") ? a.integer("tie_break") + 1 : 0);
+  // The default kernels serve every size and option. Only the others are built for more than that.
+  const bool fits_native =
+      p.key_type <= Dtype::kBfloat16 && p.lengths.limit <= kMaxWidth && p.k.limit <= kMaxNativeK;
+  const bool gets_default = !a.has("impl") && (fits_native || a.device().device_type == kDLCPU);
+
+  // A checkpoint selects again for its backward pass, and only those kernels repeat their slots.
+  const bool must_repeat =
+      !gets_default && !a.has("impl") && a.torch().may_be_recomputed().is_true();
   const bool is_deterministic = a.flag("deterministic");
-  const bool is_torch_deterministic = a.torch().is_deterministic().is_true();
+  const bool is_torch_deterministic = must_repeat || a.torch().is_deterministic().is_true();
   const bool is_any_asked = p.tie_break == TieBreak::kAny && !is_deterministic;
   if ((is_deterministic || is_torch_deterministic) && p.tie_break == TieBreak::kAny)
     p.tie_break = TieBreak::kSmallerIndex;
@@ -56,10 +64,7 @@ Problem finish(Problem p, const Arguments& a, Variant& variant) {
   variant.set("derives_lengths", t.derives_lengths());
   variant.set("has_int64", p.lengths.per_row.is_int64 || p.k.per_row.is_int64 || t.has_int64());
 
-  // The default kernels serve every size and option. Only the others are built for more than that.
-  const bool fits_native = p.key_type <= Dtype::kBfloat16 && p.values_out.item_bytes != 1 &&
-                           p.lengths.limit <= kMaxWidth && p.k.limit <= kMaxNativeK;
-  if (!a.has("impl") && (fits_native || a.device().device_type == kDLCPU)) return p;
+  if (gets_default) return p;
   variant.set("width", rounded(p.lengths.limit));
   variant.set("k", rounded(p.k.limit));
   variant.set("largest", p.largest);

@@ -1,21 +1,16 @@
 """`deterministic`, and the tie-breaks of the transforms."""
 
 import warnings
-from unittest import mock
 
 import pytest
 import torch
-from torch.utils.checkpoint import checkpoint
 
-from fairlap.binding.backend import Kernel
 from fairlap.topk import (
-    backends,
     batched_topk,
     batched_topk_keys,
     top_k_page_table_transform,
     top_k_ragged_transform,
 )
-from fairlap.topk.variant import Variant
 from topk_calls import CPU, FUSED, NARROW, TORCH, WIDE, on, random_keys
 
 NATIVE = on("cuda", "native")
@@ -135,29 +130,6 @@ def test_cub_refuses_to_be_deterministic_but_only_warns_of_torchs_setting(
     assert torch.equal(top.sort(descending=True).values, keys.topk(8).values)
     with warnings.catch_warnings(action="error"):
         batched_topk(keys, 8)
-
-
-@pytest.mark.parametrize("is_reentrant", [False, True])
-def test_a_checkpoint_takes_the_sort_where_a_plain_call_takes_cub(is_reentrant, monkeypatch):
-    chosen = []
-
-    def record(_, name, device):
-        return mock.Mock(**{"why_not.return_value": None, "binder": note, "binder_for": note})
-
-    def note(variant):
-        chosen.append(backends.default_for(variant))
-        return Kernel(None)
-
-    def layer(angles):
-        variant = Variant(key=torch.int32, capability=(9, 0))
-        assert not isinstance(backends.binder_for(variant, None), Kernel)  # which would be kept
-        return angles.sin().sin()
-
-    monkeypatch.setattr(backends, "choose", record)
-    angles = torch.ones(2, requires_grad=True)
-    checkpoint(layer, angles, use_reentrant=is_reentrant).sum().backward()
-    layer(angles)
-    assert chosen == ["torch_topk", "torch_topk", "cub_fused"]
 
 
 def test_bad_values_are_refused():

@@ -23,6 +23,7 @@ _TORCH = SimpleNamespace(
     torch=torch,
     included_keys=torch_private.included_keys,
     may_have_tangents=torch_private.may_have_tangents,
+    may_be_recomputed=torch_private.may_be_recomputed,
     empty_on_cpu=torch_private.empty_on_cpu,
     empty_on_gpu=torch_private.empty_on_gpu,
     increment_version=increment_version,

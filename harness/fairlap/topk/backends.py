@@ -2,11 +2,9 @@
 
 import warnings
 from dataclasses import replace
-from functools import partial
 
 from fairlap.binding.backend import Backend, Binder, Kernel, choose
 from fairlap.common.paths import KERNELS
-from fairlap.common.torch_private import may_be_recomputed
 from fairlap.jit import Library
 from fairlap.topk.cub import CUB_BACKENDS
 from fairlap.topk.cub_device import CUB_DEVICE
@@ -44,15 +42,6 @@ def default_for(variant: Variant) -> str:
 
 
 def binder_for(variant: Variant, impl: str | None) -> Binder:
-    if impl or default_for(variant) in ("cpu", "native"):
-        return _binder_for(variant, impl)
-    # A checkpoint selects again for its backward pass, and CUB would not repeat its slots.
-    if may_be_recomputed():
-        variant = replace(variant, is_torch_deterministic=True)
-    return partial(_binder_for(variant, impl))  # not a Kernel, so that the next call asks again
-
-
-def _binder_for(variant: Variant, impl: str | None) -> Binder:
     def backend_for(variant: Variant) -> Backend[Variant]:
         name = impl or default_for(variant)
         if impl is None and name == "cub_fused" and variant.deterministic:
@@ -68,5 +57,5 @@ def _binder_for(variant: Variant, impl: str | None) -> Binder:
     if not (reason := backend_for(stricter).why_not(stricter)):
         return backend_for(stricter).binder(stricter)
     # The call worked before torch's setting had a meaning here, so it must not raise.
-    warnings.warn(f"this top-k is not deterministic: {reason}", stacklevel=7)
+    warnings.warn(f"this top-k is not deterministic: {reason}", stacklevel=6)
     return backend_for(variant).bind  # not a Kernel, so that the next such call warns too
