@@ -108,7 +108,28 @@ def test_a_winner_that_fails_when_measured_again_is_dropped(tune, again, outcome
     (tuning,) = read_policy(Path("out/policy.toml")).tunings
     assert (status, tuning.policy.backend) == (0, "cluster")
     assert "tune: 2.00× faster" in comment and "the default in 2 of them" in comment
-    assert [one["dropped"] for one in journal() if "dropped" in one] == [outcome]
+    assert {one["dropped"] for one in journal() if "dropped" in one} == {outcome}
+
+
+@pytest.mark.parametrize("has_time", [True, False])
+def test_the_runner_up_follows_a_winner_that_fails(tune, monkeypatch, has_time):
+    speedup = "1.3 if pipeline_stages == 7 else 0.9 if again else 1.4"
+    if not has_time:
+        monkeypatch.setattr("fairlap.tune.tuning.FINAL_MEASUREMENTS", 1e9)
+    policies = [ClusterPolicy(), ClusterPolicy(pipeline_stages=7)]
+    status, comment, error = tune(speedup, candidates=policies)
+    if not has_time:
+        assert (status, comment) == (2, "") and "no time to measure the next best" in error
+        status, comment, _ = tune(speedup, "--resume", candidates=[])
+    assert status == 0 and "tune: 1.30× faster" in comment and "no time" not in comment
+
+
+def test_a_wrong_candidate_is_followed_by_new_inputs(tune, monkeypatch):
+    monkeypatch.setenv("FAULTS", "yes")
+    monkeypatch.setattr(PretendTrials, "set_up", set_up := mock.Mock(return_value=0))
+    monkeypatch.setattr(search, "core_count", lambda: 2)  # so that they are built in order
+    tune("2", candidates=[ClusterPolicy(pipeline_stages=stages) for stages in (4, 7, 8)])
+    assert set_up.call_count == 2
 
 
 def test_a_resumption_keeps_the_policy_that_was_confirmed(tune, monkeypatch):

@@ -56,6 +56,10 @@ class Journal:
     def save(self) -> None:
         write_whole({self._file: msgspec.json.Encoder().encode_lines(self.candidates)})
 
+    @property
+    def has_untried_winners(self) -> bool:
+        return not all(one.is_confirmed for one in self.winners())
+
     def winners(self, *, only_confirmed: bool = False) -> list[Candidate]:
         """The best of each group, where that beats the default."""
         eligible = [

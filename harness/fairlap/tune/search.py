@@ -24,6 +24,7 @@ _CANDIDATES_PER_CHILD = 200
 _BUILT_AHEAD = 2  # so that no core idles during a measurement
 # What the final measurement takes. It has two cases for each one of the search.
 _FINAL_S_PER_CASE, _FINAL_SET_UPS, _FINAL_FIXED_S = 2.0, 2, 15.0
+FINAL_MEASUREMENTS = 2  # the second is without the winners that fail the first
 
 Libraries = dict[Axes, Path]
 
@@ -110,9 +111,12 @@ class Search:
         finally:
             for library in set(libraries.values()):
                 shutil.rmtree(library.parent)
-        if isinstance(found, Failure):
-            return dropped("wrong" if found.status == "wrong" else "failed", found.reason)
-        return Candidate(group.bucket, policy, found)
+        if not isinstance(found, Failure):
+            return Candidate(group.bucket, policy, found)
+        if found.status != "wrong":
+            return dropped("failed", found.reason)
+        self._loaded = _CANDIDATES_PER_CHILD  # it may have overwritten what the next is held to
+        return dropped("wrong", found.reason)
 
     def _set_up(self) -> None:
         self._set_up_s, self._loaded = ask(self._child, "set_up"), 0
@@ -120,4 +124,4 @@ class Search:
     def _final_s(self) -> float:
         cases = sum(len(group.cases) for group in self._survey.groups)
         measuring = _FINAL_S_PER_CASE * cases + _FINAL_SET_UPS * self._set_up_s
-        return self._build_s + measuring + _FINAL_FIXED_S
+        return self._build_s + FINAL_MEASUREMENTS * (measuring + _FINAL_FIXED_S)

@@ -3,6 +3,7 @@
 import shlex
 import shutil
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
@@ -27,10 +28,11 @@ from fairlap.run.supervisor import Supervisor
 from fairlap.tune.cases import experiment_file, unseen_cases
 from fairlap.tune.header import as_header
 from fairlap.tune.journal import Candidate, Journal
-from fairlap.tune.search import Search
+from fairlap.tune.search import FINAL_MEASUREMENTS, Search
 from fairlap.tune.trials import Survey, Trials
 from fairlap.tune.verdict import (
     FIGURE,
+    OUT_OF_TIME,
     SEARCHED,
     UNSEEN,
     Verdict,
@@ -67,7 +69,7 @@ class Tuner:
                 child.close()
                 # Apart, so that the results of a search before --resume survive a failure here.
                 with watched(folder) as staging:
-                    verdict = self._conclude(survey, journal, staging.folder)
+                    verdict = self._conclude(survey, journal, staging.folder, started + budget_s)
                     _write_comment(verdict, staging.folder)
                     _move_results(staging.folder, folder)
             except (KeyboardInterrupt, OSError, FairlapError) as error:
@@ -76,17 +78,18 @@ class Tuner:
                 raise
         return verdict, folder
 
-    def _conclude(self, survey: Survey, journal: Journal, folder: Path) -> Verdict:
+    def _conclude(self, survey: Survey, journal: Journal, folder: Path, end: float) -> Verdict:
         """It leaves a policy in `folder` only if that has won."""
         untimed = _untimed(survey, journal)  # before a winner can be dropped
         winners = journal.winners()
         while winners:
+            started = time.monotonic()
             policy = Policy(survey.architecture, tuple(Tuning(w.bucket, w.policy) for w in winners))
             run = self._measure_again(policy, survey, folder)
             have_held = _confirm(winners, survey, run)
             journal.save()
             if have_held:
-                verdict = judge(run, journal.candidates, list(untimed))
+                verdict = judge(run, journal.candidates, list(untimed), journal.has_untried_winners)
                 if verdict.has_won:
                     write_whole({folder / HEADER: as_header(policy, origin(run))})
                 else:
@@ -94,10 +97,14 @@ class Tuner:
                 return verdict
             shutil.rmtree(folder / RUN)
             (folder / POLICY).unlink()
-            winners = journal.winners(only_confirmed=True)
+            now = time.monotonic()
+            has_time_for_runners_up = now + FINAL_MEASUREMENTS * (now - started) <= end
+            winners = journal.winners(only_confirmed=not has_time_for_runners_up)
         # Neither a want of time nor a broken build may pass for a default that is the best.
         for group, reason in untimed.items():
             raise FairlapError(f"no candidate could be timed for {group}: {reason}.")
+        if journal.has_untried_winners:
+            raise FairlapError(f"the best candidate failed when measured again. {OUT_OF_TIME}")
         return without_a_winner(journal.candidates)
 
     def _measure_again(self, policy: Policy, survey: Survey, folder: Path) -> Run:

@@ -18,6 +18,7 @@ from fairlap.results.records import DEVICE_TIMERS, STOCK_CUB, TUNED_CUB, CaseRec
 from fairlap.tune.journal import MIN_CASE_SPEEDUP, MIN_MEAN_SPEEDUP, Candidate
 
 SEARCHED, UNSEEN, FIGURE = "searched", "unseen", "speedups"  # the stems of their files
+OUT_OF_TIME = "There was no time to measure the next best, which --resume does."
 _MIN_CASE_SPEEDUP_AGAIN = 0.95
 _NOTHING = "fairlap tune: nothing beats CUB's default"
 
@@ -57,7 +58,9 @@ def fault_in(
     return None
 
 
-def judge(run: Run, candidates: Sequence[Candidate], untimed: Sequence[str]) -> Verdict:
+def judge(
+    run: Run, candidates: Sequence[Candidate], untimed: Sequence[str], has_runners_up: bool
+) -> Verdict:
     """`untimed` names the groups in which no candidate could be timed."""
     ratios = ratio_table(run, {"topk": [(TUNED_CUB, STOCK_CUB)]})
     judged = ratios[(ratios["experiment"] == UNSEEN) & (ratios["timer"] == "cold")]
@@ -74,6 +77,7 @@ def judge(run: Run, candidates: Sequence[Candidate], untimed: Sequence[str]) -> 
         )
     sentences.append(_tried(candidates))
     sentences += [f"No candidate could be timed for {group}." for group in untimed]
+    sentences += [OUT_OF_TIME] * has_runners_up
     selection = select(run, [UNSEEN], [], [], "cold", STOCK_CUB)
     blocks: list[Block] = [
         Paragraph(" ".join(sentences)),
