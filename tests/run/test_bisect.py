@@ -39,14 +39,19 @@ def commits_of(folder, files, times):
     return git(folder, "rev-list --reverse HEAD").split()
 
 
-def first_bad_commit(history_output, repository, tmp_path):
-    """Runs the printed commands in a shell."""
-    script = re.search(r"^git bisect start .*\ngit bisect run .*", history_output, re.MULTILINE)[0]
+def run_printed_commands(history_output, repository, tmp_path):
+    script = re.search(r"^git bisect start .*(\ngit .*)+", history_output, re.MULTILINE)[0]
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/fairlap").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m fairlap "$@"')
     (tmp_path / "bin/fairlap").chmod(0o755)
     paths = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "PYTHONPATH": ":".join(sys.path)}
-    subprocess.run(["sh", "-ec", script], cwd=repository, env=os.environ | paths, check=True)
+    options = {"cwd": repository, "env": os.environ | paths, "capture_output": True, "text": True}
+    return subprocess.run(["sh", "-ec", script], **options)
+
+
+def first_bad_commit(history_output, repository, tmp_path):
+    shell = run_printed_commands(history_output, repository, tmp_path)
+    assert shell.returncode == 0, shell.stderr
     return git(repository, "rev-parse refs/bisect/bad")
 
 
@@ -64,20 +69,39 @@ def test_a_slowdown_in_a_plugins_repository_past_a_commit_that_is_broken(cli, tm
     assert f"skip: [{commits[2]}]" in git(repository, "bisect log")
 
 
-@pytest.mark.slow
-def test_an_improvement_in_a_cccl_checkout(cli, tmp_path):
-    repository = tmp_path / "cccl"
-    commits = commits_of(repository, CCCL, [50, 50, 10, 10])
+def step_in_cccl(cli, repository, times, scales):
+    """The commits have these times. Two stored runs, of the first and the last, have the scales."""
+    commits = commits_of(repository, CCCL, times)
     (repository / "mine.py").write_text(PLUGIN)
-    for day, (end, scale) in enumerate([(0, 5), (-1, 1)], 1):
+    for day, (end, scale) in enumerate(zip((0, -1), scales, strict=True), 1):
         run = make_run({"fast": scale}, gpu="H100", day=day, only=["fast"])
         run.header.provenance.cccl = f"3.6.0 (headers {day}, commit {commits[end]})"
         run.header.settings.plugins = [DataFile(kind="plugin", name="mine.py", sha256="a")]
         save(run, Path("runs", str(day)))
     out = cli("history", "runs")[1]
-    assert f"--require-gpu --plugin mine.py --only fast --cccl . --base {commits[-1][:10]}" in out
-    out = out.replace(" --require-gpu", "").replace("--only fast", "--only mine")
-    assert first_bad_commit(out, repository, tmp_path) == commits[2]
+    assert "--require-gpu --plugin mine.py --only fast --cccl . --base " in out
+    return commits, out.replace(" --require-gpu", "").replace("--only fast", "--only mine")
+
+
+@pytest.mark.slow
+def test_an_improvement_in_a_cccl_checkout(cli, tmp_path):
+    commits, out = step_in_cccl(cli, tmp_path / "cccl", [50, 50, 10, 10], scales=(5, 1))
+    assert first_bad_commit(out, tmp_path / "cccl", tmp_path) == commits[2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scales", [(1, 5), (5, 1)])
+def test_a_step_with_another_cause_is_blamed_on_no_commit(cli, tmp_path, scales):
+    _, out = step_in_cccl(cli, tmp_path / "cccl", [10] * 4, scales)
+    shell = run_printed_commands(out, tmp_path / "cccl", tmp_path)
+    assert shell.returncode and shell.stdout.count("### ") == 1  # one verdict
+    assert "is the first bad commit" not in shell.stdout
+
+
+def test_a_plugin_that_is_in_another_folder_is_named(cli):
+    commits_of(Path(), {"bench/mine.py": PLUGIN}, [10])
+    status, _, error = cli("regress", "--plugin", "mine.py", "--base", "HEAD")
+    assert status == 2 and "--plugin mine.py: no such file" in error
 
 
 @pytest.mark.parametrize("outcome", [("skipped", "build"), ("error",), ("wrong",)])

@@ -119,6 +119,9 @@ def _files(names: Iterable[str | Path]) -> set[Path]:
 def at_revision(side: Side, name: str) -> Iterator[Side]:
     """`side`, with all of its code that is in the current git repository taken from a revision."""
     with checked_out(name) as revision:
+        for path in side.plugins:
+            if not path.exists():
+                raise FairlapError(f"--plugin {path}: no such file. Check its folder.")
         plugins = list(map(revision.as_it_was, side.plugins))
         cccl = side.cccl and revision.as_it_was(side.cccl)
         old = replace(side, name=name, plugins=plugins, cccl=cccl, revision=revision)
@@ -128,7 +131,7 @@ def at_revision(side: Side, name: str) -> Iterator[Side]:
                 "fairlap, nor a --plugin, nor --cccl. Run it in the repository of what you changed."
             )
         for now, then in zip(side.plugins, plugins, strict=True):
-            if now.exists() and not then.exists():
+            if not then.exists():
                 raise FairlapError(f"--base {name} has no {now}, so there is nothing to compare.")
         yield replace(old, experiments=_experiments_of(old, name))
 

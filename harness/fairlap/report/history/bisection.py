@@ -25,13 +25,17 @@ def bisections(history: History, step: Shift) -> Iterator[Block]:
     for part, before, after in changed_sources(earlier, later):
         old, new = before.commit or "", after.commit or ""
         if _COMMIT.fullmatch(old) and _COMMIT.fullmatch(new) and _takes_the_flag(part, old):
-            base = before if step.mean > 1 else after
+            base, slower = (before, after) if step.mean > 1 else (after, before)
             cccl = "." if part == CCCL else later.settings.cccl
             test = regress_command(later, experiment, step.impl, base.text, cccl)
-            yield Paragraph(f"To find its commit, run this in the repository of {part}:")
-            yield Code(
-                f"git bisect start {after.text} {before.text}\ngit bisect run {test} --bisect"
+            yield Paragraph(
+                f"To find its commit, run this in the repository of {part}. Add the folder of any "
+                "file that it names. If git stops with an error after the first measurement, the "
+                "step has another cause."
             )
+            # Git never measures the two ends itself, and would then blame an innocent commit.
+            start = f"git bisect start {after.text} {before.text}\ngit checkout {slower.text}"
+            yield Code(f"{start}\ngit bisect run {test} --bisect")
 
 
 def _takes_the_flag(part: str, commit: str) -> bool:
