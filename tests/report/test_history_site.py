@@ -12,7 +12,7 @@ from fairlap.analysis.history import histories
 from fairlap.report.history.findings import history_findings
 from fairlap.report.history.names import names_of
 from fairlap.report.render import to_markdown
-from fairlap.results.records import DataFile
+from fairlap.results.records import DataFile, Telemetry
 from stored import make_run, save
 
 
@@ -84,6 +84,46 @@ def test_a_noisy_run_hides_no_step_after_it_and_denies_none_itself():
 
 def test_the_error_in_a_steps_size_is_no_drift():
     assert "Slow drift" not in said(nightly([{"fast": one} for one in (1, 1.02, 1.23, 1.255)]))
+
+
+def test_a_case_too_noisy_to_show_a_step_alone_joins_the_others():
+    runs = nightly([{}] * 4 + [{"fast": 1.06}] * 4)
+    for day in (3, 4):
+        noisy = make_run({"fast": 1.06 if day == 4 else 1}, noise=0.03, only=["fast"])
+        runs[day].cases[0] = noisy.cases[0]
+    (history,) = histories(runs, None)
+    assert [step.cases for step in history.steps] == [3] and not history.drifts
+
+
+def test_a_drift_is_the_mean_of_all_cases():
+    runs = nightly([{"fast": one} for one in np.linspace(1, 1.12, 12)])
+    for run, faster in zip(
+        runs, nightly([{"fast": one} for one in np.linspace(1, 0.98, 12)]), strict=True
+    ):
+        run.cases[0] = faster.cases[0]
+    (drift,) = histories(runs, None)[0].drifts
+    assert drift.cases == 3 and drift.mean == pytest.approx((1.12**2 * 0.98) ** (1 / 3), rel=0.01)
+
+
+def observed(runs, telemetry):
+    for number, run in enumerate(runs):
+        for case in run.cases:
+            case.telemetry = telemetry(number)
+    return runs
+
+
+def test_steps_are_found_after_the_clock_has_changed():
+    runs = nightly([{}] * 2 + [{"fast": 1.12}] * 3 + [{"fast": 1.4}] * 2)
+    text = said(observed(runs, lambda run: Telemetry(sm_clocks_mhz=[1980 if run < 2 else 1755])))
+    assert text.count("Step on") == 1 and "Step on 2026-01-06" in text
+    assert "in 1 run, first on 2026-01-03 (CCCL 3333333333): the SM clock was a new one" in text
+
+
+def test_runs_that_are_left_out_are_counted():
+    runs = nightly([{}, {"fast": 2}, {}, {}])
+    text = said(observed(runs, lambda run: Telemetry(other_processes=int(run in (1, 2)))))
+    assert "in 2 runs, first on 2026-01-02 (CCCL 2222222222): the GPU was throttled" in text
+    assert "No step, and no drift, in the other times." in text
 
 
 def test_a_step_with_no_known_cause_says_so():

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 
 from fairlap.analysis.tables import fair_pairs
-from fairlap.analysis.tracks import Tracks, nearest
+from fairlap.analysis.tracks import Setting, Tracks, nearest
 from fairlap.results.records import Header
 
 _Values = dict[int, float]  # by run
@@ -52,9 +52,9 @@ def _ratios(dividends: _Values, divisors: _Values) -> _Values:
     return {run: dividends[run] / divisor for run, divisor in divisors.items() if run in dividends}
 
 
-def _means(cases: Iterable[tuple[str | None, _Values]], pinned: int) -> list[tuple[float, ...]]:
+def _means(cases: Iterable[tuple[Setting, _Values]], pinned: int) -> list[tuple[float, ...]]:
     """For each run: its number, the mean of its cases' pinned values, and its mean over those."""
-    points: dict[int, dict[str | None, tuple[float, float]]] = defaultdict(dict)
+    points: dict[int, dict[Setting, tuple[float, float]]] = defaultdict(dict)
     for data, values in cases:
         anchor = values[nearest(values, pinned)] if values else 0
         for run, value in values.items():

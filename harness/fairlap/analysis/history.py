@@ -60,6 +60,7 @@ class History:
     times: pd.DataFrame
     speedups: pd.DataFrame
     steps: list[Shift]  # largest first
+    breaks: dict[str, list[int]]  # by cause, the runs in which a step could not be looked for
     hidden_step: float | None  # the ratio that a quarter of the gated times would not show
     drifts: list[Shift]  # slowdowns since the pinned run that no step explains
     standing: list[Shift]  # everything in which the last run is slower than the pinned one
@@ -131,7 +132,7 @@ def _follow(runs: Sequence[AnyRun], base: AnyRun) -> History:
     """`runs` are in order of time. A `base` that is not among them gives the verdict alone."""
     headers, latest, last = [run.header for run in runs], whole(runs[-1]), len(runs) - 1
     pinned = next((number for number, run in enumerate(runs) if run is base), last)
-    tracks, bases = gather([*runs[:-1], latest], pinned, latest)
+    tracks, bases, breaks = gather([*runs[:-1], latest], pinned, latest)
     if runs[pinned] is base:
         comparison = judge_against(bases, whole(base), latest, subset=True)
     else:
@@ -147,7 +148,7 @@ def _follow(runs: Sequence[AnyRun], base: AnyRun) -> History:
         base = replace(base, us=base.us * less)
         return time_change(base, track.timings[stop], allowance, comparisons)
 
-    steps, drifts = [], []
+    moves, drifts = [], []
     visible: dict[bool, list[float]] = defaultdict(list)  # by whether it is in the last run
     for track in tracks.values():
         start, *later = track.timings
@@ -155,13 +156,19 @@ def _follow(runs: Sequence[AnyRun], base: AnyRun) -> History:
             step = change(track, start, stop)
             if track.gated:
                 visible[stop == last].append(step.margin * step.spread)
-            if step.direction:
-                track.steps[stop] = step
-                steps.append((track.key, start, stop, step.ratio))
             # A time that is too noisy would hide a step just after it, so it is passed over.
             before, after = track.timings[start], track.timings[stop]
             if step.direction or after.spread <= max(step.margin, before.spread):
+                if not 1 / step.margin <= step.ratio <= step.margin:
+                    moves.append((track, start, stop, step))
                 start = stop
+    # A move that is too noisy to be sure of alone is part of a step that other cases show.
+    sure = {(one.key.impl, stop, step.ratio > 1) for one, _, stop, step in moves if step.direction}
+    steps = []
+    for track, start, stop, step in moves:
+        if (track.key.impl, stop, step.ratio > 1) in sure:
+            track.steps[stop] = step
+            steps.append((track.key, start, stop, step.ratio))
     # Only what the last run measured can still be slow.
     current = [track for track in tracks.values() if track.gated and last in track.timings]
     for track in current:
@@ -185,8 +192,9 @@ def _follow(runs: Sequence[AnyRun], base: AnyRun) -> History:
         times=time_courses(tracks, pinned),
         speedups=speedup_courses(tracks, headers, pinned),
         steps=_group(steps, gated),
+        breaks=breaks,
         hidden_step=max((float(np.quantile(one, 0.75)) for one in visible.values()), default=None),
-        drifts=_group([*drifts, *_trends(current, pinned)], gated),
+        drifts=_group([*drifts, *_trends(current, pinned)], gated, by_direction=False),
         standing=_group(standing, gated),
         broken=sum(one.is_broken for case in screened(latest).cases for one in case.measurements),
         unmatched=sum(len(track.timings) == 1 for track in current),
@@ -234,10 +242,10 @@ def _trends(tracks: list[Track], pinned: int) -> Iterator[_Move]:
                     yield key, numbers[0], last, ratio
 
 
-def _group(moves: list[_Move], gated: set[Key]) -> list[Shift]:
+def _group(moves: list[_Move], gated: set[Key], *, by_direction: bool = True) -> list[Shift]:
     groups: dict[tuple[int, int, str, bool], dict[Key, float]] = defaultdict(dict)
     for key, start, stop, ratio in moves:
-        groups[stop, start, key.impl, ratio > 1][key] = ratio
+        groups[stop, start, key.impl, by_direction and ratio > 1][key] = ratio
     return largest_first(
         Shift(impl, start, stop, ratios, [key for key in ratios if key in gated])
         for (stop, start, impl, _), ratios in sorted(groups.items())

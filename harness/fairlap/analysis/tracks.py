@@ -1,8 +1,10 @@
 """Gathers each time's course over many runs, holding one run's samples at a time."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fairlap.analysis.caveats import is_disturbed
 from fairlap.analysis.change import Change, Timing
@@ -10,7 +12,7 @@ from fairlap.analysis.doubts import clock_mhz, is_same_clock
 from fairlap.analysis.matching import renamed_like
 from fairlap.analysis.series import Key, Series, index, is_near_l2, model
 from fairlap.results.archive import AnyRun, whole
-from fairlap.results.records import Run
+from fairlap.results.records import CaseRecord, Run
 
 
 def nearest(runs: Iterable[int], pinned: int) -> int:
@@ -20,7 +22,7 @@ def nearest(runs: Iterable[int], pinned: int) -> int:
 
 @dataclass
 class Track:
-    """The times of one implementation, timer and input, keyed by the run's position in history."""
+    """The times of one implementation, timer and setting, keyed by the run's number."""
 
     key: Key
     family: str
@@ -31,7 +33,6 @@ class Track:
     with_python: bool
     timings: dict[int, Timing] = field(default_factory=dict)
     steps: dict[int, Change] = field(default_factory=dict)
-    clocks_mhz: dict[int, int] = field(default_factory=dict)
     other_experiments: dict[int, str] = field(default_factory=dict)  # where it had another name
 
     def anchor(self, pinned: int) -> int:
@@ -45,23 +46,45 @@ class Track:
         return math.prod(one.ratio for number, one in self.steps.items() if start < number <= stop)
 
 
-Tracks = dict[tuple[Key, str | None], Track]  # by key and input
+Setting = tuple[str | None, int]  # the input's hash and the SM clock, which times must share
+Tracks = dict[tuple[Key, Setting], Track]
 
 
-def gather(runs: Sequence[AnyRun], pinned: int, latest: Run) -> tuple[Tracks, dict[Key, Series]]:
-    """The tracks of `runs`, and what to hold each time of `latest` to, all by `latest`'s names."""
+class Gathered(NamedTuple):
+    tracks: Tracks
+    bases: dict[Key, Series]  # what to hold each of the latest times to
+    breaks: dict[str, list[int]]  # by cause, the runs with times that follow no earlier one
+
+
+def gather(runs: Sequence[AnyRun], pinned: int, latest: Run) -> Gathered:
+    """Every case has the name that it has in `latest`."""
     tracks: Tracks = {}
     inputs = {case.place: case.input_sha256 for case in latest.cases}
     best: dict[Key, tuple[tuple[int, ...], Series]] = {}
+    breaks: dict[str, list[int]] = defaultdict(list)
+    clocks_mhz: list[int] = []
+
+    def setting_of(case: CaseRecord) -> Setting:
+        mhz = clock_mhz(case)
+        if not (known := [one for one in clocks_mhz if is_same_clock(one, mhz)]):
+            clocks_mhz.append(mhz)
+        return case.input_sha256, known[0] if known else mhz
+
     for number, run in enumerate(runs):
         own = whole(run)
         cases = renamed_like(own, latest)
         experiments = {new.place: old.experiment for old, new in zip(own.cases, cases, strict=True)}
+        known_clocks = len(clocks_mhz)
+        settings = {case.place: setting_of(case) for case in cases}
+        if 0 < known_clocks < len(clocks_mhz):
+            breaks["the SM clock was a new one"].append(number)
+        if any(map(is_disturbed, cases)):
+            breaks["the GPU was throttled or shared"].append(number)
         # The latest run is held to itself only if it is the pinned one.
         may_be_base = run.header is not latest.header or number == pinned
         for key, series in index(Run(run.header, cases)).items():
             if model(run.header) == model(runs[0].header):
-                _extend(tracks, key, series, number, experiments[key[:2]])
+                _extend(tracks, key, settings[key[:2]], series, number, experiments[key[:2]])
             if may_be_base and number >= pinned:
                 faults = (
                     series.measurement.status != "ok",
@@ -69,22 +92,19 @@ def gather(runs: Sequence[AnyRun], pinned: int, latest: Run) -> tuple[Tracks, di
                 )
                 if key not in best or faults < best[key][0]:
                     best[key] = faults, series
-    for track in tracks.values():
-        usual = track.clocks_mhz[track.anchor(pinned)]
-        for number, mhz in track.clocks_mhz.items():
-            if not is_same_clock(mhz, usual):
-                del track.timings[number]
-    return tracks, {key: series for key, (_, series) in best.items()}
+    return Gathered(tracks, {key: series for key, (_, series) in best.items()}, breaks)
 
 
-def _extend(tracks: Tracks, key: Key, series: Series, number: int, experiment: str) -> None:
+def _extend(
+    tracks: Tracks, key: Key, setting: Setting, series: Series, number: int, experiment: str
+) -> None:
     case, gated = series.case, series.is_gated(series.header.provenance.gpu is not None)
     if series.measurement.status != "ok" or is_disturbed(case):
         return
     if series.impl.reference and not gated:
         return
-    if (key, case.input_sha256) not in tracks:
-        tracks[key, case.input_sha256] = Track(
+    if (key, setting) not in tracks:
+        tracks[key, setting] = Track(
             key,
             case.family,
             series.impl.peer,
@@ -93,7 +113,7 @@ def _extend(tracks: Tracks, key: Key, series: Series, number: int, experiment: s
             is_near_l2(case, series.header),
             series.measurement.with_python,
         )
-    track = tracks[key, case.input_sha256]
-    track.timings[number], track.clocks_mhz[number] = series.timing, clock_mhz(case)
+    track = tracks[key, setting]
+    track.timings[number] = series.timing
     if experiment != key.experiment:
         track.other_experiments[number] = experiment

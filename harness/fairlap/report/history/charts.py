@@ -14,7 +14,7 @@ from fairlap.report.numbers import percent, with_interval
 
 
 def case_charts(tracks: Sequence[Track], names: Sequence[RunName], pinned: int) -> Charts:
-    """A chart has a line for each input that its case has had, since those do not compare."""
+    """A chart has a line for each input and SM clock of its case, since those do not compare."""
     lines: dict[Key, list[Track]] = defaultdict(list)
     for track in tracks:
         lines[track.key].append(track)

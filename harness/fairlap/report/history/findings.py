@@ -46,6 +46,9 @@ def _sentences(history: History, names: list[RunName]) -> Iterator[str]:
     if history.held_to_later:
         times = count(history.held_to_later, "gated time")
         yield f"Held to a later run, because the pinned one lacks the case or its input: {times}."
+    for cause, runs in history.breaks.items():
+        where = f"in {count(len(runs), 'run')}, first on {names[runs[0]]}"
+        yield f"Some times were not compared with earlier ones {where}: {cause}."
     gate = history.comparison
     if gate.failed and gate.failing_gaps:
         gap = gate.failing_gaps[0]
@@ -59,12 +62,13 @@ def _sentences(history: History, names: list[RunName]) -> Iterator[str]:
         size = "even a doubling"
         if history.hidden_step < 2:
             size = f"a step of {history.hidden_step - 1:.0%}"
+        times = "other times" if history.steps or history.failed else "the times"
         yield (
-            "These runs cannot tell whether the times have changed: in a quarter of the gated "
+            f"These runs cannot tell whether {times} have changed: in a quarter of the gated "
             f"times, {size} would not show. That takes full runs, on the GPU of a quiet machine."
         )
     elif history.hidden_step and not (history.steps or history.failed or history.obstacles):
-        yield "No step, and no drift."
+        yield f"No step, and no drift{', in the other times' * bool(history.breaks)}."
 
 
 def _describe(shift: Shift) -> str:

@@ -64,19 +64,19 @@ def _by_experiment(steps: list[Shift]) -> list[Shift]:
 
 
 def _step_tables(history: History, names: list[RunName], steps: list[Shift]) -> Iterator[Table]:
-    header = ["experiment", "implementation", "run", "what changed", "cases", "time", "at most"]
+    header = ["experiment", "time", "implementation", "run", "what changed", "cases", "at most"]
     rows = []
     for step in steps:
         key, most = step.extreme
-        place = key.experiment, step.impl, names[step.stop].date
+        place = key.experiment, percent(step.mean), step.impl, names[step.stop].date
         changed = what_changed(history, step.start, step.stop)
-        rows.append([*place, changed, f"{step.cases:,}", percent(step.mean), percent(most)])
+        rows.append([*place, changed, f"{step.cases:,}", percent(most)])
     links = {row[0]: _stem(history, row[0]) for row in rows}
     if rows:
-        yield Table("Steps, largest first", header, rows[:_OPEN_STEPS], labels=4, links=links)
+        yield Table("Steps, largest first", header, rows[:_OPEN_STEPS], labels=5, links=links)
     if rest := rows[_OPEN_STEPS:]:
         caption = count(len(rest), "smaller step")
-        yield Table(caption, header, rest, labels=4, folded=True, links=links)
+        yield Table(caption, header, rest, labels=5, folded=True, links=links)
 
 
 def _experiment_pages(history: History, names: list[RunName]) -> Iterator[Page]:
