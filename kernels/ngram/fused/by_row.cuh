@@ -68,6 +68,7 @@ __global__ void __launch_bounds__(kThreads, 1) draft_by_row(const P p, const int
   while (chunk < chunks && search_chunk(p, row.text, chunk, best))
     chunk += blockDim.x / kWarpSize * blocks;
   __syncthreads();
+  let_later_kernels_start();
   if (threadIdx.x >= kWarpSize) return;
   const Match match{kIsCluster ? cluster.best_of(best.key) : best.key};
   if (block > 0) return;

@@ -121,6 +121,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     // Blocks with nothing more to do leave, so that fewer poll the barrier. Only the last pass
     // has fewer rows than there are blocks.
     auto searched = grid.barrier_arrive();
+    let_later_kernels_start();
     if (blockIdx.x >= rows) return;
     grid.barrier_wait(std::move(searched));
 #pragma unroll 1
