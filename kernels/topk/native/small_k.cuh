@@ -62,15 +62,33 @@ class Shortlist {
     Packed packed[kLanes];
     int columns[kLanes];
     uint32_t best_ranks[kLanes];
+    int taken;  // by `take_all`
   };
 
   __device__ Shortlist(const Row& row, Storage& storage)
-      : row(row), storage(storage), reversal(row.prefers_larger_index() ? UINT32_MAX : 0) {}
+      : row(row), storage(storage), reversal(row.prefers_larger_index() ? UINT32_MAX : 0) {
+    if (Group::lane() == 0) storage.taken = 0;
+    __syncwarp();
+  }
 
   __device__ Packed pack(Entry entry) const {
     return Packed{entry.rank} << 32 | (entry.column ^ reversal);
   }
   __device__ bool is_full() const { return count == kLanes; }
+
+  // Fills an empty list at once, if that leaves a slot free for each of the warp's rows. A lane
+  // offers the items in `pending`, whose columns lie `kLanes` apart.
+  __device__ bool take_all(uint32_t pending, int first_column) {
+    constexpr uint32_t kMostTotals = (kLanes - 1) | (kLanes - 1) << (kWarpSize - kLanes);
+    const int own = __popc(pending);
+    // Each row sums in its own part of the word.
+    const uint32_t totals = __reduce_add_sync(kAllLanes, own << Group::first_lane());
+    if (totals & ~kMostTotals) return false;
+    int* slot = storage.columns + atomicAdd(&storage.taken, own);
+    count = Group::own_part(totals);
+    for_each_bit(pending, [&](int item) { *slot++ = first_column + item * kLanes; });
+    return true;
+  }
 
   // `offering` is the warp's ballot of `offers`. Returns whether this lane's column was taken.
   __device__ bool offer(bool offers, uint32_t offering, int column) {
@@ -192,6 +210,7 @@ __global__ void __launch_bounds__(tuning::small_k::kThreads, tuning::small_k::kB
     for (int i = 0; i < kItems; ++i) add_if(ranks[i] <= limit, pending, 1u << i);
     pending &= low_bits(max(own_length + kLanes - 1, 0) / kLanes);
 
+    if (!kHasChunks && shortlist.take_all(pending, own_first)) break;
 #pragma unroll 1
     while (const uint32_t offering = __ballot_sync(kAllLanes, pending)) {
       // A lane first offers what would win a tie, so that a row of ties needs only one cut.
@@ -209,6 +228,7 @@ __global__ void __launch_bounds__(tuning::small_k::kThreads, tuning::small_k::kB
       }
     }
   } while (kHasChunks && (first += kChunk) < length);
+  let_later_kernels_start();
   shortlist.write(k);
 }
 
