@@ -54,7 +54,7 @@ cudaError_t launch(const Problem& p, const HeldPlan& plan, cudaStream_t stream) 
                       : plan.items < kHeldItems ? kFewItemsKernel
                                                 : kManyItemsKernel;
   return Launch(p.rows, plan.threads, plan.layout.bytes, stream)(
-      kernel, Arguments<ThisRow>(p), plan.layout, plan.speculative_warps);
+      kernel, Arguments<ThisRow>(p), plan.layout, plan.speculative_warps, plan.is_small_batch);
 }
 
 cudaError_t launch(const Problem& p, const StreamedPlan& plan, cudaStream_t stream) {

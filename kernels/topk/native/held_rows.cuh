@@ -99,7 +99,7 @@ __device__ __forceinline__ void select_held_row(Block& block, Team& team, const 
     is_guess = false;
   } while (!is_narrow(bin, k));
   const SlotRange own = choose(block, team, row, tile, bin, length, max(to_column, 0));
-  if (Team::kMayBeSeveral) let_later_kernels_start_unless_sorting(row);
+  let_later_kernels_start_unless_sorting(row);
   write_chosen(block, team, histogram, row, own, block.entries(),
                reinterpret_cast<Entry*>(block.stages()), entry_at);
 }
@@ -108,8 +108,10 @@ __device__ __forceinline__ void select_held_row(Block& block, Team& team, const 
 template <class Row, int kItems>
 __global__ void __maxnreg__(tuning::held::kRegisters<kItems>)
     select_held_rows(const __grid_constant__ Arguments<Row> arguments,
-                     const __grid_constant__ SharedLayout layout, const int speculative_warps) {
+                     const __grid_constant__ SharedLayout layout, const int speculative_warps,
+                     const bool is_small_batch) {
   wait_for_earlier_kernels();
+  if (is_small_batch) let_later_kernels_start();
   const Problem p = arguments.unpack();
   const Window requested = Row::request_early(p, blockIdx.x);
   Block block(layout);

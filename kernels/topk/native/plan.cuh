@@ -31,6 +31,7 @@ struct SmallKPlan {
 struct HeldPlan {
   int threads, items, speculative_warps;
   SharedLayout layout;
+  bool is_small_batch;
 };
 
 // For the kernels that take narrow rows. plan_streamed.cuh has the rest.
@@ -83,10 +84,17 @@ class Planner {
     const SharedLayout layout = layout_of(digit_bits, threads * items * key_bytes, 0);
     if (layout.bytes > gpu.shared_bytes_per_block(1)) return {};
     return HeldPlan{threads, items,
-                    speculative_keys(tuning::kSpeculativeHeldBytes) / (items * kWarpSize), layout};
+                    speculative_keys(tuning::kSpeculativeHeldBytes) / (items * kWarpSize), layout,
+                    is_small_batch()};
   }
 
  protected:
+  // The next kernel may then start at once, and wait for this one. In a larger batch its blocks
+  // would crowd onto the few SMs that have room.
+  bool is_small_batch() const {
+    return rows_per_sm == 1 && int64_t{p.rows} * width * key_bytes <= tuning::kMaxSmallBatchBytes;
+  }
+
   // How many keys of each row may be read before its length is known.
   int speculative_keys(int bytes) const {
     const bool is_speculative = !has_starts && rows_per_sm <= tuning::kMaxSpeculativeRowsPerSm;

@@ -23,7 +23,7 @@ class StreamedPlanner : public Planner {
     const int blocks = gpu.largest_cluster(p.rows, width / kMinWidthPerBlock);
     const int wide_step_bytes = kWideStepItems * key_bytes;
     const Blocks dealt = with_clusters_shared({blocks, blocks});
-    if (dealt.per_cluster > 1 && wide_step_bytes > kStepBytes &&
+    if (dealt.per_cluster > 1 && wide_step_bytes > kStepBytes && width <= kMaxWidthForWideSteps &&
         threads_to_hold(dealt) > max_holding_threads()) {
       Blocks wide = dealt;
       wide.step_bytes = wide_step_bytes;
@@ -121,7 +121,8 @@ class StreamedPlanner : public Planner {
     allotment.max_keys_alone = std::min(tuning::team::kMaxKeysAlone, threads * kHeldItems);
     allotment.speculative_lines =
         blocks.rows_per_cluster > 1 ? 0 : speculative * key_bytes / kLineBytes;
-    const StreamedOptions options{sample, allotment, uint8_t(short_warps), uint8_t(long_warps)};
+    const StreamedOptions options{sample, allotment, uint8_t(short_warps), uint8_t(long_warps),
+                                  is_small_batch()};
     return {threads, blocks.per_cluster, blocks.step_bytes, layout_with(blocks, capacity), options};
   }
 

@@ -92,6 +92,12 @@ struct Row {
     return {kIsTransform ? 0 : order.rank(__ldg(keys + column)), column};
   }
 
+  // The column's value, or its entry in the page table.
+  __device__ const ValueOut* value_at(int column) const {
+    const ValueOut* values = p.values.row<const ValueOut>(window.value_row) + window.value_start;
+    return values + (window.shifted(column) >> (kHasPages ? p.transform.page_bits : 0));
+  }
+
   // A block writes `entry_for(i)` to the ith slot of `range`.
   template <class EntryFor>
   __device__ __forceinline__ void write(int warp, int threads, SlotRange range,
@@ -144,10 +150,7 @@ struct Row {
   __device__ __forceinline__ Output output_of(Entry entry) const {
     const int32_t shifted = window.shifted(entry.column);
     Output output{order.key(entry.rank), static_cast<ValueOut>(shifted), shifted};
-    if constexpr (kGathers) {
-      const ValueOut* values = p.values.row<const ValueOut>(window.value_row) + window.value_start;
-      output.value = __ldg(values + (shifted >> (kHasPages ? p.transform.page_bits : 0)));
-    }
+    if constexpr (kGathers) output.value = __ldg(value_at(entry.column));
     if constexpr (kHasPages) output.value = p.transform.place_in(output.value, shifted);
     return output;
   }

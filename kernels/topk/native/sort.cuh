@@ -88,8 +88,7 @@ __device__ __forceinline__ bool write_by_buckets(Block& block, Histogram histogr
   return true;
 }
 
-// Before `write_chosen`. Any sooner, and the next kernel's blocks would get in this one's way. A
-// lone block that holds its row does not call it: several of the next would crowd onto one idle SM.
+// Before `write_chosen`. Any sooner, and the next kernel's blocks would get in a large batch's way.
 template <class Row>
 __device__ void let_later_kernels_start_unless_sorting(const Row& row) {
   if (!row.is_sorted()) let_later_kernels_start();

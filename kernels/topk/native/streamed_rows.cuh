@@ -26,6 +26,7 @@ struct StreamedOptions {
   SampleOptions sample;
   AllotmentOptions allotment;
   uint8_t warps_for_short_share, warps_for_long_share;  // in a cluster
+  bool is_small_batch;
 };
 
 // An odd number of entries per thread spreads a warp's reads over the banks.
@@ -69,11 +70,12 @@ __global__ void __maxnreg__((tuning::streamed::kRegisters<typename Row::Bits, kI
                          const __grid_constant__ SharedLayout layout,
                          const __grid_constant__ StreamedOptions options) {
   using Team = std::conditional_t<kIsCluster, ClusterTeam, Alone>;
-  wait_for_earlier_kernels();
   const Problem p = arguments.unpack();
   Block block(layout);
   Team team;
   team.set_up();
+  wait_for_earlier_kernels();
+  if (options.is_small_batch) let_later_kernels_start();
   const Allotment allotment = allot<Row, kIsCluster>(p, block, options.allotment);
   const Row row = Row::of(p, allotment.row, allotment.window);
   const int size = allotment.share_size;
@@ -90,6 +92,9 @@ __global__ void __maxnreg__((tuning::streamed::kRegisters<typename Row::Bits, kI
     const int32_t key = kIsCluster ? load_key_to_guess_by(block, row) : 0;
     const auto part = row.span.part(first, size);
     copy_held_row<kItems>(block, part);
+    // A table of whole pages is small, so all of it can be on its way during the selection.
+    if (Row::kHasPages && kIsCluster && p.transform.page_bits > 0)
+      prefetch(row.value_at(min(first + int(threadIdx.x) * kItems, row.window.length - 1)));
     return select_held_row<kItems>(block, team, row, part, first, key);
   }
 

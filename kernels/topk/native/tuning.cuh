@@ -7,6 +7,7 @@ namespace fairlap::topk::native::tuning {
 // Reading a row's length takes 0.7 us, so this much of a batch is read without waiting for it.
 constexpr int kSpeculativeHeldBytes = 2 << 20, kSpeculativeStreamedBytes = 1 << 20;
 constexpr int kMaxSpeculativeRowsPerSm = 2;
+constexpr int kMaxSmallBatchBytes = 16 << 20;
 
 constexpr int kStoresInFlight = 4;
 // A loop's turn for one chosen item costs as much as this many predicated stores.
@@ -61,6 +62,8 @@ static_assert(kThreadsForLongShares[1] * 32 < 1 << 15, "`choose` counts a block'
 constexpr int kDigitBits = 10;
 // What a thread streams at each step. A cluster has few SMs, so each needs more bytes in flight.
 constexpr int kStepBytes = 64, kWideStepItems = 32;
+// Wide steps slow the fallback by a tenth, which on the widest rows is 10 us.
+constexpr int kMaxWidthForWideSteps = 1 << 20;
 constexpr int kMinWidthPerBlock = 4096;  // of a cluster
 // Rows share a cluster if a block would else have this many keys, and a lone long row then gets
 // over this many times the blocks. Rows of equal length lose by it, since blocks cannot be split.
