@@ -10,7 +10,7 @@ from fairlap.common.paths import KERNELS
 from fairlap.jit import Library
 from fairlap.jit.cache import build
 from fairlap.jit.toolchain import cuda_compiler
-from fairlap.measure.machine_code import disassemble
+from fairlap.measure import machine_code
 from fairlap.topk.native import native_library
 from fairlap.topk.variant import Variant
 from kernel_calls import every_kernel
@@ -58,6 +58,36 @@ def test_each_tensor_may_be_written_late(make_call, is_captured):
         call.check()
 
 
+def before_the_wait(sass):
+    """The instructions of one kernel that any path from its start reaches without waiting."""
+    code = {int(at, 16): text for at, text in re.findall(r"/\*(\w{4,})\*/ +(.*?) *;", sass)}
+    reached, pending = {}, [0]
+    while pending:
+        if (at := pending.pop()) not in reached and code[at] != "ACQBULK":
+            reached[at] = code[at]
+            pending += [int(target, 16) for target in re.findall(r"BRA.* (0x\w+)$", code[at])]
+            pending += [at + 16] * (not re.fullmatch(r"EXIT|BRA 0x\w+", code[at]))
+    return reached.values()
+
+
+def early_accesses(library):
+    """For each kernel. An exit counts too, and so does a jump that cannot be followed."""
+    built = build(library.source, cuda_compiler("sm_90"), library.defines)
+    _, *kernels = machine_code._dump(built).split("Function : ")
+    forbidden = re.compile(r"\b(LDG|LD\b|STG|ST\b|ATOM|RED|CCTL|EXIT|BRX|JM[PX]|CALL)")
+    return [
+        list(filter(forbidden.search, before_the_wait(sass)))
+        for sass in kernels
+        if machine_code._CUB_PROBE not in sass
+    ]
+
+
+@pytest.mark.slow
+def test_machine_code_that_does_not_wait_is_caught():
+    (accesses,) = early_accesses(OVERLAP)
+    assert re.search(r"\b(LD|ST)G?\b", " ".join(accesses))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "library",
@@ -71,10 +101,5 @@ def test_each_tensor_may_be_written_late(make_call, is_captured):
 )
 def test_the_compiler_moves_no_access_ahead_of_the_wait(library):
     """It may move a read-only load anywhere, which a test on the GPU would see only by luck."""
-    kernels = disassemble(build(library.source, cuda_compiler("sm_90"), library.defines))
-    assert kernels
-    for kernel, instructions in kernels:
-        before, wait, _ = "\n".join(instructions).partition("ACQBULK")
-        assert wait and not re.search(r"\b(LDG|LD\b|STG|ST\b|ATOM|RED|CCTL|BRA)", before), (
-            kernel.name
-        )
+    kernels = early_accesses(library)
+    assert kernels and not any(kernels)
