@@ -7,6 +7,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
@@ -114,8 +115,9 @@ def test_a_winner_that_fails_when_measured_again_is_dropped(tune, again, outcome
 @pytest.mark.parametrize("has_time", [True, False])
 def test_the_runner_up_follows_a_winner_that_fails(tune, monkeypatch, has_time):
     speedup = "1.3 if pipeline_stages == 7 else 0.9 if again else 1.4"
-    if not has_time:
-        monkeypatch.setattr("fairlap.tune.tuning.FINAL_MEASUREMENTS", 1e9)
+    # The first measurement ends after 200 or 300 s of the budget's 450.
+    times = itertools.count(time.monotonic(), 200 if has_time else 300)
+    monkeypatch.setattr("fairlap.tune.tuning.time", mock.Mock(monotonic=lambda: next(times)))
     policies = [ClusterPolicy(), ClusterPolicy(pipeline_stages=7)]
     status, comment, error = tune(speedup, candidates=policies)
     if not has_time:

@@ -24,7 +24,7 @@ _CANDIDATES_PER_CHILD = 200
 _BUILT_AHEAD = 2  # so that no core idles during a measurement
 # What the final measurement takes. It has two cases for each one of the search.
 _FINAL_S_PER_CASE, _FINAL_SET_UPS, _FINAL_FIXED_S = 2.0, 2, 15.0
-FINAL_MEASUREMENTS = 2  # the second is without the winners that fail the first
+_FINAL_MEASUREMENTS = 2  # in case a winner fails the first
 
 Libraries = dict[Axes, Path]
 
@@ -124,4 +124,4 @@ class Search:
     def _final_s(self) -> float:
         cases = sum(len(group.cases) for group in self._survey.groups)
         measuring = _FINAL_S_PER_CASE * cases + _FINAL_SET_UPS * self._set_up_s
-        return self._build_s + FINAL_MEASUREMENTS * (measuring + _FINAL_FIXED_S)
+        return _FINAL_MEASUREMENTS * (self._build_s + measuring + _FINAL_FIXED_S)

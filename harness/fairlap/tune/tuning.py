@@ -28,7 +28,7 @@ from fairlap.run.supervisor import Supervisor
 from fairlap.tune.cases import experiment_file, unseen_cases
 from fairlap.tune.header import as_header
 from fairlap.tune.journal import Candidate, Journal
-from fairlap.tune.search import FINAL_MEASUREMENTS, Search
+from fairlap.tune.search import Search
 from fairlap.tune.trials import Survey, Trials
 from fairlap.tune.verdict import (
     FIGURE,
@@ -97,8 +97,9 @@ class Tuner:
                 return verdict
             shutil.rmtree(folder / RUN)
             (folder / POLICY).unlink()
-            now = time.monotonic()
-            has_time_for_runners_up = now + FINAL_MEASUREMENTS * (now - started) <= end
+            # If a runner-up fails too, the winners that held are measured again without it.
+            now, needed = time.monotonic(), 2 if journal.winners(only_confirmed=True) else 1
+            has_time_for_runners_up = now + needed * (now - started) <= end
             winners = journal.winners(only_confirmed=not has_time_for_runners_up)
         # Neither a want of time nor a broken build may pass for a default that is the best.
         for group, reason in untimed.items():
