@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from fairlap.analysis.history import histories
 from fairlap.report.history.findings import history_findings
@@ -112,9 +113,15 @@ def observed(runs, telemetry):
     return runs
 
 
-def test_steps_are_found_after_the_clock_has_changed():
+@pytest.mark.parametrize("first", [None, Telemetry(sm_clocks_mhz=[1755])])
+def test_steps_are_found_after_the_clock_has_changed(first):
     runs = nightly([{}] * 2 + [{"fast": 1.12}] * 3 + [{"fast": 1.4}] * 2)
-    text = said(observed(runs, lambda run: Telemetry(sm_clocks_mhz=[1980 if run < 2 else 1755])))
+    clocks = [1980, 1980, 1755, 1755, 1740, 1725, 1725]
+    observed(runs, lambda run: Telemetry(sm_clocks_mhz=[clocks[run]]))
+    runs[0].cases.insert(
+        0, replace(runs[0].cases[0], case="other", axes={"size": 9}, telemetry=first)
+    )
+    text = said(runs)
     assert text.count("Step on") == 1 and "Step on 2026-01-06" in text
     assert "in 1 run, first on 2026-01-03 (CCCL 3333333333): the SM clock was a new one" in text
 

@@ -26,7 +26,7 @@ _RETIRED_AFTER_RUNS, _RETIRED_AFTER = 2, timedelta(days=7)
 
 @dataclass(frozen=True)
 class Shift:
-    """One implementation's times that moved the same way between the same two runs."""
+    """One implementation's times that moved between the same two runs."""
 
     impl: str
     start: int
@@ -163,10 +163,14 @@ def _follow(runs: Sequence[AnyRun], base: AnyRun) -> History:
                     moves.append((track, start, stop, step))
                 start = stop
     # A move that is too noisy to be sure of alone is part of a step that other cases show.
-    sure = {(one.key.impl, stop, step.ratio > 1) for one, _, stop, step in moves if step.direction}
+    sure = {
+        (one.key.impl, start, stop, step.ratio > 1)
+        for one, start, stop, step in moves
+        if step.direction
+    }
     steps = []
     for track, start, stop, step in moves:
-        if (track.key.impl, stop, step.ratio > 1) in sure:
+        if (track.key.impl, start, stop, step.ratio > 1) in sure:
             track.steps[stop] = step
             steps.append((track.key, start, stop, step.ratio))
     # Only what the last run measured can still be slow.

@@ -12,7 +12,7 @@ from fairlap.analysis.doubts import clock_mhz, is_same_clock
 from fairlap.analysis.matching import renamed_like
 from fairlap.analysis.series import Key, Series, index, is_near_l2, model
 from fairlap.results.archive import AnyRun, whole
-from fairlap.results.records import CaseRecord, Run
+from fairlap.results.records import CaseRecord, Place, Run
 
 
 def nearest(runs: Iterable[int], pinned: int) -> int:
@@ -46,8 +46,26 @@ class Track:
         return math.prod(one.ratio for number, one in self.steps.items() if start < number <= stop)
 
 
-Setting = tuple[str | None, int]  # the input's hash and the SM clock, which times must share
+Setting = tuple[str | None, int]  # what times must share: the input's hash and the clock's number
 Tracks = dict[tuple[Key, Setting], Track]
+
+
+class _Clocks:
+    """Numbers the SM clocks of one case. Those that are alike share a number."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[int, int] = {}  # by MHz
+        self.current = 0
+
+    def move_to(self, case: CaseRecord) -> bool:
+        """Returns whether the case's clock differs from all earlier ones."""
+        if not (mhz := clock_mhz(case)) or is_disturbed(case):
+            return False
+        alike = [number for other, number in self._numbers.items() if is_same_clock(other, mhz)]
+        if self.current not in alike:
+            self.current = alike[0] if alike else len(self._numbers)
+        self._numbers[mhz] = self.current
+        return not alike and self.current > 0
 
 
 class Gathered(NamedTuple):
@@ -62,21 +80,12 @@ def gather(runs: Sequence[AnyRun], pinned: int, latest: Run) -> Gathered:
     inputs = {case.place: case.input_sha256 for case in latest.cases}
     best: dict[Key, tuple[tuple[int, ...], Series]] = {}
     breaks: dict[str, list[int]] = defaultdict(list)
-    clocks_mhz: list[int] = []
-
-    def setting_of(case: CaseRecord) -> Setting:
-        mhz = clock_mhz(case)
-        if not (known := [one for one in clocks_mhz if is_same_clock(one, mhz)]):
-            clocks_mhz.append(mhz)
-        return case.input_sha256, known[0] if known else mhz
-
+    clocks: dict[Place, _Clocks] = defaultdict(_Clocks)
     for number, run in enumerate(runs):
         own = whole(run)
         cases = renamed_like(own, latest)
         experiments = {new.place: old.experiment for old, new in zip(own.cases, cases, strict=True)}
-        known_clocks = len(clocks_mhz)
-        settings = {case.place: setting_of(case) for case in cases}
-        if 0 < known_clocks < len(clocks_mhz):
+        if sum(clocks[case.place].move_to(case) for case in cases):
             breaks["the SM clock was a new one"].append(number)
         if any(map(is_disturbed, cases)):
             breaks["the GPU was throttled or shared"].append(number)
@@ -84,7 +93,8 @@ def gather(runs: Sequence[AnyRun], pinned: int, latest: Run) -> Gathered:
         may_be_base = run.header is not latest.header or number == pinned
         for key, series in index(Run(run.header, cases)).items():
             if model(run.header) == model(runs[0].header):
-                _extend(tracks, key, settings[key[:2]], series, number, experiments[key[:2]])
+                setting = series.case.input_sha256, clocks[key[:2]].current
+                _extend(tracks, key, setting, series, number, experiments[key[:2]])
             if may_be_base and number >= pinned:
                 faults = (
                     series.measurement.status != "ok",

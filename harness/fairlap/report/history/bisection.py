@@ -16,12 +16,16 @@ _COMMIT = re.compile(r"[0-9a-f]{7,}")
 
 def bisections(history: History, step: Shift) -> Iterator[Block]:
     """One for each repository that was at another commit. `regress` judges only gated times."""
-    if not step.gated:
+    sure = [
+        track
+        for track in history.tracks
+        if step.stop in track.steps and track.steps[step.stop].direction and track.key in step.gated
+    ]
+    if not sure:
         return
-    key = max(step.gated, key=lambda key: abs(math.log(step.ratios[key])))
+    track = max(sure, key=lambda track: abs(math.log(step.ratios[track.key])))
     earlier, later = history.runs[step.start], history.runs[step.stop]
-    tracks = (track for track in history.tracks if track.key == key and step.stop in track.steps)
-    experiment = next(tracks).other_experiments.get(step.stop, key.experiment)
+    experiment = track.other_experiments.get(step.stop, track.key.experiment)
     for part, before, after in changed_sources(earlier, later):
         old, new = before.commit or "", after.commit or ""
         if _COMMIT.fullmatch(old) and _COMMIT.fullmatch(new) and _takes_the_flag(part, old):

@@ -42,7 +42,7 @@ def _sentences(history: History, names: list[RunName]) -> Iterator[str]:
         yield f"On {latest}, wrong or in error: {count(history.broken, 'measurement')}."
     if len(names) > 1 and history.unmatched:
         times = count(history.unmatched, "gated time")
-        yield f"On {latest}, not compared because no earlier run has them: {times}."
+        yield f"On {latest}, not compared because the case, input or clock is new: {times}."
     if history.held_to_later:
         times = count(history.held_to_later, "gated time")
         yield f"Held to a later run, because the pinned one lacks the case or its input: {times}."
