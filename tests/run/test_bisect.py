@@ -79,7 +79,8 @@ def step_in_cccl(cli, repository, times, scales):
         run.header.settings.plugins = [DataFile(kind="plugin", name="mine.py", sha256="a")]
         save(run, Path("runs", str(day)))
     out = cli("history", "runs")[1]
-    assert "--require-gpu --plugin mine.py --only fast --cccl . --base " in out
+    faster = commits[0 if scales[0] < scales[1] else -1]
+    assert f"--require-gpu --plugin mine.py --only fast --cccl . --base {faster[:10]}" in out
     return commits, out.replace(" --require-gpu", "").replace("--only fast", "--only mine")
 
 

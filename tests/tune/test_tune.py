@@ -109,7 +109,9 @@ def test_a_winner_that_fails_when_measured_again_is_dropped(tune, again, outcome
     (tuning,) = read_policy(Path("out/policy.toml")).tunings
     assert (status, tuning.policy.backend) == (0, "cluster")
     assert "tune: 2.00× faster" in comment and "the default in 2 of them" in comment
-    assert {one["dropped"] for one in journal() if "dropped" in one} == {outcome}
+    # Each runner-up of that group fails in its turn.
+    outcomes = {(one["policy"]["backend"], one.get("dropped")) for one in journal()}
+    assert outcomes == {("baseline", outcome), ("cluster", None)}
 
 
 @pytest.mark.parametrize("has_time", [True, False])
