@@ -10,7 +10,7 @@ from fairlap.common.paths import KERNELS
 from fairlap.jit import Library
 from fairlap.jit.cache import build
 from fairlap.jit.toolchain import cuda_compiler
-from fairlap.measure import machine_code
+from fairlap.measure.machine_code import listings_of
 from fairlap.topk.native import native_library
 from fairlap.topk.variant import Variant
 from kernel_calls import every_kernel
@@ -73,12 +73,10 @@ def before_the_wait(sass):
 def early_accesses(library):
     """For each kernel. An exit counts too, and so does a jump that cannot be followed."""
     built = build(library.source, cuda_compiler("sm_90"), library.defines)
-    _, *kernels = machine_code._dump(built).split("Function : ")
     forbidden = re.compile(r"\b(LDG|LD\b|STG|ST\b|ATOM|RED|CCTL|EXIT|BRX|JM[PX]|CALL)")
     return [
         list(filter(forbidden.search, before_the_wait(sass)))
-        for sass in kernels
-        if machine_code._CUB_PROBE not in sass
+        for sass in listings_of(built).values()
     ]
 
 

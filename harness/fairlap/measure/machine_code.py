@@ -53,17 +53,20 @@ def sha256_of(kernels: Iterable[Kernel]) -> str:
     return _digest(sorted(kernel.sha256 for kernel in kernels))
 
 
+def listings_of(library: Path) -> dict[str, str]:
+    """Each kernel's text in cuobjdump's output, by its symbol."""
+    _, *parts = re.split(r"^\s*Function : (\S+)$", _dump(library), flags=re.MULTILINE)
+    pairs = zip(parts[::2], parts[1::2], strict=True)
+    return {symbol: body for symbol, body in pairs if _CUB_PROBE not in symbol}
+
+
 def disassemble(library: Path) -> list[tuple[Kernel, list[str]]]:
     """Each kernel with its instructions, in which every address is masked."""
-    _, *parts = re.split(r"^\s*Function : (\S+)$", _dump(library), flags=re.MULTILINE)
+    listings = listings_of(library)
     log = library.with_name(LOG).read_text(encoding="utf-8")
     _, *entries = re.split(r"Compiling entry function '([^']+)'", log)
     resources = dict(zip(entries[::2], entries[1::2], strict=True))
-    bodies = {
-        symbol: body
-        for symbol, body in zip(parts[::2], parts[1::2], strict=True)
-        if symbol in resources and _CUB_PROBE not in symbol
-    }
+    bodies = {symbol: body for symbol, body in listings.items() if symbol in resources}
     found = []
     for name, (symbol, body) in zip(_numbered(short_names(bodies)), bodies.items(), strict=True):
         code = _INSTRUCTION.findall(body)
