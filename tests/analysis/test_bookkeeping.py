@@ -13,8 +13,8 @@ from fairlap.common.paths import CHECKOUT
 from fairlap.report.history import site
 from fairlap.report.history.findings import history_findings
 from fairlap.results.folder import read_run
-from fairlap.results.records import DataFile, Run, Telemetry
-from stored import make_run, save, void
+from fairlap.results.records import DataFile, Run
+from stored import make_run, observe, save, void
 
 EXPERIMENT = "topk_serving"
 
@@ -66,11 +66,6 @@ def rename(run):
     for case in run.cases:
         case.case = f"rows=2 {case.case}"
     run.header.experiments[0].cases = [case.case for case in run.cases]
-
-
-def observe(run, mhz=1980, **seen):
-    for case in run.cases:
-        case.telemetry = Telemetry(sm_clocks_mhz=[mhz], **seen)
 
 
 @pytest.mark.parametrize(("factor", "code"), [(1, 0), (50, 1)])

@@ -113,3 +113,8 @@ def _header(cases, gpu, card, day):
 def pages_in(folder):
     """The Markdown of all of a report's pages."""
     return "".join(page.read_text() for page in sorted(Path(folder).rglob("*.md")))
+
+
+def observe(run, mhz=1980, **seen):
+    for case in run.cases:
+        case.telemetry = records.Telemetry(sm_clocks_mhz=[mhz], **seen)

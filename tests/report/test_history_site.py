@@ -14,7 +14,7 @@ from fairlap.report.history.findings import history_findings
 from fairlap.report.history.names import names_of
 from fairlap.report.render import to_markdown
 from fairlap.results.records import DataFile, Telemetry
-from stored import make_run, save
+from stored import make_run, observe, save
 
 
 def nightly(scales, only=("fast",), **options):
@@ -106,18 +106,11 @@ def test_a_drift_is_the_mean_of_all_cases():
     assert drift.cases == 3 and drift.mean == pytest.approx((1.12**2 * 0.98) ** (1 / 3), rel=0.01)
 
 
-def observed(runs, telemetry):
-    for number, run in enumerate(runs):
-        for case in run.cases:
-            case.telemetry = telemetry(number)
-    return runs
-
-
 @pytest.mark.parametrize("first", [None, Telemetry(sm_clocks_mhz=[1755])])
 def test_steps_are_found_after_the_clock_has_changed(first):
     runs = nightly([{}] * 2 + [{"fast": 1.12}] * 3 + [{"fast": 1.4}] * 2)
-    clocks = [1980, 1980, 1755, 1755, 1740, 1725, 1725]
-    observed(runs, lambda run: Telemetry(sm_clocks_mhz=[clocks[run]]))
+    for run, mhz in zip(runs, [1980, 1980, 1755, 1755, 1740, 1725, 1725], strict=True):
+        observe(run, mhz)
     runs[0].cases.insert(
         0, replace(runs[0].cases[0], case="other", axes={"size": 9}, telemetry=first)
     )
@@ -128,7 +121,9 @@ def test_steps_are_found_after_the_clock_has_changed(first):
 
 def test_runs_that_are_left_out_are_counted():
     runs = nightly([{}, {"fast": 2}, {}, {}])
-    text = said(observed(runs, lambda run: Telemetry(other_processes=int(run in (1, 2)))))
+    for run in runs[1:3]:
+        observe(run, other_processes=1)
+    text = said(runs)
     assert "in 2 runs, first on 2026-01-02 (CCCL 2222222222): the GPU was throttled" in text
     assert "No step, and no drift, in the other times." in text
 

@@ -162,17 +162,7 @@ def _follow(runs: Sequence[AnyRun], base: AnyRun) -> History:
                 if not 1 / step.margin <= step.ratio <= step.margin:
                     moves.append((track, start, stop, step))
                 start = stop
-    # A move that is too noisy to be sure of alone is part of a step that other cases show.
-    sure = {
-        (one.key.impl, start, stop, step.ratio > 1)
-        for one, start, stop, step in moves
-        if step.direction
-    }
-    steps = []
-    for track, start, stop, step in moves:
-        if (track.key.impl, start, stop, step.ratio > 1) in sure:
-            track.steps[stop] = step
-            steps.append((track.key, start, stop, step.ratio))
+    steps = _mark_steps(moves)
     # Only what the last run measured can still be slow.
     current = [track for track in tracks.values() if track.gated and last in track.timings]
     for track in current:
@@ -212,6 +202,20 @@ def _follow(runs: Sequence[AnyRun], base: AnyRun) -> History:
 
 
 _Move = tuple[Key, int, int, float]
+
+
+def _mark_steps(moves: list[tuple[Track, int, int, Change]]) -> list[_Move]:
+    """A move that is too noisy to be sure of alone is part of a step that other cases show."""
+    together = defaultdict(list)
+    for track, start, stop, change in moves:
+        together[track.key.impl, start, stop, change.ratio > 1].append((track, change))
+    steps = []
+    for (_, start, stop, _), group in together.items():
+        if any(change.direction for _, change in group):
+            for track, change in group:
+                track.steps[stop] = change
+                steps.append((track.key, start, stop, change.ratio))
+    return steps
 
 
 def _trends(tracks: list[Track], pinned: int) -> Iterator[_Move]:

@@ -85,7 +85,8 @@ def gather(runs: Sequence[AnyRun], pinned: int, latest: Run) -> Gathered:
         own = whole(run)
         cases = renamed_like(own, latest)
         experiments = {new.place: old.experiment for old, new in zip(own.cases, cases, strict=True)}
-        if sum(clocks[case.place].move_to(case) for case in cases):
+        are_new = [clocks[case.place].move_to(case) for case in cases]
+        if any(are_new):
             breaks["the SM clock was a new one"].append(number)
         if any(map(is_disturbed, cases)):
             breaks["the GPU was throttled or shared"].append(number)
