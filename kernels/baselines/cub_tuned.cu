@@ -1,15 +1,13 @@
-// Stock CUB under a policy of the caller's, which it gets through cuda::execution::tune.
+// Stock CUB under policies of the caller's, which it gets through cuda::execution::tune.
 //
-// harness/fairlap/benchmarks/topk/policy.py sets a TUNE_ macro for each field of one sub-policy.
+// Parsing CUB takes about twenty times as long as compiling one more policy, so a search builds
+// several into one library. harness/fairlap/benchmarks/topk/tuned.py lists them in TUNE_POLICIES.
 #include <cuda/execution>
 
 #include "../topk/cub_variant.cuh"
 
-#ifndef TUNE_BACKEND
-#define TUNE_BACKEND baseline
-#define TUNE_THREADS_PER_BLOCK 256
-#define TUNE_ITEMS_PER_THREAD 4
-#define TUNE_LOAD_ALGORITHM BLOCK_LOAD_WARP_TRANSPOSE
+#ifndef TUNE_POLICIES
+#define TUNE_POLICIES POLICY(0, baseline, p.threads_per_block = 256; p.items_per_thread = 4;)
 #endif
 
 namespace fairlap::topk {
@@ -17,41 +15,42 @@ namespace {
 
 namespace tuning = cub::detail::batched_topk;
 
-// CUB refuses at compile time a policy that is not valid, or whose tile does not cover a segment.
-struct Selector {
-  __host__ __device__ constexpr tuning::topk_policy operator()(cuda::compute_capability) const {
-    tuning::topk_policy policy{tuning::topk_algorithm::TUNE_BACKEND, tuning::make_baseline_policy(),
-                               tuning::make_cluster_policy()};
-#ifdef TUNE_CHUNK_BYTES
-    policy.cluster.threads_per_block = TUNE_THREADS_PER_BLOCK;
-    policy.cluster.min_blocks_per_sm = TUNE_MIN_BLOCKS_PER_SM;
-    policy.cluster.min_chunks_per_block = TUNE_MIN_CHUNKS_PER_BLOCK;
-    policy.cluster.chunk_bytes = TUNE_CHUNK_BYTES;
-    policy.cluster.load_align_bytes = TUNE_LOAD_ALIGN_BYTES;
-    policy.cluster.pipeline_stages = TUNE_PIPELINE_STAGES;
-    policy.cluster.single_block_max_seg_size = TUNE_SINGLE_BLOCK_MAX_SEG_SIZE;
-    policy.cluster.bits_per_pass = TUNE_BITS_PER_PASS;
-    policy.cluster.histogram_items_per_thread = TUNE_HISTOGRAM_ITEMS_PER_THREAD;
-    policy.cluster.tie_break_items_per_thread = TUNE_TIE_BREAK_ITEMS_PER_THREAD;
-    policy.cluster.copy_items_per_thread = TUNE_COPY_ITEMS_PER_THREAD;
-#else
-    for (tuning::worker_policy& worker : policy.baseline.worker_per_segment_policies) {
-      worker.threads_per_block = TUNE_THREADS_PER_BLOCK;
-      worker.items_per_thread = TUNE_ITEMS_PER_THREAD;
-      worker.load_algorithm = cub::TUNE_LOAD_ALGORITHM;
-      // Unused, but at its default of 16 it could take more shared memory than the tile.
-      worker.epilogue.items_per_thread = TUNE_ITEMS_PER_THREAD;
-    }
-#endif
-    return policy;
+template <class SetFields>
+__host__ __device__ constexpr tuning::topk_policy cluster(SetFields set_fields) {
+  auto policy = tuning::make_cluster_policy();
+  set_fields(policy);
+  return {tuning::topk_algorithm::cluster, tuning::make_baseline_policy(), policy};
+}
+
+template <class SetFields>
+__host__ __device__ constexpr tuning::topk_policy baseline(SetFields set_fields) {
+  auto policy = tuning::make_baseline_policy();
+  for (tuning::worker_policy& worker : policy.worker_per_segment_policies) {
+    set_fields(worker);
+    // Unused, but at its default of 16 it could take more shared memory than the tile.
+    worker.epilogue.items_per_thread = worker.items_per_thread;
   }
-};
+  return {tuning::topk_algorithm::baseline, policy, tuning::make_cluster_policy()};
+}
 
 }  // namespace
 
-extern "C" const char* fairlap_topk_cub_unpadded(Problem* p, cudaStream_t stream) {
-  FAIRLAP_TRY(select<cub::DeviceBatchedTopK>(*p, stream, cuda::execution::tune(Selector{})));
-  return nullptr;
-}
+// CUB refuses at compile time a policy that is not valid, or whose tile does not cover a segment.
+#define POLICY(number, backend, assignments)                                                       \
+  namespace {                                                                                      \
+  struct Selector##number {                                                                        \
+    __host__ __device__ constexpr tuning::topk_policy operator()(cuda::compute_capability) const { \
+      using namespace cub;                                                                         \
+      return backend([](auto& p) { assignments });                                                 \
+    }                                                                                              \
+  };                                                                                               \
+  }                                                                                                \
+  extern "C" const char* fairlap_topk_cub_tuned_##number(Problem* p, cudaStream_t stream) {        \
+    const auto selector = cuda::execution::tune(Selector##number{});                               \
+    FAIRLAP_TRY(select<cub::DeviceBatchedTopK>(*p, stream, selector));                             \
+    return nullptr;                                                                                \
+  }
+
+TUNE_POLICIES
 
 }  // namespace fairlap::topk

@@ -11,6 +11,7 @@ import msgspec
 from fairlap.benchmarks.topk.policy import read_policy
 from fairlap.jit.toolchain import Compiler
 from fairlap.measure.isolation import unguarded
+from fairlap.measure.timing.sampling import QUICK
 from fairlap.results import records
 from fairlap.run.failure import Failure
 from fairlap.run.plan import plan_for
@@ -22,7 +23,7 @@ GPU = records.Gpu(
 FAULTY_STAGES = {3: "did not build", 4: "wrong", 5: "crashed", 6: "hung"}
 # It writes its arguments where a library would go.
 _COMPILER = """case "$FAULTS $*" in
-  yes*STAGES=3\\ *) echo 'error: too few stages'; exit 1;;
+  yes*stages=3\\;*) echo 'error: too few stages'; exit 1;;
 esac
 for output; do :; done; echo "$*" > "$output"
 """
@@ -37,17 +38,16 @@ def patches():
     ]
 
 
-def speedup(flags, rows, again=False):
-    """$SPEEDUP is an expression of the policy's fields, `rows`, `clusters` and `again`."""
-    fields = {name.lower(): int(value) for name, value in re.findall(r"TUNE_(\w+)=(\d+)", flags)}
-    return (
-        eval(
-            os.environ["SPEEDUP"],
-            {"rows": rows, "again": again, "clusters": "CHUNK" in flags, **fields},
-        )
-        if fields
-        else 1
-    )
+def fields_in(flags, number=0):
+    """Those of one policy that the compiler was given. Stock CUB has none."""
+    policy = "".join(re.findall(rf"POLICY\({number}\D(.*?)\)", flags))
+    return {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", policy)}
+
+
+def speedup(fields, rows, again=False, quick=False):
+    """$SPEEDUP is an expression of the policy's fields, `clusters` and the other arguments."""
+    others = {"rows": rows, "again": again, "quick": quick, "clusters": "chunk_bytes" in fields}
+    return eval(os.environ["SPEEDUP"], fields | others) if fields else 1
 
 
 class PretendTrials(Trials):
@@ -64,9 +64,9 @@ class PretendTrials(Trials):
     def set_up(self):
         return 0.0
 
-    def speedups(self, libraries):
-        flags = next(iter(libraries.values())).read_text()
-        stages = os.environ.get("FAULTS") and int(re.search(r"STAGES=(\d+)", flags)[1])
+    def speedups(self, libraries, number, sampling):
+        fields = fields_in(next(iter(libraries.values())).read_text(), number)
+        stages = os.environ.get("FAULTS") and fields["pipeline_stages"]
         with self._guard("candidate"):
             match FAULTY_STAGES.get(stages):
                 case "wrong":
@@ -75,7 +75,7 @@ class PretendTrials(Trials):
                     os.abort()
                 case "hung":
                     time.sleep(600)
-        return [speedup(flags, axes.rows) for axes in libraries]
+        return [speedup(fields, axes.rows, quick=sampling == QUICK) for axes in libraries]
 
 
 class PretendBench:
@@ -96,7 +96,7 @@ class PretendBench:
         for impl in self._plan.chosen(self._plan.experiments[0]):
             _, *libraries = impl.libraries(axes)
             flags = " ".join(libraries[0].defines) if libraries else ""
-            gain = speedup(flags, axes.rows, again=True)
+            gain = speedup(fields_in(flags), axes.rows, again=True)
             us = 100 / (gain or 1)
             rounds = [[us * (1 + number / 10_000)] for number in range(7)]
             outcome = {"status": "ok", "rounds": rounds, "resolution_us": 0.03}

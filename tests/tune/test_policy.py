@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
@@ -28,7 +29,7 @@ from fairlap.run.request import RunRequest
 from fairlap.topk.variant import Variant
 from fairlap.tune.header import as_header
 from fairlap.tune.space import Proposer
-from pretend_gpu import patches
+from pretend_gpu import fields_in, patches
 
 
 def bucket(size, k=None, **others):
@@ -85,8 +86,8 @@ def test_a_bad_policy_is_refused_with_its_cause(old, new, cause, policy):
 def threads_for(**fields):
     variant = Variant(key=torch.float32, capability=(9, 0), padded=False, **fields)
     libraries = tuned.TUNED.libraries_for(variant)
-    macros = dict(one.partition("=")[::2] for library in libraries for one in library.defines)
-    return int(macros.get("TUNE_THREADS_PER_BLOCK", 0))
+    flags = " ".join(one for library in libraries for one in library.defines)
+    return fields_in(flags).get("threads_per_block", 0)
 
 
 def test_a_tuning_applies_to_its_own_bucket_alone(policy):
@@ -136,6 +137,18 @@ def test_the_header_chooses_as_the_policy_file_does(policy, tmp_path):
 
 
 WORKER = ".worker_per_segment_policies[5]"
+
+
+@pytest.mark.slow
+def test_each_policy_of_a_library_gets_its_own_kernel(tmp_path):
+    variant = Variant(key=torch.float32, capability=(9, 0), padded=False, width=4096)
+    policies = [BaselinePolicy(384, 11, "BLOCK_LOAD_DIRECT"), ClusterPolicy(threads_per_block=320)]
+    library = tuned.under(policies, *tuned.STOCK.libraries_for(variant))
+    command = [*cuda_compiler("sm_90").command, *(f"-D{macro}" for macro in library.defines)]
+    flags = "-std=c++17", "-arch=sm_90", "-ptx", "-o", (ptx := tmp_path / "tuned.ptx")
+    subprocess.run([*command, *flags, library.source], check=True)
+    kernels = re.findall(r"\.entry \w+?Selector(\d).*?\.maxntid (\d+)", ptx.read_text(), re.DOTALL)
+    assert sorted(kernels) == [("0", "384"), ("1", "320")]
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from msgspec.structs import asdict
 
 from fairlap.benchmarks.topk.axes import Axes
 from fairlap.benchmarks.topk.policy import BaselinePolicy, Bucket, ClusterPolicy, read_policy
@@ -28,6 +29,7 @@ from pretend_gpu import FAULTY_STAGES, PretendBench, PretendTrials, patches
 pytestmark = pytest.mark.slow
 
 WIDE = 'family = "topk"\n[axes]\nrows = [4, 64]\nwidth = "32K"\nk = 512\n'
+BATCH = 4
 MORE_THREADS_ARE_BETTER = "0.5 + threads_per_block / 1024"
 
 
@@ -38,16 +40,17 @@ def tune(cli, monkeypatch):
     monkeypatch.setattr("fairlap.tune.tuning.Trials", PretendTrials)
     monkeypatch.setattr("fairlap.tune.tuning.Isolated", InProcess)
     monkeypatch.setattr("fairlap.tune.tuning.Supervisor", PretendBench)
-    proposals = search.Search._proposals
+    monkeypatch.setattr(search, "_POLICIES_PER_BUILD", BATCH)
+    batches = search.Search._batches
 
     def run(speedup, *arguments, candidates=20):
         def limited(self):
             if isinstance(candidates, int):
-                return itertools.islice(proposals(self), candidates)
-            return ((self._survey.groups[0], policy) for policy in candidates)
+                return itertools.islice(batches(self), candidates // BATCH)
+            return iter([search.Batch(self._survey.groups[0], candidates)] * bool(candidates))
 
         monkeypatch.setenv("SPEEDUP", speedup)
-        monkeypatch.setattr(search.Search, "_proposals", limited)
+        monkeypatch.setattr(search.Search, "_batches", limited)
         read_policy.cache_clear()
         return cli("tune", "wide.toml", "--out", "out", *arguments)
 
@@ -128,10 +131,16 @@ def test_the_runner_up_follows_a_winner_that_fails(tune, monkeypatch, has_time):
     assert status == 0 and "tune: 1.30× faster" in comment and "no time" not in comment
 
 
+def test_a_lucky_quick_measurement_does_not_win(tune):
+    policies = [ClusterPolicy(pipeline_stages=stages) for stages in (7, 8, 9)]
+    tune("{7: 1.3, 8: 2 if quick else 1.2, 9: 1.1 * quick}[pipeline_stages]", candidates=policies)
+    assert [one["speedups"][0] for one in journal()] == [1.3, 1.2, 1.1]
+    assert read_policy(Path("out/policy.toml")).tunings[0].policy == policies[0]
+
+
 def test_a_wrong_candidate_is_followed_by_new_inputs(tune, monkeypatch):
     monkeypatch.setenv("FAULTS", "yes")
     monkeypatch.setattr(PretendTrials, "set_up", set_up := mock.Mock(return_value=0))
-    monkeypatch.setattr(search, "core_count", lambda: 2)  # so that they are built in order
     tune("2", candidates=[ClusterPolicy(pipeline_stages=stages) for stages in (4, 7, 8)])
     assert set_up.call_count == 2
 
@@ -152,15 +161,15 @@ def test_a_resumption_keeps_the_policy_that_was_confirmed(tune, monkeypatch):
 
 def test_a_group_with_no_time_is_named(tune):
     flags = "--set", "width=1024,32K"
-    status, _, error = tune("1", *flags, candidates=1)
+    status, _, error = tune("1", *flags, candidates=BATCH)
     assert status == 2 and "no candidate could be timed for 32-bit pairs, up to 2,097,152" in error
     shutil.rmtree("out")
-    assert "No candidate could be timed for 32-bit pairs" in tune("2", *flags, candidates=1)[1]
+    assert "No candidate could be timed for 32-bit pairs" in tune("2", *flags, candidates=BATCH)[1]
 
 
 def test_the_copy_is_tuned_only_where_it_is_measured(tune):
     for lengths, is_tuned in [("full", False), ("ragged", True)]:
-        tune("2", "--set", f"lengths={lengths}")
+        tune("2", "--set", f"lengths={lengths}", candidates=32)
         assert ({one["policy"]["copy_items_per_thread"] for one in journal()} != {8}) == is_tuned
         shutil.rmtree("out")
 
@@ -243,13 +252,27 @@ def test_each_baseline_policy_covers_its_bucket_until_there_are_no_more(size):
         assert one.threads_per_block * one.items_per_thread >= size
 
 
+def test_the_search_begins_beside_the_default_and_a_resumption_goes_on():
+    def changed(policy):
+        return [name for name, value in asdict(policy).items() if value != getattr(default, name)]
+
+    default, first = ClusterPolicy(), space.Proposer(bucket(2**15), "cluster", 0, copies=True)
+    asked = [first.ask() for _ in range(30)]
+    assert sorted({name for one in asked for name in changed(one)}) == sorted(space.CLUSTER_SPACE)
+    assert len(set(asked)) == 30 and all(len(changed(one)) == 1 for one in asked)
+    resumed = space.Proposer(bucket(2**15), "cluster", 1, copies=True)
+    for policy in asked[:-1]:
+        resumed.tell(Candidate(bucket(2**15), policy, [1]))
+    assert resumed.ask() == asked[-1]
+
+
 def test_the_search_learns():
     proposer, found = space.Proposer(bucket(2**15), "cluster", 0), []
-    for _ in range(60):
+    for _ in range(80):
         policy = proposer.ask()
         found.append(abs(policy.threads_per_block - 256))
         proposer.tell(Candidate(bucket(2**15), policy, [2 - found[-1] / 1024]))
-    assert statistics.mean(found[40:]) < statistics.mean(found[:10]) / 2
+    assert statistics.mean(found[60:]) < statistics.mean(found[:20]) / 2
 
 
 def test_without_a_gpu_it_writes_nothing(cli, monkeypatch):
@@ -259,7 +282,7 @@ def test_without_a_gpu_it_writes_nothing(cli, monkeypatch):
     assert status == 2 and "Tune on a GPU machine" in error and not list(Path().iterdir())
 
 
-# Tries three policies on the real GPU. That of 128 threads is made invalid, and that of 384 wrong.
+# On the real GPU. The policy of 100 threads is not valid, and that of 384 is made wrong.
 ON_A_GPU = """
 import sys
 from dataclasses import replace
@@ -267,18 +290,16 @@ from fairlap.benchmarks.topk.policy import ClusterPolicy
 from fairlap.cli import main
 from fairlap.tune import search
 
-def under(policy, stock, under=search.under):
-    if policy.threads_per_block == 128:
-        policy = ClusterPolicy(threads_per_block=100)
-    if policy.threads_per_block == 384:
+def under(policies, stock, under=search.under):
+    if policies[0].threads_per_block == 384:
         reversed_order = [one.replace("LARGEST=1", "LARGEST=0") for one in stock.defines]
         stock = replace(stock, defines=reversed_order)
-    return under(policy, stock)
+    return under(policies, stock)
 
 if __name__ == "__main__":
     search.under = under
-    policies = [ClusterPolicy(threads_per_block=threads) for threads in (128, 384, 256)]
-    search.Search._proposals = lambda self: ((self._survey.groups[0], one) for one in policies)
+    batches = [[ClusterPolicy(threads) for threads in one] for one in ([100], [384], [256, 320])]
+    search.Search._batches = lambda self: (search.Batch(self._survey.groups[0], b) for b in batches)
     main()
 """
 
@@ -289,9 +310,10 @@ def test_real_candidates_are_built_verified_and_timed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", ":".join([str(KERNELS.parent / "harness"), *sys.path]))
     Path("wide.toml").write_text(WIDE)
-    Path("three.py").write_text(ON_A_GPU)
-    command = [sys.executable, "three.py", "tune", "wide.toml", "--out=out", "--budget=3000"]
+    Path("few.py").write_text(ON_A_GPU)
+    command = [sys.executable, "few.py", "tune", "wide.toml", "--out=out", "--budget=3000"]
     subprocess.run([*command, "--timeout=120"], check=True)
     tried = {one["policy"]["threads_per_block"]: one for one in journal()}
-    assert tried[128]["dropped"] == "did not build" and "static assertion" in tried[128]["reason"]
-    assert tried[384]["dropped"] == "wrong" and len(tried[256]["speedups"]) == 2
+    assert tried[100]["dropped"] == "did not build" and "static assertion" in tried[100]["reason"]
+    assert tried[384]["dropped"] == "wrong"
+    assert len(tried[256]["speedups"]) == len(tried[320]["speedups"]) == 2

@@ -61,14 +61,20 @@ class Journal:
         return not all(one.is_confirmed for one in self.winners())
 
     def winners(self, *, only_confirmed: bool = False) -> list[Candidate]:
-        """The best of each group, where that beats the default."""
-        eligible = [
-            one
-            for one in self.candidates
-            if min(one.speedups, default=0) >= MIN_CASE_SPEEDUP
-            and statistics.geometric_mean(one.speedups) >= MIN_MEAN_SPEEDUP
-            and (one.is_confirmed or not only_confirmed)
-        ]
-        eligible.sort(key=lambda one: statistics.geometric_mean(one.speedups))
-        best = {one.place: one for one in eligible}.values()
-        return sorted(best, key=lambda one: one.bucket.max_segment_size)
+        return _winners([one for one in self.candidates if one.is_confirmed or not only_confirmed])
+
+    def would_win(self, candidate: Candidate) -> bool:
+        return candidate in _winners([*self.candidates, candidate])
+
+
+def _winners(candidates: list[Candidate]) -> list[Candidate]:
+    """The best of each group, where that beats the default."""
+    eligible = [
+        one
+        for one in candidates
+        if min(one.speedups, default=0) >= MIN_CASE_SPEEDUP
+        and statistics.geometric_mean(one.speedups) >= MIN_MEAN_SPEEDUP
+    ]
+    eligible.sort(key=lambda one: statistics.geometric_mean(one.speedups))
+    best = {one.place: one for one in eligible}.values()
+    return sorted(best, key=lambda one: one.bucket.max_segment_size)

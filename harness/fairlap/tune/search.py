@@ -2,10 +2,13 @@
 
 import itertools
 import shutil
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from fairlap.benchmarks.topk.axes import Axes
 from fairlap.benchmarks.topk.policy import SubPolicy
@@ -13,6 +16,8 @@ from fairlap.benchmarks.topk.tuned import under
 from fairlap.common.watchdog import abandon, core_count, watched
 from fairlap.jit.cache import BuildError, build
 from fairlap.measure.isolation import Isolated, Lost, ask
+from fairlap.measure.timing.sampling import FULL, QUICK
+from fairlap.results.records import Sampling
 from fairlap.run.failure import Failure
 from fairlap.run.recording import Progress
 from fairlap.tune.journal import Candidate, Journal
@@ -20,20 +25,30 @@ from fairlap.tune.space import Proposer
 from fairlap.tune.trials import Group, Survey
 
 # A process cannot unload a library, and each one has a CUDA runtime of its own.
-_CANDIDATES_PER_CHILD = 200
+_BUILDS_PER_CHILD = 200
+# With so many, 15 cores build about as fast as an H100 measures. More would only be proposed
+# earlier, with less to go on.
+_POLICIES_PER_BUILD = 8
 _BUILT_AHEAD = 2  # so that no core idles during a measurement
-# What the final measurement takes. It has two cases for each one of the search.
-_FINAL_S_PER_CASE, _FINAL_SET_UPS, _FINAL_FIXED_S = 2.0, 2, 15.0
+# What the final measurement takes, beside a build. It has two cases for each one of the search.
+_FINAL_S_PER_CASE, _FINAL_SET_UPS, _FINAL_FIXED_S = 1.0, 2, 5.0
 _FINAL_MEASUREMENTS = 2  # in case a winner fails the first
 
 Libraries = dict[Axes, Path]
 
 
+class Batch(NamedTuple):
+    """Policies that are built together."""
+
+    group: Group
+    policies: list[SubPolicy]
+
+
 class Search:
     def __init__(self, child: Isolated, survey: Survey, journal: Journal, limit_s: float) -> None:
         self._child, self._survey, self._journal, self._limit_s = child, survey, journal, limit_s
-        self._set_up_s = self._build_s = 0.0
-        self._loaded = 0
+        self._set_up_s, self._loaded = 0.0, 0
+        self._builds_s: list[float] = []
         seed = survey.header.settings.seed + len(journal.candidates)  # or a resumption would repeat
         self._proposers = {
             one.place: Proposer(*one.place, (seed + number) % 2**32, copies=one.has_short_rows)
@@ -44,8 +59,8 @@ class Search:
 
     def run(self, started: float, budget_s: float, progress: Progress) -> None:
         """It leaves enough of the budget to build the winners, and to measure them again."""
-        workers, proposals = max(core_count() - 1, 1), self._proposals()
-        building: dict[Future[Libraries], tuple[Group, SubPolicy]] = {}
+        workers, batches = max(core_count() - 1, 1), self._batches()
+        building: dict[Future[Libraries], Batch] = {}
 
         def announce(step: str) -> None:
             progress(step, min(int(time.monotonic() - started), int(budget_s)), int(budget_s))
@@ -55,9 +70,12 @@ class Search:
 
         with watched() as scratch, ThreadPoolExecutor(workers) as pool:
 
+            def start(batch: Batch) -> None:
+                building[pool.submit(self._build, batch, scratch.folder)] = batch
+
             def start_builds() -> None:
-                for one in itertools.islice(proposals, workers + _BUILT_AHEAD - len(building)):
-                    building[pool.submit(self._build, *one, scratch.folder)] = one
+                while len(building) < workers + _BUILT_AHEAD and (batch := next(batches, None)):
+                    start(batch)
 
             try:
                 announce("seconds: verifying the default")
@@ -65,58 +83,74 @@ class Search:
                 self._set_up()
                 while left_s() > 0 and (done := wait(building, left_s(), FIRST_COMPLETED).done):
                     built = next(future for future in building if future in done)
-                    candidate = self._try(*building.pop(built), built.result)
-                    self._journal.add(candidate)
-                    self._proposers[candidate.place].tell(candidate)
+                    batch = building.pop(built)
+                    if built.exception() and len(batch.policies) > 1:  # to see which is at fault
+                        for policy in batch.policies:
+                            start(Batch(batch.group, [policy]))
+                        continue
+                    for candidate in self._try(batch, built.result):
+                        self._journal.add(candidate)
+                        self._proposers[candidate.place].tell(candidate)
+                        if left_s() <= 0:
+                            return
                     start_builds()
                     announce(f"seconds: {len(self._journal.candidates)} candidates tried")
             finally:
                 abandon(pool)
 
-    def _proposals(self) -> Iterator[tuple[Group, SubPolicy]]:
+    def _batches(self) -> Iterator[Batch]:
         """The groups take turns, starting with those that have had the fewest."""
         tried = [one.place for one in self._journal.candidates]
         groups = sorted(self._survey.groups, key=lambda one: tried.count(one.place))
         while groups:
             group = groups.pop(0)
-            if policy := self._proposers[group.place].ask():
+            proposals = iter(self._proposers[group.place].ask, None)
+            if policies := list(itertools.islice(proposals, _POLICIES_PER_BUILD)):
                 groups.append(group)
-                yield group, policy
+                yield Batch(group, policies)
 
-    def _build(self, group: Group, policy: SubPolicy, folder: Path) -> Libraries:
-        built, started = {}, time.monotonic()
-        for stock in set(group.cases.values()):
-            tuned = under(policy, stock)
+    def _build(self, batch: Batch, folder: Path) -> Libraries:
+        built = {}
+        for stock in set(batch.group.cases.values()):
+            started, tuned = time.monotonic(), under(batch.policies, stock)
             built[stock] = build(tuned.source, self._survey.compiler, tuned.defines, folder)
-        self._build_s = max(self._build_s, (time.monotonic() - started) / len(built))
-        return {axes: built[stock] for axes, stock in group.cases.items()}
+            self._builds_s.append(time.monotonic() - started)
+        return {axes: built[stock] for axes, stock in batch.group.cases.items()}
 
-    def _try(self, group: Group, policy: SubPolicy, built: Callable[[], Libraries]) -> Candidate:
-        def dropped(how: str, reason: str) -> Candidate:
-            return Candidate(group.bucket, policy, dropped=how, reason=reason)
-
+    def _try(self, batch: Batch, built: Callable[[], Libraries]) -> Iterator[Candidate]:
         try:
             libraries = built()
         except BuildError as error:
-            return dropped("did not build", error.first_error)
-        if self._loaded >= _CANDIDATES_PER_CHILD:
+            (policy,) = batch.policies
+            yield Candidate(batch.group.bucket, policy, [], "did not build", error.first_error)
+            return
+        self._loaded += 1
+        for number in range(len(batch.policies)):
+            candidate = self._measure(batch, libraries, number, QUICK)
+            # The best of many quick measurements would be the luckiest.
+            is_best = self._journal.would_win(candidate)
+            yield self._measure(batch, libraries, number, FULL) if is_best else candidate
+        for library in set(libraries.values()):
+            shutil.rmtree(library.parent)
+
+    def _measure(
+        self, batch: Batch, libraries: Libraries, number: int, sampling: Sampling
+    ) -> Candidate:
+        candidate = partial(Candidate, batch.group.bucket, batch.policies[number])
+        if self._loaded >= _BUILDS_PER_CHILD:
             self._child.close()
             self._set_up()
-        self._loaded += 1
         try:
-            found = self._child.call("speedups", libraries, limit_s=self._limit_s)
+            found = self._child.call("speedups", libraries, number, sampling, limit_s=self._limit_s)
         except Lost as loss:
-            self._loaded = _CANDIDATES_PER_CHILD  # the next candidate needs a new child
-            return dropped("hung" if loss.hung else "crashed", loss.reason)
-        finally:
-            for library in set(libraries.values()):
-                shutil.rmtree(library.parent)
+            self._loaded = _BUILDS_PER_CHILD  # the next candidate needs a new child
+            return candidate(dropped="hung" if loss.hung else "crashed", reason=loss.reason)
         if not isinstance(found, Failure):
-            return Candidate(group.bucket, policy, found)
+            return candidate(found)
         if found.status != "wrong":
-            return dropped("failed", found.reason)
-        self._loaded = _CANDIDATES_PER_CHILD  # it may have overwritten what the next is held to
-        return dropped("wrong", found.reason)
+            return candidate(dropped="failed", reason=found.reason)
+        self._loaded = _BUILDS_PER_CHILD  # it may have overwritten what the next is held to
+        return candidate(dropped="wrong", reason=found.reason)
 
     def _set_up(self) -> None:
         self._set_up_s, self._loaded = ask(self._child, "set_up"), 0
@@ -124,4 +158,6 @@ class Search:
     def _final_s(self) -> float:
         cases = sum(len(group.cases) for group in self._survey.groups)
         measuring = _FINAL_S_PER_CASE * cases + _FINAL_SET_UPS * self._set_up_s
-        return _FINAL_MEASUREMENTS * (self._build_s + measuring + _FINAL_FIXED_S)
+        return _FINAL_MEASUREMENTS * (
+            statistics.median(self._builds_s or [0]) + measuring + _FINAL_FIXED_S
+        )

@@ -2,10 +2,11 @@
 
 import math
 import statistics
+from collections.abc import Iterator
 from typing import Any
 
 import optuna
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 
 from fairlap.benchmarks.topk.policy import (
@@ -17,9 +18,11 @@ from fairlap.benchmarks.topk.policy import (
 )
 from fairlap.tune.journal import MIN_CASE_SPEEDUP, Candidate
 
+Space = dict[str, BaseDistribution]
+
 # The %RANGE% lines of CCCL's cub/benchmarks/bench/segmented_topk.
 _THREADS, _ITEMS = IntDistribution(128, 1024, step=32), IntDistribution(1, 24)
-CLUSTER_SPACE: dict[str, BaseDistribution] = {
+CLUSTER_SPACE: Space = {
     "threads_per_block": _THREADS,
     "min_blocks_per_sm": CategoricalDistribution([1, 2]),
     "min_chunks_per_block": CategoricalDistribution([1, 2]),
@@ -32,6 +35,7 @@ CLUSTER_SPACE: dict[str, BaseDistribution] = {
     "copy_items_per_thread": _ITEMS,
 }
 _REPEATS_AT_THE_END = 30  # so many known policies in a row end a group's search
+_NEIGHBOUR_FACTORS = 0.5, 0.75, 1.5, 2
 _PENALTY = 3  # a case that is 1% too slow costs as much as 3% of the mean
 
 
@@ -49,11 +53,12 @@ class Proposer:
         self._study = optuna.create_study(sampler=sampler, direction="maximize")
         self._proposed: set[SubPolicy] = set()
         self._pending: dict[SubPolicy, optuna.Trial] = {}
-        if self._is_cluster:  # a policy that loses no case is often near CUB's own
-            self._study.enqueue_trial(self._parameters(ClusterPolicy()))
+        self._neighbours = _neighbours_of_default(self._space) if self._is_cluster else iter(())
 
     def ask(self) -> SubPolicy | None:
         """A new policy, or None once the search only repeats itself."""
+        if neighbour := next((one for one in self._neighbours if one not in self._proposed), None):
+            self._study.enqueue_trial(self._parameters(neighbour))
         for _ in range(_REPEATS_AT_THE_END):
             trial = self._study.ask(self._space)
             if (policy := self._policy(trial.params)) not in self._proposed:
@@ -91,7 +96,26 @@ def merit(candidate: Candidate) -> float:
     return statistics.geometric_mean(candidate.speedups) * shortfall**_PENALTY
 
 
-def _baseline_space(size: int) -> dict[str, BaseDistribution]:
+def _neighbours_of_default(space: Space) -> Iterator[ClusterPolicy]:
+    """Each differs from it in one field. They come first, as most random policies lose a case."""
+    default = ClusterPolicy()
+    for name, allowed in space.items():
+        own = getattr(default, name)
+        values: list[Any]
+        if isinstance(allowed, IntDistribution):
+            steps = range(allowed.low, allowed.high + 1, allowed.step)
+            values = [_nearest(steps, own * factor) for factor in _NEIGHBOUR_FACTORS]
+        else:
+            assert isinstance(allowed, CategoricalDistribution)
+            values = list(allowed.choices)
+        yield from (replace(default, **{name: value}) for value in values if value != own)
+
+
+def _nearest(steps: range, wanted: float) -> int:
+    return min(steps, key=lambda step: abs(step - wanted))
+
+
+def _baseline_space(size: int) -> Space:
     fewest, most = (math.ceil(size / threads) for threads in (_THREADS.high, _THREADS.low))
     return {
         "items_per_thread": IntDistribution(fewest, min(most, _ITEMS.high)),

@@ -13,18 +13,17 @@ from fairlap.benchmarks.topk.axes import Axes
 from fairlap.benchmarks.topk.calls import variant_of
 from fairlap.benchmarks.topk.family import TOPK, tuned_cub
 from fairlap.benchmarks.topk.policy import Bucket
-from fairlap.benchmarks.topk.tuned import ENTRY, STOCK, TUNED, place_of
-from fairlap.binding.backend import Kernel
+from fairlap.benchmarks.topk.tuned import STOCK, TUNED, kernel_in, place_of
 from fairlap.errors import FairlapError, Skipped, WrongResult, one_line
 from fairlap.family import Implementation
 from fairlap.jit import Library, build_all
 from fairlap.jit.toolchain import Compiler
 from fairlap.measure.isolation import Guard
 from fairlap.measure.timing.device import DeviceTimer, why_no_gpu
-from fairlap.measure.timing.sampling import QUICK, Series, sample_in_rounds
+from fairlap.measure.timing.sampling import Series, sample_in_rounds
 from fairlap.measure.timing.timers import ColdTimer
 from fairlap.measure.verify import Originals, Subject
-from fairlap.results.records import STOCK_CUB, Header
+from fairlap.results.records import STOCK_CUB, Header, Sampling
 from fairlap.run.failure import Failure
 from fairlap.run.plan import plan_for
 from fairlap.run.request import RunRequest
@@ -110,19 +109,24 @@ class Trials:
                 raise FairlapError(f"CUB's default fails: {one_line(error)}.") from None
         return time.monotonic() - started
 
-    def speedups(self, libraries: Mapping[Axes, Path]) -> list[float] | Failure:
-        """A candidate's, over the default in each case, given its library for that case."""
+    def speedups(
+        self, libraries: Mapping[Axes, Path], number: int, sampling: Sampling
+    ) -> list[float] | Failure:
+        """Over the default, of the policy that has this number in each case's library."""
         try:
-            return [self._speedup(axes, _running(path)) for axes, path in libraries.items()]
+            return [
+                self._speedup(axes, _running(path, number), sampling)
+                for axes, path in libraries.items()
+            ]
         except Exception as error:
             return Failure.of(error)
 
-    def _speedup(self, axes: Axes, candidate: Implementation) -> float:
+    def _speedup(self, axes: Axes, candidate: Implementation, sampling: Sampling) -> float:
         originals, default = self._defaults[axes]
         with self._guard(candidate.name):
             subject = Subject(candidate, originals)
             both = replace(default, rounds=[]), self._series(subject)
-            sample_in_rounds(both, QUICK, self._plan.settings.seed, after_round=lambda: None)
+            sample_in_rounds(both, sampling, self._plan.settings.seed, after_round=lambda: None)
             for series in both:
                 if series.failure:
                     raise series.failure
@@ -134,6 +138,6 @@ class Trials:
         return Series(self._timer.bind(subject), self._timer.resolution_us, subject.verify_kept)
 
 
-def _running(library: Path) -> Implementation:
-    kernel = Kernel(_Built(library).entry(ENTRY), uses_scratch=True)
+def _running(library: Path, number: int) -> Implementation:
+    kernel = kernel_in(_Built(library), number)
     return tuned_cub(replace(TUNED, binder=lambda _: kernel, why_not=STOCK.why_not))

@@ -8,7 +8,6 @@ from typing import Annotated, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct
-from msgspec.structs import asdict
 
 from fairlap.common.files import read_toml, toml_table
 from fairlap.common.paths import POLICY_VARIABLE
@@ -23,11 +22,6 @@ class _Fields(Struct, frozen=True, forbid_unknown_fields=True, tag_field="backen
     @property
     def backend(self) -> str:
         return str(self.__struct_config__.tag)
-
-    def defines(self) -> tuple[str, ...]:
-        """The macros of kernels/baselines/cub_tuned.cu."""
-        fields = {"backend": self.backend, **asdict(self)}
-        return tuple(f"TUNE_{name.upper()}={value}" for name, value in fields.items())
 
 
 class ClusterPolicy(_Fields, frozen=True, tag="cluster"):

@@ -1,16 +1,19 @@
 """Stock CUB under the policy of `--policy`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+
+import torch
+from msgspec.structs import asdict
 
 from fairlap.benchmarks.topk.policy import Bucket, SubPolicy, policy_file, read_policy
 from fairlap.binding.backend import Backend, Kernel
 from fairlap.common.paths import KERNELS
 from fairlap.jit import Library
-from fairlap.results.records import STOCK_CUB
+from fairlap.results.records import STOCK_CUB, TUNED_CUB
 from fairlap.topk.cub import CUB_BACKENDS
 from fairlap.topk.variant import Variant
 
-ENTRY = f"fairlap_topk_{STOCK_CUB}"
 STOCK = CUB_BACKENDS[STOCK_CUB]
 
 
@@ -27,9 +30,20 @@ def place_of(variant: Variant) -> tuple[Bucket, str]:
     return bucket, "cluster" if variant.uses_clusters(variant.target_capability()) else "baseline"
 
 
-def under(policy: SubPolicy, stock: Library) -> Library:
-    defines = *stock.defines, *policy.defines()
+def under(policies: Sequence[SubPolicy], stock: Library) -> Library:
+    """One library, with an entry point for each policy."""
+    listed = ""
+    for number, policy in enumerate(policies):
+        assignments = "".join(f" p.{name}={value};" for name, value in asdict(policy).items())
+        # nvcc would split the macro at a bare comma.
+        listed += rf"POLICY({number}\,{policy.backend}\,{assignments})"
+    defines = *stock.defines, f"TUNE_POLICIES={listed}"
     return replace(stock, source=KERNELS / "baselines/cub_tuned.cu", defines=defines)
+
+
+def kernel_in(library: Library, number: int, device: torch.device | None = None) -> Kernel:
+    """Of the policy that has this place among those of the library."""
+    return Kernel(library.entry(f"fairlap_topk_{TUNED_CUB}_{number}", device), uses_scratch=True)
 
 
 def _tuning_for(variant: Variant) -> SubPolicy | None:
@@ -51,11 +65,11 @@ def _why_not(variant: Variant) -> str | None:
 def _library(variant: Variant) -> Library:
     (stock,), tuning = STOCK.libraries_for(variant), _tuning_for(variant)
     assert tuning
-    return under(tuning, stock)
+    return under([tuning], stock)
 
 
 def _kernel(variant: Variant) -> Kernel:
-    return Kernel(_library(variant).entry(ENTRY, variant.device), uses_scratch=True)
+    return kernel_in(_library(variant), 0, variant.device)
 
 
 TUNED = Backend(("cuda",), _kernel, variant_library=_library, why_not=_why_not)
