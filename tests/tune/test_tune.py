@@ -169,7 +169,7 @@ def test_a_group_with_no_time_is_named(tune):
 
 def test_the_copy_is_tuned_only_where_it_is_measured(tune):
     for lengths, is_tuned in [("full", False), ("ragged", True)]:
-        tune("2", "--set", f"lengths={lengths}", candidates=32)
+        tune("2", "--set", f"lengths={lengths}", candidates=60)
         assert ({one["policy"]["copy_items_per_thread"] for one in journal()} != {8}) == is_tuned
         shutil.rmtree("out")
 
@@ -252,27 +252,39 @@ def test_each_baseline_policy_covers_its_bucket_until_there_are_no_more(size):
         assert one.threads_per_block * one.items_per_thread >= size
 
 
-def test_the_search_begins_beside_the_default_and_a_resumption_goes_on():
-    def changed(policy):
-        return [name for name, value in asdict(policy).items() if value != getattr(default, name)]
+def test_the_search_tries_each_field_of_the_best_policy_so_far():
+    def changed(policy, best):
+        return [name for name, value in asdict(policy).items() if value != getattr(best, name)]
 
-    default, first = ClusterPolicy(), space.Proposer(bucket(2**15), "cluster", 0, copies=True)
-    asked = [first.ask() for _ in range(30)]
-    assert sorted({name for one in asked for name in changed(one)}) == sorted(space.CLUSTER_SPACE)
-    assert len(set(asked)) == 30 and all(len(changed(one)) == 1 for one in asked)
-    resumed = space.Proposer(bucket(2**15), "cluster", 1, copies=True)
-    for policy in asked[:-1]:
-        resumed.tell(Candidate(bucket(2**15), policy, [1]))
-    assert resumed.ask() == asked[-1]
+    proposer, best = space.Proposer(bucket(2**15), "cluster", 0, copies=True), ClusterPolicy()
+    for speedup in (1.1, 1.2):
+        asked = [proposer.ask() for _ in range(39)]
+        fields = [changed(one, best) for one in asked]
+        assert len(set(asked)) == len(asked) and {len(one) for one in fields} == {1}
+        assert {name for (name,) in fields} == set(space.CLUSTER_SPACE)
+        proposer.tell(Candidate(bucket(2**15), best := asked[6], [speedup]))
+        proposer.tell(Candidate(bucket(2**15), asked[0], [9, 0.5]))
 
 
-def test_the_search_learns():
+def test_the_search_climbs_a_peak_that_is_one_value_wide():
+    proposer = space.Proposer(bucket(2**15), "cluster", 0)
+    peak = {"min_blocks_per_sm": 2, "chunk_bytes": 32 << 10, "tie_break_items_per_thread": 4}
+    hits = []
+    for _ in range(100):
+        policy = proposer.ask()
+        hits.append(sum(getattr(policy, name) == value for name, value in peak.items()))
+        proposer.tell(Candidate(bucket(2**15), policy, [1 + hits[-1] / 10]))
+    assert max(hits) == len(peak)
+
+
+def test_the_sampler_learns(monkeypatch):
+    monkeypatch.setattr(space, "_neighbours", lambda policy, space: ())
     proposer, found = space.Proposer(bucket(2**15), "cluster", 0), []
-    for _ in range(80):
+    for _ in range(60):
         policy = proposer.ask()
         found.append(abs(policy.threads_per_block - 256))
         proposer.tell(Candidate(bucket(2**15), policy, [2 - found[-1] / 1024]))
-    assert statistics.mean(found[60:]) < statistics.mean(found[:20]) / 2
+    assert statistics.mean(found[40:]) < statistics.mean(found[:10]) / 2
 
 
 def test_without_a_gpu_it_writes_nothing(cli, monkeypatch):

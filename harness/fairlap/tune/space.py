@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import optuna
@@ -35,12 +35,14 @@ CLUSTER_SPACE: Space = {
     "copy_items_per_thread": _ITEMS,
 }
 _REPEATS_AT_THE_END = 30  # so many known policies in a row end a group's search
-_NEIGHBOUR_FACTORS = 0.5, 0.75, 1.5, 2
 _PENALTY = 3  # a case that is 1% too slow costs as much as 3% of the mean
 
 
 class Proposer:
-    """Optuna's tree-structured Parzen estimator, which may have many candidates under way."""
+    """The neighbours of the best cluster policy so far, and then whatever Optuna's TPE suggests.
+
+    TPE changes every field at once. That misses narrow peaks, such as a chunk that divides a row.
+    """
 
     def __init__(self, bucket: Bucket, backend: str, seed: int, *, copies: bool = False) -> None:
         """Only if CUB `copies` some rows do the cases measure its policy for that."""
@@ -53,11 +55,12 @@ class Proposer:
         self._study = optuna.create_study(sampler=sampler, direction="maximize")
         self._proposed: set[SubPolicy] = set()
         self._pending: dict[SubPolicy, optuna.Trial] = {}
-        self._neighbours = _neighbours_of_default(self._space) if self._is_cluster else iter(())
+        self._best, self._best_merit = ClusterPolicy() if self._is_cluster else None, 1.0
 
     def ask(self) -> SubPolicy | None:
         """A new policy, or None once the search only repeats itself."""
-        if neighbour := next((one for one in self._neighbours if one not in self._proposed), None):
+        neighbours = _neighbours(self._best, self._space) if self._best else ()
+        if neighbour := next((one for one in neighbours if one not in self._proposed), None):
             self._study.enqueue_trial(self._parameters(neighbour))
         for _ in range(_REPEATS_AT_THE_END):
             trial = self._study.ask(self._space)
@@ -70,11 +73,14 @@ class Proposer:
 
     def tell(self, candidate: Candidate) -> None:
         """It also takes those of an earlier search."""
-        self._proposed.add(candidate.policy)
-        if trial := self._pending.pop(candidate.policy, None):
-            self._study.tell(trial, merit(candidate))
+        policy, value = candidate.policy, merit(candidate)
+        self._proposed.add(policy)
+        if isinstance(policy, ClusterPolicy) and value > self._best_merit:
+            self._best, self._best_merit = policy, value
+        if trial := self._pending.pop(policy, None):
+            self._study.tell(trial, value)
             return
-        parameters, value = self._parameters(candidate.policy), merit(candidate)
+        parameters = self._parameters(policy)
         earlier = optuna.create_trial(params=parameters, distributions=self._space, value=value)
         self._study.add_trial(earlier)
 
@@ -96,23 +102,21 @@ def merit(candidate: Candidate) -> float:
     return statistics.geometric_mean(candidate.speedups) * shortfall**_PENALTY
 
 
-def _neighbours_of_default(space: Space) -> Iterator[ClusterPolicy]:
-    """Each differs from it in one field. They come first, as most random policies lose a case."""
-    default = ClusterPolicy()
+def _neighbours(policy: ClusterPolicy, space: Space) -> Iterator[ClusterPolicy]:
+    """Each differs from it in one field."""
     for name, allowed in space.items():
-        own = getattr(default, name)
-        values: list[Any]
-        if isinstance(allowed, IntDistribution):
-            steps = range(allowed.low, allowed.high + 1, allowed.step)
-            values = [_nearest(steps, own * factor) for factor in _NEIGHBOUR_FACTORS]
-        else:
-            assert isinstance(allowed, CategoricalDistribution)
-            values = list(allowed.choices)
-        yield from (replace(default, **{name: value}) for value in values if value != own)
+        own = getattr(policy, name)
+        others = (value for value in _values_near(own, allowed) if value != own)
+        yield from (replace(policy, **{name: value}) for value in others)
 
 
-def _nearest(steps: range, wanted: float) -> int:
-    return min(steps, key=lambda step: abs(step - wanted))
+def _values_near(own: int, allowed: BaseDistribution) -> Sequence[Any]:
+    if isinstance(allowed, CategoricalDistribution):
+        return allowed.choices
+    assert isinstance(allowed, IntDistribution)
+    wanted = own / 2, own * 3 / 4, own - allowed.step, own + allowed.step, own * 3 / 2, own * 2
+    steps = (round(value / allowed.step) * allowed.step for value in wanted)
+    return [min(max(value, allowed.low), allowed.high) for value in steps]
 
 
 def _baseline_space(size: int) -> Space:
