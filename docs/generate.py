@@ -1,13 +1,14 @@
 """Fills the generated parts of the README and the docs from the reference run.
 
 A part lies between `<!-- generated: WHAT -->` and `<!-- end -->`. WHAT is a `fairlap table` command
-as a user would type it, `answers`, `peers FAMILY` or `call_cost`. `make report` runs this.
+as a user would type it, `answers`, `peers FAMILY`, `call_cost` or `lead`. `make report` runs this.
 """
 
 import re
 import shlex
 from contextlib import chdir
 from pathlib import Path
+from statistics import geometric_mean
 
 from typer.testing import CliRunner
 
@@ -15,12 +16,25 @@ from fairlap.analysis.tables import speedup_table, time_table
 from fairlap.cli import app
 from fairlap.report.answers import answers
 from fairlap.report.call_cost import call_cost_sections
+from fairlap.report.numbers import faster
 from fairlap.report.peers import standings
 from fairlap.report.render import to_markdown
 from fairlap.results.folder import read_run
+from fairlap.results.records import STOCK_CUB, TUNED_CUB
 
 ROOT = Path(__file__).parents[1]
 PART = re.compile(r"(<!-- generated: (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def lead_over_a_tuned_cub() -> str:
+    times = time_table(read_run(ROOT / "results/h100-tuned/lead"))
+    us = times[times["timer"] == "cold"].pivot(index="case", columns="impl", values="median_us")
+    tuned = us[TUNED_CUB].fillna(us[STOCK_CUB])  # where the policy keeps the default
+    before, after = (faster(geometric_mean(cub / us["native"])) for cub in (us[STOCK_CUB], tuned))
+    return (
+        f"On the {len(us)} cases of `topk_tuning`, `native` is {before} than CUB's default, and "
+        f"{after} than a [tuned CUB](docs/tuning.md) (cold timer).\n"
+    )
 
 
 def generated_pages() -> dict[Path, str]:
@@ -39,6 +53,8 @@ def generated_pages() -> dict[Path, str]:
                 return to_markdown([by_family[family].table()])
             case ["call_cost"]:
                 return to_markdown(next(call_cost_sections(run, times)).blocks[:1])
+            case ["lead"]:
+                return lead_over_a_tuned_cub()
         raise ValueError(f"cannot generate {what!r}")
 
     return {

@@ -69,11 +69,15 @@ def test_the_generated_parts_are_the_reference_runs():
         assert page.read_text() == text, "run `make report`"
 
 
-def test_the_reference_run_measured_these_kernels():
-    measured = read_run(CHECKOUT / "results/h100").header.provenance.kernel_sha256
-    assert {"topk/native.cu", "ngram/gpu_fused.cu"} <= measured.keys()
+@pytest.mark.parametrize(
+    ("run", "source"),
+    [("h100", "ngram/gpu_fused.cu"), ("h100-tuned/lead", "baselines/cub_tuned.cu")],
+)
+def test_the_readmes_runs_measured_these_kernels(run, source):
+    measured = read_run(CHECKOUT / "results" / run).header.provenance.kernel_sha256
+    assert {"topk/native.cu", source} <= measured.keys()
     now = {name: compiled_sha256(KERNELS / name) for name in measured}
-    assert now == measured, "replace the reference run, as docs/runs.md says"
+    assert now == measured, f"replace results/{run}, as docs/runs.md says"
 
 
 def test_only_what_is_compiled_outdates_it(tmp_path):
