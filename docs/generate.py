@@ -31,9 +31,13 @@ def lead_over_a_tuned_cub() -> str:
     us = times[times["timer"] == "cold"].pivot(index="case", columns="impl", values="median_us")
     tuned = us[TUNED_CUB].fillna(us[STOCK_CUB])  # where the policy keeps the default
     before, after = (faster(geometric_mean(cub / us["native"])) for cub in (us[STOCK_CUB], tuned))
+    kept = us[TUNED_CUB].isna().sum()
     return (
-        f"On the {len(us)} cases of `topk_tuning`, `native` is {before} than CUB's default, and "
-        f"{after} than a [tuned CUB](docs/tuning.md) (cold timer).\n"
+        f"CUB has no tuning of its own for the H100. On the {len(us)} cases of `topk_tuning`, "
+        f"`native` is {before} than CUB's default, and {after} than "
+        "[our tuning of it](docs/tuning.md) (cold timer)."
+        + f" That tuning keeps the default in {kept} of the cases." * bool(kept)
+        + "\n"
     )
 
 

@@ -157,6 +157,7 @@ def test_sass_builds_a_policy_for_its_own_architecture(cli, policy, monkeypatch)
     status, comment, _ = cli("sass", "topk_tuning", "--only", "cub_tuned", "--policy", policy)
     assert status == 0 and "| sm_100 |" not in comment
     assert comment.count("cub_tuned.cu") == 2 and "cub_stock.cu" not in comment
+    assert "cub_tuned.cu MAX_WIDTH=4096 MAX_K=512 |" in comment.replace("\\", "")
 
 
 @pytest.mark.gpu

@@ -7,6 +7,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,7 +21,7 @@ from fairlap.benchmarks.topk.policy import BaselinePolicy, Bucket, ClusterPolicy
 from fairlap.common.paths import KERNELS
 from fairlap.measure.isolation import Isolated
 from fairlap.results.folder import read_run
-from fairlap.tune import search, space
+from fairlap.tune import builds, search, space
 from fairlap.tune.cases import unseen_cases
 from fairlap.tune.journal import Candidate
 from fakes import InProcess
@@ -47,7 +48,7 @@ def tune(cli, monkeypatch):
         def limited(self):
             if isinstance(candidates, int):
                 return itertools.islice(batches(self), candidates // BATCH)
-            return iter([search.Batch(self._survey.groups[0], candidates)] * bool(candidates))
+            return iter([builds.Batch(self._survey.groups[0], candidates)] * bool(candidates))
 
         monkeypatch.setenv("SPEEDUP", speedup)
         monkeypatch.setattr(search.Search, "_batches", limited)
@@ -136,6 +137,27 @@ def test_a_lucky_quick_measurement_does_not_win(tune):
     tune("{7: 1.3, 8: 2 if quick else 1.2, 9: 1.1 * quick}[pipeline_stages]", candidates=policies)
     assert [one["speedups"][0] for one in journal()] == [1.3, 1.2, 1.1]
     assert read_policy(Path("out/policy.toml")).tunings[0].policy == policies[0]
+
+
+def test_an_unlucky_quick_measurement_does_not_lose(tune):
+    status, comment, _ = tune(
+        "4 if rows > 4 else 0.96 if quick else 1", candidates=[ClusterPolicy()]
+    )
+    assert status == 0 and "tune: 2.00× faster" in comment
+
+
+def test_the_libraries_of_a_batch_are_built_side_by_side(tune, monkeypatch):
+    all_have_begun, build = threading.Barrier(3), builds.build
+
+    def together(*arguments):
+        all_have_begun.wait(60)
+        return build(*arguments)
+
+    monkeypatch.setattr(builds, "core_count", lambda: 4)
+    monkeypatch.setattr(builds, "build", together)
+    flags = "--set", "bounds=static", "--set", "k=300,400,512"
+    assert tune("2", *flags, candidates=BATCH)[0] == 0
+    assert [one["speedups"] for one in journal()] == [[2] * 6] * BATCH
 
 
 def test_a_wrong_candidate_is_followed_by_new_inputs(tune, monkeypatch):
@@ -300,18 +322,18 @@ import sys
 from dataclasses import replace
 from fairlap.benchmarks.topk.policy import ClusterPolicy
 from fairlap.cli import main
-from fairlap.tune import search
+from fairlap.tune import builds, search
 
-def under(policies, stock, under=search.under):
+def under(policies, stock, under=builds.under):
     if policies[0].threads_per_block == 384:
         reversed_order = [one.replace("LARGEST=1", "LARGEST=0") for one in stock.defines]
         stock = replace(stock, defines=reversed_order)
     return under(policies, stock)
 
 if __name__ == "__main__":
-    search.under = under
+    builds.under = under
     batches = [[ClusterPolicy(threads) for threads in one] for one in ([100], [384], [256, 320])]
-    search.Search._batches = lambda self: (search.Batch(self._survey.groups[0], b) for b in batches)
+    search.Search._batches = lambda self: (builds.Batch(self._survey.groups[0], b) for b in batches)
     main()
 """
 

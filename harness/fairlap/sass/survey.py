@@ -105,6 +105,8 @@ def _labels(recipes: Sequence[Recipe]) -> dict[Recipe, str]:
         shared = set.intersection(
             *({*one.defines} for one in distinct if one.source == recipe.source)
         )
-        own = [macro.removeprefix("TOPK_") for macro in recipe.defines if macro not in shared]
+        # A policy is long, and follows from the other macros.
+        macros = (one for one in recipe.defines if not one.startswith("TUNE_POLICIES="))
+        own = [macro.removeprefix("TOPK_") for macro in macros if macro not in shared]
         labels[recipe] = " ".join([Path(recipe.source).name, *own])
     return labels

@@ -14,6 +14,7 @@ from fairlap.results.sameness import differences
 HEADER, CANDIDATES = "search.json", "candidates.jsonl"
 # A winner must gain more than the noise of a short measurement, and lose no more than that.
 MIN_MEAN_SPEEDUP, MIN_CASE_SPEEDUP = 1.02, 0.97
+_PENALTY = 3  # a case that is 1% too slow costs as much as 3% of the mean
 
 
 class Candidate(msgspec.Struct, omit_defaults=True):
@@ -27,6 +28,14 @@ class Candidate(msgspec.Struct, omit_defaults=True):
     @property
     def place(self) -> tuple[Bucket, str]:
         return self.bucket, self.policy.backend
+
+    @property
+    def merit(self) -> float:
+        """What the search maximizes. The default has 1."""
+        if not self.speedups:
+            return 0.0
+        shortfall = min(min(self.speedups) / MIN_CASE_SPEEDUP, 1)
+        return statistics.geometric_mean(self.speedups) * shortfall**_PENALTY
 
 
 class Journal:
@@ -63,8 +72,11 @@ class Journal:
     def winners(self, *, only_confirmed: bool = False) -> list[Candidate]:
         return _winners([one for one in self.candidates if one.is_confirmed or not only_confirmed])
 
-    def would_win(self, candidate: Candidate) -> bool:
-        return candidate in _winners([*self.candidates, candidate])
+    def is_best(self, candidate: Candidate) -> bool:
+        """Whether it would win its group, or has the most merit there."""
+        rivals = [one for one in self.candidates if one.place == candidate.place]
+        most = max([1, *(one.merit for one in rivals)])
+        return candidate.merit > most or candidate in _winners([*rivals, candidate])
 
 
 def _winners(candidates: list[Candidate]) -> list[Candidate]:

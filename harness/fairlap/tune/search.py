@@ -1,54 +1,40 @@
-"""Builds candidates on all cores but one, and has each measured as soon as it is built."""
+"""Has each candidate measured as soon as it is built, until the budget is spent."""
 
 import itertools
+import math
 import shutil
 import statistics
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple
 
-from fairlap.benchmarks.topk.axes import Axes
-from fairlap.benchmarks.topk.policy import SubPolicy
-from fairlap.benchmarks.topk.tuned import under
-from fairlap.common.watchdog import abandon, core_count, watched
-from fairlap.jit.cache import BuildError, build
+from fairlap.common.watchdog import core_count
+from fairlap.jit.cache import BuildError
 from fairlap.measure.isolation import Isolated, Lost, ask
 from fairlap.measure.timing.sampling import FULL, QUICK
 from fairlap.results.records import Sampling
 from fairlap.run.failure import Failure
 from fairlap.run.recording import Progress
+from fairlap.tune.builds import Batch, Builds, Libraries
 from fairlap.tune.journal import Candidate, Journal
 from fairlap.tune.space import Proposer
-from fairlap.tune.trials import Group, Survey
+from fairlap.tune.trials import Survey
 
 # A process cannot unload a library, and each one has a CUDA runtime of its own.
 _BUILDS_PER_CHILD = 200
 # With so many, 15 cores build about as fast as an H100 measures. More would only be proposed
 # earlier, with less to go on.
 _POLICIES_PER_BUILD = 8
-_BUILT_AHEAD = 2  # so that no core idles during a measurement
-# What the final measurement takes, beside a build. It has two cases for each one of the search.
+# What the final measurement takes, beside its builds. It has two cases for each one of the search.
 _FINAL_S_PER_CASE, _FINAL_SET_UPS, _FINAL_FIXED_S = 1.0, 2, 5.0
 _FINAL_MEASUREMENTS = 2  # in case a winner fails the first
-
-Libraries = dict[Axes, Path]
-
-
-class Batch(NamedTuple):
-    """Policies that are built together."""
-
-    group: Group
-    policies: list[SubPolicy]
 
 
 class Search:
     def __init__(self, child: Isolated, survey: Survey, journal: Journal, limit_s: float) -> None:
         self._child, self._survey, self._journal, self._limit_s = child, survey, journal, limit_s
         self._set_up_s, self._loaded = 0.0, 0
-        self._builds_s: list[float] = []
+        self._builds = Builds(self._batches(), survey.compiler)
         seed = survey.header.settings.seed + len(journal.candidates)  # or a resumption would repeat
         self._proposers = {
             one.place: Proposer(*one.place, (seed + number) % 2**32, copies=one.has_short_rows)
@@ -59,8 +45,6 @@ class Search:
 
     def run(self, started: float, budget_s: float, progress: Progress) -> None:
         """It leaves enough of the budget to build the winners, and to measure them again."""
-        workers, batches = max(core_count() - 1, 1), self._batches()
-        building: dict[Future[Libraries], Batch] = {}
 
         def announce(step: str) -> None:
             progress(step, min(int(time.monotonic() - started), int(budget_s)), int(budget_s))
@@ -68,35 +52,16 @@ class Search:
         def left_s() -> float:
             return started + budget_s - self._final_s() - time.monotonic()
 
-        with watched() as scratch, ThreadPoolExecutor(workers) as pool:
-
-            def start(batch: Batch) -> None:
-                building[pool.submit(self._build, batch, scratch.folder)] = batch
-
-            def start_builds() -> None:
-                while len(building) < workers + _BUILT_AHEAD and (batch := next(batches, None)):
-                    start(batch)
-
-            try:
-                announce("seconds: verifying the default")
-                start_builds()
-                self._set_up()
-                while left_s() > 0 and (done := wait(building, left_s(), FIRST_COMPLETED).done):
-                    built = next(future for future in building if future in done)
-                    batch = building.pop(built)
-                    if built.exception() and len(batch.policies) > 1:  # to see which is at fault
-                        for policy in batch.policies:
-                            start(Batch(batch.group, [policy]))
-                        continue
-                    for candidate in self._try(batch, built.result):
-                        self._journal.add(candidate)
-                        self._proposers[candidate.place].tell(candidate)
-                        if left_s() <= 0:
-                            return
-                    start_builds()
-                    announce(f"seconds: {len(self._journal.candidates)} candidates tried")
-            finally:
-                abandon(pool)
+        with self._builds.running():
+            announce("seconds: verifying the default")
+            self._set_up()
+            while built := self._builds.take(left_s()):
+                for candidate in self._try(*built):
+                    self._journal.add(candidate)
+                    self._proposers[candidate.place].tell(candidate)
+                    if left_s() <= 0:
+                        return
+                announce(f"seconds: {len(self._journal.candidates)} candidates tried")
 
     def _batches(self) -> Iterator[Batch]:
         """The groups take turns, starting with those that have had the fewest."""
@@ -109,26 +74,16 @@ class Search:
                 groups.append(group)
                 yield Batch(group, policies)
 
-    def _build(self, batch: Batch, folder: Path) -> Libraries:
-        built = {}
-        for stock in set(batch.group.cases.values()):
-            started, tuned = time.monotonic(), under(batch.policies, stock)
-            built[stock] = build(tuned.source, self._survey.compiler, tuned.defines, folder)
-            self._builds_s.append(time.monotonic() - started)
-        return {axes: built[stock] for axes, stock in batch.group.cases.items()}
-
-    def _try(self, batch: Batch, built: Callable[[], Libraries]) -> Iterator[Candidate]:
-        try:
-            libraries = built()
-        except BuildError as error:
+    def _try(self, batch: Batch, libraries: Libraries | BuildError) -> Iterator[Candidate]:
+        if isinstance(libraries, BuildError):
             (policy,) = batch.policies
-            yield Candidate(batch.group.bucket, policy, [], "did not build", error.first_error)
+            yield Candidate(batch.group.bucket, policy, [], "did not build", libraries.first_error)
             return
-        self._loaded += 1
+        self._loaded += len(set(libraries.values()))
         for number in range(len(batch.policies)):
             candidate = self._measure(batch, libraries, number, QUICK)
             # The best of many quick measurements would be the luckiest.
-            is_best = self._journal.would_win(candidate)
+            is_best = self._journal.is_best(candidate)
             yield self._measure(batch, libraries, number, FULL) if is_best else candidate
         for library in set(libraries.values()):
             shutil.rmtree(library.parent)
@@ -156,8 +111,8 @@ class Search:
         self._set_up_s, self._loaded = ask(self._child, "set_up"), 0
 
     def _final_s(self) -> float:
-        cases = sum(len(group.cases) for group in self._survey.groups)
-        measuring = _FINAL_S_PER_CASE * cases + _FINAL_SET_UPS * self._set_up_s
-        return _FINAL_MEASUREMENTS * (
-            statistics.median(self._builds_s or [0]) + measuring + _FINAL_FIXED_S
-        )
+        stock = [one for group in self._survey.groups for one in group.cases.values()]
+        waves = math.ceil(len(set(stock)) / core_count())
+        building = waves * statistics.median(self._builds.durations_s or [0])
+        measuring = _FINAL_S_PER_CASE * len(stock) + _FINAL_SET_UPS * self._set_up_s
+        return _FINAL_MEASUREMENTS * (building + measuring + _FINAL_FIXED_S)

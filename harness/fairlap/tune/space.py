@@ -1,7 +1,6 @@
 """The policies that are tried for one group of cases, and in which order."""
 
 import math
-import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ from fairlap.benchmarks.topk.policy import (
     ClusterPolicy,
     SubPolicy,
 )
-from fairlap.tune.journal import MIN_CASE_SPEEDUP, Candidate
+from fairlap.tune.journal import Candidate
 
 Space = dict[str, BaseDistribution]
 
@@ -35,7 +34,6 @@ CLUSTER_SPACE: Space = {
     "copy_items_per_thread": _ITEMS,
 }
 _REPEATS_AT_THE_END = 30  # so many known policies in a row end a group's search
-_PENALTY = 3  # a case that is 1% too slow costs as much as 3% of the mean
 
 
 class Proposer:
@@ -73,7 +71,7 @@ class Proposer:
 
     def tell(self, candidate: Candidate) -> None:
         """It also takes those of an earlier search."""
-        policy, value = candidate.policy, merit(candidate)
+        policy, value = candidate.policy, candidate.merit
         self._proposed.add(policy)
         if isinstance(policy, ClusterPolicy) and value > self._best_merit:
             self._best, self._best_merit = policy, value
@@ -93,13 +91,6 @@ class Proposer:
         # The smallest block that covers a segment. A larger one would only add idle threads.
         warps = math.ceil(self._size / parameters["items_per_thread"] / _THREADS.step)
         return BaselinePolicy(max(warps * _THREADS.step, _THREADS.low), **parameters)
-
-
-def merit(candidate: Candidate) -> float:
-    if not candidate.speedups:
-        return 0.0
-    shortfall = min(min(candidate.speedups) / MIN_CASE_SPEEDUP, 1)
-    return statistics.geometric_mean(candidate.speedups) * shortfall**_PENALTY
 
 
 def _neighbours(policy: ClusterPolicy, space: Space) -> Iterator[ClusterPolicy]:
