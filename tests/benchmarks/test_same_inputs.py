@@ -11,7 +11,7 @@ from fairlap.run.experiment import load_experiments
 
 @pytest.mark.slow
 def test_each_form_of_call_has_the_inputs_of_the_reference_run():
-    runs = map(read_run, CHECKOUT.glob("results/h100*"))
+    runs = (read_run(CHECKOUT / "results" / name) for name in ("h100", "h100-tuned/lead"))
     stored = {case.place: case for run in runs for case in run.cases}
     smallest = {}
     for experiment in load_experiments(list({name for name, _ in stored}), FAMILIES):
