@@ -41,12 +41,13 @@ cudaError_t once_per_context(cudaStream_t stream, const Facts** facts, Find find
   unsigned long long id;  // unlike a context's address, it is never used again
   FAIRLAP_PASS_ON(context_of(stream, &context));
   FAIRLAP_PASS_ON(FAIRLAP_DRIVER_CALL(cuCtxGetId, context, &id));
-  if (!known.count(id)) {
+  auto entry = known.find(id);
+  if (entry == known.end()) {
     Facts found;
     FAIRLAP_PASS_ON(find(found));
-    known[id] = found;
+    entry = known.emplace(id, found).first;
   }
-  *facts = &known[id];
+  *facts = &entry->second;
   return cudaSuccess;
 }
 

@@ -53,8 +53,8 @@ cudaError_t launch(const Problem& p, const HeldPlan& plan, cudaStream_t stream) 
   const auto kernel = plan.items == kHeldItems  ? kHeldKernel
                       : plan.items < kHeldItems ? kFewItemsKernel
                                                 : kManyItemsKernel;
-  return Launch(p.rows, plan.threads, plan.layout.bytes, stream)(
-      kernel, Arguments<ThisRow>(p), plan.layout, plan.speculative_warps, plan.is_small_batch);
+  return Launch(p.rows, plan.threads, plan.layout.bytes, stream)(kernel, Arguments<ThisRow>(p),
+                                                                 plan.layout, plan.options);
 }
 
 cudaError_t launch(const Problem& p, const StreamedPlan& plan, cudaStream_t stream) {

@@ -44,11 +44,11 @@ Problem finish(Problem p, const Arguments& a, Variant& variant) {
   // The default kernels serve every size and option. Only the others are built for more than that.
   const bool fits_native =
       p.key_type <= Dtype::kBfloat16 && p.lengths.limit <= kMaxWidth && p.k.limit <= kMaxNativeK;
-  const bool gets_default = !a.has("impl") && (fits_native || a.device().device_type == kDLCPU);
+  const bool names_impl = a.has("impl");
+  const bool gets_default = !names_impl && (fits_native || a.device().device_type == kDLCPU);
 
   // A checkpoint selects again for its backward pass, and only those kernels repeat their slots.
-  const bool must_repeat =
-      !gets_default && !a.has("impl") && a.torch().may_be_recomputed().is_true();
+  const bool must_repeat = !gets_default && !names_impl && a.torch().may_be_recomputed().is_true();
   const bool is_deterministic = a.flag("deterministic");
   const bool is_torch_deterministic = must_repeat || a.torch().is_deterministic().is_true();
   const bool is_any_asked = p.tie_break == TieBreak::kAny && !is_deterministic;

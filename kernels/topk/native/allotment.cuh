@@ -89,7 +89,7 @@ __device__ __forceinline__ Allotment allot(const Problem& p, const Block& block,
       prefetch_from(blockIdx.y, (threadIdx.x - kWarpSize) * gridDim.x + blockIdx.x,
                     (blockDim.x - kWarpSize) * gridDim.x);
     }
-    __syncthreads();
+    block.sync();
     return allotment;
   } else {
     const Window requested = Row::request_early(p, blockIdx.x);

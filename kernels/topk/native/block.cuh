@@ -63,10 +63,12 @@ class Block {
   __device__ int octave_bits() const { return layout.octave_bits; }
   __device__ int warp() const { return scan.warp; }
   __device__ int threads() const { return scan.threads; }
+  __device__ void sync() const { scan.sync(); }
 
   // Idle warps would still take turns at the scheduler. Returns whether this one must leave.
-  __device__ bool keep_warps(int warps) {
-    scan.threads = warps * kWarpSize;
+  // All must name the same number, and the block must have that many.
+  __device__ bool keep_warps(int warps, bool is_in_cluster) {
+    scan.shrink_to(warps, is_in_cluster);
     return warp() >= warps;
   }
 

@@ -1,4 +1,4 @@
-// A prefix sum over the warps of a block.
+// A barrier and a prefix sum over the warps of a block.
 //
 // cub::BlockScan needs the block's size at compile time, and a second barrier before its storage
 // is used again. Here the host picks the size, and two buffers take turns. Within a warp the scan
@@ -23,6 +23,18 @@ class BlockScan {
 
   __device__ explicit BlockScan(Storage& storage) : storage(storage) {}
 
+  __device__ void shrink_to(int warps, bool is_in_cluster) {
+    threads = warps * kWarpSize;
+    counts_threads = is_in_cluster;
+  }
+
+  // The GPU does not wait for warps that have left, but in a cluster racecheck does, for ever. So
+  // the barrier is told whom to expect.
+  __device__ void sync() const {
+    if (!counts_threads) return __syncthreads();
+    asm volatile("bar.sync 0, %0;" : : "r"(threads) : "memory");
+  }
+
   // The sum of the earlier threads' values. An idle warp's are zero, and its result means nothing.
   __device__ __forceinline__ int exclusive_sum(int value, bool is_idle = false) {
     const int in_earlier_lanes = is_idle ? post(0) : post_sum(value);
@@ -35,7 +47,7 @@ class BlockScan {
     return post(inclusive_warp_sum(value)) - value;
   }
   __device__ void wait() {
-    __syncthreads();
+    sync();
     turn ^= 1;
     posted = storage.of_warp[turn][lane_rank()];
   }
@@ -63,6 +75,7 @@ class BlockScan {
 
   Storage& storage;
   int turn = 0, posted;
+  bool counts_threads = false;  // known at compile time, so `sync` has no branch
 };
 
 }  // namespace fairlap::topk::native

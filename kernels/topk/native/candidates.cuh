@@ -46,7 +46,9 @@ class CandidateSearch {
   }
 
   __device__ __forceinline__ void list_under(uint32_t limit) {
-    under = team.sum(share.list_under(limit, [&](int count) { team.announce(count); }));
+    const int listed = share.list_under(limit, [&](int count) { team.announce(count); });
+    block.sync();
+    under = team.sum(listed);
   }
 
   // The fallback: radix passes over the whole row.
@@ -58,7 +60,7 @@ class CandidateSearch {
     const auto histogram =
         Histogram<kFallbackCountsPerThread>::in(block.entries(), kFallbackDigitBits);
     histogram.clear(block.scan);
-    __syncthreads();
+    block.sync();
     const auto sweep = [&](auto count) {
       share.restart();
       share.for_each_rank(count);
@@ -78,6 +80,7 @@ class CandidateSearch {
     share.restart(backwards);
     const int listed = share.list_ties(rank, needed, own_ties);
     team.announce(listed);
+    block.sync();
     const TeamSum ties = team.sum(listed);
     if (ties.total < needed) return false;
 
@@ -87,7 +90,7 @@ class CandidateSearch {
       team.send(list + (backwards ? k - 1 - (ahead + i) : under.total + ahead + i),
                 {rank, own_ties[i]});
     });
-    __syncthreads();
+    block.sync();
     return true;
   }
 

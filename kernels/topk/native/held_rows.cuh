@@ -60,7 +60,7 @@ __device__ __forceinline__ void select_held_row(Block& block, Team& team, const 
   }
   // The sooner the barrier, the less a warp waits for the keys of others.
   const bool reads_others_keys = kBlockGuesses && is_guess;
-  if (!reads_others_keys) __syncthreads();
+  if (!reads_others_keys) block.sync();
   wait_for_copies<0>();
   if (!tile.is_idle) {
     const auto words = stage.read();
@@ -71,7 +71,7 @@ __device__ __forceinline__ void select_held_row(Block& block, Team& team, const 
       });
     }
   }
-  if (reads_others_keys) __syncthreads();
+  if (reads_others_keys) block.sync();
   team.wait_for_set_up();
 
   const auto entry_at = [&](int position) {
@@ -104,18 +104,22 @@ __device__ __forceinline__ void select_held_row(Block& block, Team& team, const 
                reinterpret_cast<Entry*>(block.stages()), entry_at);
 }
 
-// The first `speculative_warps` copy their keys without waiting for the row's length.
+struct HeldOptions {
+  int speculative_warps;  // which copy their keys without waiting for the row's length
+  bool is_small_batch;
+};
+
 template <class Row, int kItems>
 __global__ void __maxnreg__(tuning::held::kRegisters<kItems>)
     select_held_rows(const __grid_constant__ Arguments<Row> arguments,
-                     const __grid_constant__ SharedLayout layout, const int speculative_warps,
-                     const bool is_small_batch) {
+                     const __grid_constant__ SharedLayout layout,
+                     const __grid_constant__ HeldOptions options) {
   wait_for_earlier_kernels();
-  if (is_small_batch) let_later_kernels_start();
+  if (options.is_small_batch) let_later_kernels_start();
   const Problem p = arguments.unpack();
   const Window requested = Row::request_early(p, blockIdx.x);
   Block block(layout);
-  const bool is_speculative = block.warp() < speculative_warps;
+  const bool is_speculative = block.warp() < options.speculative_warps;
   if (is_speculative) copy_held_row<kItems>(block, Row::widest_span(p, blockIdx.x));
   const Row row = Row::receive(p, blockIdx.x, requested);
   if (row.is_a_copy()) {

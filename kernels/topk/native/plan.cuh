@@ -29,9 +29,9 @@ struct SmallKPlan {
 };
 
 struct HeldPlan {
-  int threads, items, speculative_warps;
+  int threads, items;
   SharedLayout layout;
-  bool is_small_batch;
+  HeldOptions options;
 };
 
 // For the kernels that take narrow rows. plan_streamed.cuh has the rest.
@@ -83,9 +83,9 @@ class Planner {
                  rows_per_sm > 1 || key_bytes == 2 ? kDigitBits : kDigitBitsAlone);
     const SharedLayout layout = layout_of(digit_bits, threads * items * key_bytes, 0);
     if (layout.bytes > gpu.shared_bytes_per_block(1)) return {};
-    return HeldPlan{threads, items,
-                    speculative_keys(tuning::kSpeculativeHeldBytes) / (items * kWarpSize), layout,
-                    is_small_batch()};
+    const int speculative_warps =
+        speculative_keys(tuning::kSpeculativeHeldBytes) / (items * kWarpSize);
+    return HeldPlan{threads, items, layout, {speculative_warps, is_small_batch()}};
   }
 
  protected:

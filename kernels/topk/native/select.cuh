@@ -41,9 +41,9 @@ __device__ __forceinline__ Bin radix_pass(Block& block, Team& team, Histogram hi
   sweep([&, counts = histogram.counts - margin](uint32_t rank) {
     atomicAdd(counts + __viaddmin_s32_relu(rank >> shift, 0u - first, last), 1);
   });
-  __syncthreads();
+  block.sync();
   team.find(block, histogram, bin, shift, wanted);
-  __syncthreads();
+  block.sync();
   Bin found = team.found(block);
   found.bits = shift;  // so that passes end even if the keys change under them
   const bool is_outside = is_guess && (found.low == bin.low || found.high() == bin.high());
@@ -103,7 +103,7 @@ __device__ __forceinline__ SlotRange choose(Block& block, Team& team, const Row&
     }
   }
   tile.list_places(mask, block.chosen() + slot);
-  __syncthreads();
+  block.sync();
   return Team::kMayBeSeveral ? own : row.all_slots();
 }
 

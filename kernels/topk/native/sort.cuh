@@ -36,7 +36,7 @@ __device__ __forceinline__ const Entry* merge_sort(const Block& block, Entry* fr
       const int before = count_before(from + other, min(count - other, run), from[slot], sort_key);
       to[(slot & ~run) + before] = from[slot];
     });
-    __syncthreads();
+    block.sync();
     cuda::std::swap(from, to);
   }
   return from;
@@ -59,17 +59,17 @@ __device__ __forceinline__ bool write_by_buckets(Block& block, Histogram histogr
     return histogram.counts + (distance - min(max(distance, end) - end, gap) >> shift);
   };
   histogram.clear(block.scan);
-  __syncthreads();
+  block.sync();
   block.for_each(count, [&](int slot) { atomicAdd(bucket_of(entries[slot]), 1); });
-  __syncthreads();
-  if (__syncthreads_or(histogram.scan_in_place(block.scan) > tuning::sort::kMaxEntriesPerBucket))
-    return false;
+  block.sync();
+  const bool has_room = histogram.scan_in_place(block.scan) <= tuning::sort::kMaxEntriesPerBucket;
+  if (!block.scan.least(has_room)) return false;  // also the barrier that the scan needs
   // This moves each bucket's count from its start to its end.
   block.for_each(count, [&](int slot) {
     const Entry entry = entries[slot];
     bucketed[atomicAdd(bucket_of(entry), 1)] = entry;
   });
-  __syncthreads();
+  block.sync();
   block.for_each(count, [&](int slot) {
     const Entry entry = bucketed[slot];
     const int* bucket = bucket_of(entry);

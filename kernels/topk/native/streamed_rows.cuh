@@ -61,7 +61,7 @@ __device__ inline void merge_ties(Block& block, Candidates candidates) {
                                     [](Entry entry) { return entry.column; });
     block.chosen()[place - (is_tie ? candidates.under : 0) + others] = place;
   });
-  __syncthreads();
+  block.sync();
 }
 
 template <class Row, bool kIsCluster, int kStepBytes>
@@ -87,8 +87,8 @@ __global__ void __maxnreg__((tuning::streamed::kRegisters<typename Row::Bits, kI
   // A cluster has spare warps to hold more keys with. A lone block gives each thread more.
   constexpr int kItems = kIsCluster ? kHeldItems : kStepBytes / sizeof *row.keys;
   if (size <= blockDim.x * kItems) {
-    if (block.keep_warps(max((size - 1u) / (kItems * kWarpSize) + 1, kMinTeamThreads / kWarpSize)))
-      return;
+    const int warps = max((size - 1u) / (kItems * kWarpSize) + 1, kMinTeamThreads / kWarpSize);
+    if (block.keep_warps(warps, kIsCluster)) return;
     const int32_t key = kIsCluster ? load_key_to_guess_by(block, row) : 0;
     const auto part = row.span.part(first, size);
     copy_held_row<kItems>(block, part);
@@ -99,9 +99,8 @@ __global__ void __maxnreg__((tuning::streamed::kRegisters<typename Row::Bits, kI
   }
 
   const bool is_long = size > tuning::streamed::kLongShareKeys;
-  if (kIsCluster &&
-      block.keep_warps(is_long ? options.warps_for_long_share : options.warps_for_short_share))
-    return;
+  const int warps = is_long ? options.warps_for_long_share : options.warps_for_short_share;
+  if (kIsCluster && block.keep_warps(warps, kIsCluster)) return;
   const Sample<Row> sample(block, options.sample.for_row(row));
   sample.copy(row.span);
   __pipeline_commit();
@@ -114,7 +113,7 @@ __global__ void __maxnreg__((tuning::streamed::kRegisters<typename Row::Bits, kI
   team.clear();
   if (threadIdx.x == 0) block.best_candidate() = Row::Order::kWorst;
   __pipeline_wait_prior(kStages);
-  __syncthreads();
+  block.sync();
   const Threshold threshold = sample.threshold(row, histogram);
   team.wait_for_set_up();
   const Candidates candidates = CandidateSearch(row, block, share, team).run(threshold);

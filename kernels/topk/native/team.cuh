@@ -36,10 +36,7 @@ struct Alone {
   __device__ void wait_for_set_up() {}
   __device__ void clear() {}
   __device__ void announce(int) {}
-  __device__ TeamSum sum(int own) {
-    __syncthreads();
-    return {own, 0, own};
-  }
+  __device__ TeamSum sum(int own) { return {own, 0, own}; }
   template <class Histogram>
   __device__ __forceinline__ void find(Block& block, Histogram histogram, Bin bin, int shift,
                                        int wanted) {
@@ -111,10 +108,9 @@ class ClusterTeam {
                           at(threadIdx.x, exchange_barrier(exchanges)));
   }
 
-  // Of what every block announced. It is also a barrier for the block.
+  // Of what every block announced.
   __device__ TeamSum sum(int own) {
     const unsigned turn = exchanges++;
-    __syncthreads();
     wait(exchange_barrier(turn), turn / 2 % 2);
     const int addend = lane_rank() < size() ? storage.exchanged[turn % 2][lane_rank()][0] : 0;
     return {own, __reduce_add_sync(kAllLanes, lane_rank() < rank() ? addend : 0),
@@ -172,7 +168,7 @@ class ClusterTeam {
     wait(barrier);
     histogram.find(block.scan, {bin.low, bin.bits}, shift, (wanted - bin.before) << kHalfBits,
                    block.found());
-    __syncthreads();
+    block.sync();
     const Bin found = block.found();
     in_earlier = {in_earlier.before + int(found.before & low_bits(kHalfBits)),
                   int(found.count & low_bits(kHalfBits))};
