@@ -350,4 +350,6 @@ def test_real_candidates_are_built_verified_and_timed(tmp_path, monkeypatch):
     tried = {one["policy"]["threads_per_block"]: one for one in journal()}
     assert tried[100]["dropped"] == "did not build" and "static assertion" in tried[100]["reason"]
     assert tried[384]["dropped"] == "wrong"
-    assert len(tried[256]["speedups"]) == len(tried[320]["speedups"]) == 2
+    for valid in tried[256], tried[320]:
+        # On a busy GPU one may win by luck, and lose its speedups when it is measured again.
+        assert valid.get("dropped") == "did not hold up" or len(valid["speedups"]) == 2, valid
