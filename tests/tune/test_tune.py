@@ -4,7 +4,6 @@ import itertools
 import json
 import re
 import shutil
-import statistics
 import subprocess
 import sys
 import threading
@@ -265,10 +264,10 @@ def bucket(size):
     return Bucket(key_bytes=4, pairs=True, deterministic=False, max_segment_size=size)
 
 
-@pytest.mark.parametrize("size", [1, 256, 1024, 8192])
-def test_each_baseline_policy_covers_its_bucket_until_there_are_no_more(size):
+@pytest.mark.parametrize(("size", "tiles"), [(1, 1), (256, 2), (1024, 8), (8192, 17)])
+def test_each_baseline_policy_covers_its_bucket_until_there_are_no_more(size, tiles):
     policies = list(iter(space.Proposer(bucket(size), "baseline", 0).ask, None))
-    assert policies and len(set(policies)) == len(policies)
+    assert len(set(policies)) == len(policies) == 3 * tiles
     for one in policies:
         assert isinstance(one, BaselinePolicy) and one.threads_per_block in range(128, 1025, 32)
         assert one.threads_per_block * one.items_per_thread >= size
@@ -299,14 +298,26 @@ def test_the_search_climbs_a_peak_that_is_one_value_wide():
     assert max(hits) == len(peak)
 
 
-def test_the_sampler_learns(monkeypatch):
-    monkeypatch.setattr(space, "_neighbours", lambda policy, space: ())
-    proposer, found = space.Proposer(bucket(2**15), "cluster", 0), []
-    for _ in range(60):
-        policy = proposer.ask()
-        found.append(abs(policy.threads_per_block - 256))
-        proposer.tell(Candidate(bucket(2**15), policy, [2 - found[-1] / 1024]))
-    assert statistics.mean(found[40:]) < statistics.mean(found[:10]) / 2
+def test_after_the_climb_policies_are_drawn_from_the_whole_space():
+    proposer = space.Proposer(bucket(2**15), "cluster", 0, copies=True)
+    asked = [proposer.ask() for _ in range(500)]
+    assert len(set(asked)) == len(asked)
+    for name, allowed in space.CLUSTER_SPACE.items():
+        assert {getattr(one, name) for one in asked} == set(allowed)
+
+
+@pytest.mark.parametrize("backend", ["cluster", "baseline"])
+def test_a_resumed_search_goes_on_where_it_stopped(backend):
+    first, resumed = (space.Proposer(bucket(4096), backend, 0) for _ in range(2))
+    for policy in [first.ask() for _ in range(50)]:
+        resumed.tell(Candidate(bucket(4096), policy, [0.9]))
+    assert resumed.ask() == first.ask() is not None
+
+
+def test_a_candidate_from_outside_the_space_is_taken():
+    proposer, odd = space.Proposer(bucket(2**15), "cluster", 0), ClusterPolicy(100)
+    proposer.tell(Candidate(bucket(2**15), odd, dropped="did not build"))
+    assert proposer.ask() == ClusterPolicy(256)
 
 
 def test_without_a_gpu_it_writes_nothing(cli, monkeypatch):

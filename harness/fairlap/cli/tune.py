@@ -2,7 +2,6 @@
 
 import sys
 import time
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -36,8 +35,6 @@ def tune_command(
 ) -> None:
     """Search for a faster policy of cub::DeviceBatchedTopK, and verify every candidate."""
     started = time.monotonic()
-    if not find_spec("optuna"):
-        raise FairlapError("tune needs an extra: pip install '.[tune]'")
     from fairlap.cli import terminal
     from fairlap.tune import journal, tuning
 

@@ -35,10 +35,9 @@ class Search:
         self._child, self._survey, self._journal, self._limit_s = child, survey, journal, limit_s
         self._set_up_s, self._loaded = 0.0, 0
         self._builds = Builds(self._batches(), survey.compiler)
-        seed = survey.header.settings.seed + len(journal.candidates)  # or a resumption would repeat
         self._proposers = {
-            one.place: Proposer(*one.place, (seed + number) % 2**32, copies=one.has_short_rows)
-            for number, one in enumerate(survey.groups)
+            one.place: Proposer(*one.place, survey.header.settings.seed, copies=one.has_short_rows)
+            for one in survey.groups
         }
         for candidate in journal.candidates:
             self._proposers[candidate.place].tell(candidate)

@@ -1,12 +1,15 @@
-"""The policies that are tried for one group of cases, and in which order."""
+"""The policies that are tried for one group of cases, and in which order.
 
+A sampler that learns, Optuna's TPE, found nothing better than these random draws on the same
+budget. It changes every field at once, and the peaks are narrow: a chunk that divides a row, say.
+"""
+
+import itertools
 import math
+import random
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-import optuna
-from msgspec.structs import asdict, replace
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from msgspec.structs import replace
 
 from fairlap.benchmarks.topk.policy import (
     LOAD_ALGORITHMS,
@@ -17,80 +20,55 @@ from fairlap.benchmarks.topk.policy import (
 )
 from fairlap.tune.journal import Candidate
 
-Space = dict[str, BaseDistribution]
+Space = dict[str, Sequence[int]]
 
 # The %RANGE% lines of CCCL's cub/benchmarks/bench/segmented_topk.
-_THREADS, _ITEMS = IntDistribution(128, 1024, step=32), IntDistribution(1, 24)
+_THREADS, _ITEMS = range(128, 1024 + 1, 32), range(1, 24 + 1)
 CLUSTER_SPACE: Space = {
     "threads_per_block": _THREADS,
-    "min_blocks_per_sm": CategoricalDistribution([1, 2]),
-    "min_chunks_per_block": CategoricalDistribution([1, 2]),
-    "chunk_bytes": IntDistribution(8 << 10, 32 << 10, step=1 << 10),
-    "load_align_bytes": CategoricalDistribution([16, 32, 64, 128]),
-    "pipeline_stages": IntDistribution(2, 16),
-    "bits_per_pass": IntDistribution(8, 11),
+    "min_blocks_per_sm": (1, 2),
+    "min_chunks_per_block": (1, 2),
+    "chunk_bytes": range(8 << 10, (32 << 10) + 1, 1 << 10),
+    "load_align_bytes": (16, 32, 64, 128),
+    "pipeline_stages": range(2, 16 + 1),
+    "bits_per_pass": range(8, 11 + 1),
     "histogram_items_per_thread": _ITEMS,
     "tie_break_items_per_thread": _ITEMS,
     "copy_items_per_thread": _ITEMS,
 }
-_REPEATS_AT_THE_END = 30  # so many known policies in a row end a group's search
 
 
 class Proposer:
-    """The neighbours of the best cluster policy so far, and then whatever Optuna's TPE suggests.
-
-    TPE changes every field at once. That misses narrow peaks, such as a chunk that divides a row.
-    """
+    """The neighbours of the best cluster policy so far, and then policies at random."""
 
     def __init__(self, bucket: Bucket, backend: str, seed: int, *, copies: bool = False) -> None:
         """Only if CUB `copies` some rows do the cases measure its policy for that."""
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._size, self._is_cluster = bucket.max_segment_size, backend == "cluster"
-        self._space = CLUSTER_SPACE if self._is_cluster else _baseline_space(self._size)
+        self._space = dict(CLUSTER_SPACE)
         if not copies:
-            self._space = {k: v for k, v in self._space.items() if k != "copy_items_per_thread"}
-        sampler = optuna.samplers.TPESampler(seed=seed, multivariate=True, constant_liar=True)
-        self._study = optuna.create_study(sampler=sampler, direction="maximize")
+            del self._space["copy_items_per_thread"]
+        is_cluster, draw = backend == "cluster", random.Random(seed)
+        self._at_random: Iterator[SubPolicy] = (
+            _cluster_policies(self._space, draw)
+            if is_cluster
+            else _baseline_policies(bucket.max_segment_size, draw)
+        )
         self._proposed: set[SubPolicy] = set()
-        self._pending: dict[SubPolicy, optuna.Trial] = {}
-        self._best, self._best_merit = ClusterPolicy() if self._is_cluster else None, 1.0
+        self._best, self._best_merit = ClusterPolicy() if is_cluster else None, 1.0
 
     def ask(self) -> SubPolicy | None:
-        """A new policy, or None once the search only repeats itself."""
+        """A new policy, or None once all have been proposed."""
         neighbours = _neighbours(self._best, self._space) if self._best else ()
-        if neighbour := next((one for one in neighbours if one not in self._proposed), None):
-            self._study.enqueue_trial(self._parameters(neighbour))
-        for _ in range(_REPEATS_AT_THE_END):
-            trial = self._study.ask(self._space)
-            if (policy := self._policy(trial.params)) not in self._proposed:
+        for policy in itertools.chain(neighbours, self._at_random):
+            if policy not in self._proposed:
                 self._proposed.add(policy)
-                self._pending[policy] = trial
                 return policy
-            self._study.tell(trial, state=optuna.trial.TrialState.FAIL)
         return None
 
     def tell(self, candidate: Candidate) -> None:
         """It also takes those of an earlier search."""
-        policy, value = candidate.policy, candidate.merit
-        self._proposed.add(policy)
-        if isinstance(policy, ClusterPolicy) and value > self._best_merit:
-            self._best, self._best_merit = policy, value
-        if trial := self._pending.pop(policy, None):
-            self._study.tell(trial, value)
-            return
-        parameters = self._parameters(policy)
-        earlier = optuna.create_trial(params=parameters, distributions=self._space, value=value)
-        self._study.add_trial(earlier)
-
-    def _parameters(self, policy: SubPolicy) -> dict[str, Any]:
-        return {name: value for name, value in asdict(policy).items() if name in self._space}
-
-    def _policy(self, parameters: dict[str, Any]) -> SubPolicy:
-        if self._is_cluster:
-            return ClusterPolicy(**parameters)
-        # The smallest block that covers a segment. A larger one would only add idle threads.
-        warps = math.ceil(self._size / parameters["items_per_thread"] / _THREADS.step)
-        return BaselinePolicy(max(warps * _THREADS.step, _THREADS.low), **parameters)
+        self._proposed.add(candidate.policy)
+        if isinstance(candidate.policy, ClusterPolicy) and candidate.merit > self._best_merit:
+            self._best, self._best_merit = candidate.policy, candidate.merit
 
 
 def _neighbours(policy: ClusterPolicy, space: Space) -> Iterator[ClusterPolicy]:
@@ -101,18 +79,23 @@ def _neighbours(policy: ClusterPolicy, space: Space) -> Iterator[ClusterPolicy]:
         yield from (replace(policy, **{name: value}) for value in others)
 
 
-def _values_near(own: int, allowed: BaseDistribution) -> Sequence[Any]:
-    if isinstance(allowed, CategoricalDistribution):
-        return allowed.choices
-    assert isinstance(allowed, IntDistribution)
+def _values_near(own: int, allowed: Sequence[int]) -> Sequence[int]:
+    if not isinstance(allowed, range):
+        return allowed
     wanted = own / 2, own * 3 / 4, own - allowed.step, own + allowed.step, own * 3 / 2, own * 2
     steps = (round(value / allowed.step) * allowed.step for value in wanted)
-    return [min(max(value, allowed.low), allowed.high) for value in steps]
+    return [min(max(value, allowed[0]), allowed[-1]) for value in steps]
 
 
-def _baseline_space(size: int) -> Space:
-    fewest, most = (math.ceil(size / threads) for threads in (_THREADS.high, _THREADS.low))
-    return {
-        "items_per_thread": IntDistribution(fewest, min(most, _ITEMS.high)),
-        "load_algorithm": CategoricalDistribution(LOAD_ALGORITHMS),
-    }
+def _cluster_policies(space: Space, draw: random.Random) -> Iterator[ClusterPolicy]:
+    while True:
+        yield ClusterPolicy(**{name: draw.choice(allowed) for name, allowed in space.items()})
+
+
+def _baseline_policies(size: int, draw: random.Random) -> Iterator[BaselinePolicy]:
+    """All of them, each with the smallest block that covers a segment. More threads would idle."""
+    policies = []
+    for items in _ITEMS[: math.ceil(size / _THREADS[0])]:
+        if threads := next((one for one in _THREADS if one * items >= size), None):
+            policies += [BaselinePolicy(threads, items, load) for load in LOAD_ALGORITHMS]
+    return iter(draw.sample(policies, len(policies)))

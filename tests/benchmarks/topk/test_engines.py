@@ -9,6 +9,7 @@ from fairlap.benchmarks.topk.axes import Axes
 from fairlap.benchmarks.topk.engines import engine
 from fairlap.errors import Skipped
 from fairlap.family import Inputs
+from fairlap.jit import build_all
 from fairlap.measure.verify import Originals, Subject
 
 TOPK = FAMILIES["topk"]
@@ -64,6 +65,7 @@ def wide(rows, transform, decode=True, **more):
 )
 def test_every_kernel_that_may_be_chosen_is_right(monkeypatch, name, axes):
     """On new scores too, which SGLang takes under its old plan."""
+    assert not build_all(fetched(name).builds(axes))  # one by one, DeepSelect's take minutes
     counts = []
     for choice in range(9):
 
