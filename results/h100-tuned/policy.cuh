@@ -1,4 +1,4 @@
-// Found by `fairlap tune` on NVIDIA H100 80GB HBM3 and Intel(R) Xeon(R) Processor (16 cores), commit 25d1dca3eb.
+// Found by `fairlap tune` on NVIDIA H100 80GB HBM3 and Intel(R) Xeon(R) Processor (16 cores), commit 0ebf97bc40.
 // Each function is for one size of key and kind of request. Unmeasured bounds keep the default.
 #pragma once
 
@@ -37,15 +37,34 @@ make_sm90_b32_pairs_cluster_policy(::cuda::std::int64_t static_max_segment_size,
   {
     return cluster_topk_policy{
       /*threads_per_block=*/256,
-      /*min_blocks_per_sm=*/1,
+      /*min_blocks_per_sm=*/2,
+      /*min_chunks_per_block=*/1,
+      /*chunk_bytes=*/16384,
+      /*load_align_bytes=*/64,
+      /*pipeline_stages=*/4,
+      /*single_block_max_seg_size=*/8192,
+      /*bits_per_pass=*/10,
+      /*histogram_items_per_thread=*/8,
+      /*tie_break_items_per_thread=*/8,
+      /*copy_items_per_thread=*/8,
+      /*max_blocks_per_cluster=*/0,
+      /*max_chunk_slots_per_block=*/0};
+  }
+
+  if (static_max_segment_size > 65536 && static_max_segment_size <= 131072
+      && max_k > 1024 && max_k <= 2048 && max_k < static_max_segment_size)
+  {
+    return cluster_topk_policy{
+      /*threads_per_block=*/512,
+      /*min_blocks_per_sm=*/2,
       /*min_chunks_per_block=*/1,
       /*chunk_bytes=*/16384,
       /*load_align_bytes=*/128,
       /*pipeline_stages=*/6,
       /*single_block_max_seg_size=*/8192,
-      /*bits_per_pass=*/10,
+      /*bits_per_pass=*/11,
       /*histogram_items_per_thread=*/8,
-      /*tie_break_items_per_thread=*/4,
+      /*tie_break_items_per_thread=*/8,
       /*copy_items_per_thread=*/8,
       /*max_blocks_per_cluster=*/0,
       /*max_chunk_slots_per_block=*/0};
@@ -55,5 +74,6 @@ make_sm90_b32_pairs_cluster_policy(::cuda::std::int64_t static_max_segment_size,
 }
 
 static_assert(is_valid_cluster_policy(make_sm90_b32_pairs_cluster_policy(32768, 2048)));
+static_assert(is_valid_cluster_policy(make_sm90_b32_pairs_cluster_policy(131072, 2048)));
 } // namespace detail::batched_topk
 CUB_NAMESPACE_END
