@@ -1,7 +1,7 @@
 """The policies that are tried for one group of cases, and in which order.
 
-A sampler that learns, Optuna's TPE, found nothing better than these random draws on the same
-budget. It changes every field at once, and the peaks are narrow: a chunk that divides a row, say.
+The search climbs one field at a time because the peaks are narrow: a chunk that divides a row, say.
+After the climb, Optuna's TPE found nothing better than random draws did on the same budget.
 """
 
 import itertools
